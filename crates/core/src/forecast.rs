@@ -1,0 +1,126 @@
+//! Runs the planner ahead of time, for dry runs and `lifeboat check`.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::{
+    marks::{self, Claim},
+    plan::{self, Attempt, Decision, Plan, PodStep, Refusal, Situation},
+    pod::{BudgetView, Lookup, PodView},
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forecast {
+    pub uid: String,
+    /// What would be done, as a phrase that begins with "would".
+    pub course: String,
+    pub risks: Vec<Risk>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Risk {
+    pub kind: RiskKind,
+    pub detail: String,
+    pub fix: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum RiskKind {
+    Downtime,
+    BarePod,
+    SeveralBudgets,
+    BudgetNeverOpens,
+    GraceCut,
+}
+
+/// Plans as if the node were cordoned and the budgets had answered as their status suggests.
+pub fn forecast(s: &Situation) -> (Plan, Vec<Forecast>) {
+    let first = plan::plan(s);
+    let claim = first.marks.map(|wanted| Claim { record: String::new(), receipts: String::new(), wanted });
+    let node = s.node.map(|node| marks::remark(node, claim.as_ref()));
+    let pods = s.pods.unwrap_or_default();
+    let attempts: HashMap<_, _> =
+        pods.iter().filter_map(|pod| Some((pod.uid.clone(), expected_refusal(pod, s.budgets, s.now)?))).collect();
+    let s = Situation { node: node.as_ref(), attempts: &attempts, tainted_at: Some(Timestamp::MIN), ..*s };
+    let plan = plan::plan(&s);
+    let forecasts = plan.pods.iter().filter_map(|planned| {
+        let pod = pods.iter().find(|pod| pod.uid == planned.uid)?;
+        let (course, risks) = (course(&planned.decision, s.now), risks(&s, &plan, pod, &planned.decision));
+        Some(Forecast { uid: pod.uid.clone(), course, risks })
+    });
+    let forecasts = forecasts.collect();
+    (plan, forecasts)
+}
+
+fn expected_refusal(pod: &PodView, budgets: &[BudgetView], at: Timestamp) -> Option<Attempt> {
+    let refusal = match budgets.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>()[..] {
+        [] => return None,
+        [budget] if budget.allowed > 0 => return None,
+        [budget] => Refusal::Budget { version: Some(budget.version.clone()) },
+        _ => Refusal::SeveralBudgets,
+    };
+    Some(Attempt { at, refusal })
+}
+
+fn course(decision: &Decision, now: Timestamp) -> String {
+    match decision {
+        Decision::Send(PodStep::Evict { grace, .. }) => format!("would be evicted with {} s of grace", grace.at(now)),
+        Decision::Send(PodStep::Override { grace, .. } | PodStep::Delete { grace }) => {
+            format!("would be deleted with {} s of grace", grace.at(now))
+        }
+        Decision::Send(PodStep::Detach) => "would be replaced first".to_owned(),
+        Decision::Send(PodStep::Force { .. }) => "would be force-deleted".to_owned(),
+        Decision::Queued => "would be evicted".to_owned(),
+        Decision::Stopping => "would be left to finish stopping".to_owned(),
+        Decision::Wait(reason) => format!("would wait: {reason}"),
+        Decision::NeedsFence(reason) | Decision::Stuck(reason) => format!("would stay: {reason}"),
+    }
+}
+
+fn risks(s: &Situation, plan: &Plan, pod: &PodView, decision: &Decision) -> Vec<Risk> {
+    let Some(order) = plan.order.as_ref().filter(|_| pod.termination.is_none()) else { return Vec::new() };
+    let mut risks = Vec::new();
+    let mut risk = |kind, detail: String, fix| risks.push(Risk { kind, detail, fix });
+    let replaced_first = *decision == Decision::Send(PodStep::Detach);
+    let mut held = false;
+    match s.budgets.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>()[..] {
+        [] => {}
+        [budget] if replaced_first || !budget.never_opens() => {}
+        [budget] => {
+            held = true;
+            let detail = format!("budget {} never allows a disruption and would be overridden", budget.name);
+            risk(RiskKind::BudgetNeverOpens, detail, "add a replica, or loosen the budget");
+        }
+        ref several => {
+            held = true;
+            let names: Vec<_> = several.iter().map(|budget| budget.name.as_str()).collect();
+            let detail = format!("budgets {} all select it, so every eviction fails", names.join(" and "));
+            risk(RiskKind::SeveralBudgets, detail, "make the selectors disjoint");
+        }
+    }
+    let asked_at = order.last_safe_moment(pod.grace).filter(|_| held).map_or(s.now, |at| at.max(s.now));
+    let given = order.grace(pod.grace).at(asked_at);
+    if given < pod.grace {
+        let detail = format!("asks for {} s of grace and can get {given} s", pod.grace);
+        risk(RiskKind::GraceCut, detail, "make it stop faster, or keep it off machines with short notice");
+    }
+    if pod.workload.is_none() {
+        risk(RiskKind::BarePod, "no controller would re-create it".to_owned(), "run it from a Deployment or a Job");
+    }
+    let alone = pod.deployment().and_then(|key| match s.facts.deployments.get(&key)? {
+        Lookup::Found(view) if !view.ready_elsewhere && pod.ready && !replaced_first => Some(view),
+        _ => None,
+    });
+    if let Some(view) = alone {
+        let shared = |claim: &String| {
+            s.facts.single_writer.get(&(pod.namespace.clone(), claim.clone())) == Some(&Lookup::Found(false))
+        };
+        let why = plan::obstacle(pod, view, pod.inline_disk || !pod.claims.iter().all(shared));
+        let why = why.unwrap_or(if order.settings.replace_first { "there is no time" } else { "the policy opts out" });
+        let detail = format!("it has no Ready pod on another node, and cannot be replaced first: {why}");
+        risk(RiskKind::Downtime, detail, "run a replica on another node, or remove the obstacle");
+    }
+    risks
+}

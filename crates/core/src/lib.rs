@@ -1,0 +1,23 @@
+//! Everything Lifeboat decides, with no I/O and no clock.
+//!
+//! [`notice`]s and the [`policy`] give an [`order`]. [`pulse`] and [`proof`] say whether a machine is dead. [`plan`]
+//! turns those, with views of the [`node`] and its [`pod`]s, into steps, and the [`ledger`] writes what became of each
+//! pod into the [`status`]. [`fleet`] holds the decisions that span nodes.
+
+pub mod fleet;
+pub mod forecast;
+pub mod ledger;
+pub mod marks;
+pub mod node;
+pub mod notice;
+pub mod order;
+pub mod plan;
+pub mod pod;
+pub mod policy;
+pub mod proof;
+pub mod pulse;
+pub mod selector;
+pub mod signals;
+pub mod status;
+pub mod text;
+pub mod time;

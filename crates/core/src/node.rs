@@ -1,0 +1,108 @@
+//! What Lifeboat knows of a Node, and of the machine behind it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{marks::Marks, policy::Truth, selector::Labels, time::Timestamp};
+
+/// One boot of one machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Machine {
+    #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
+    pub node_uid: Option<String>,
+    #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
+    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
+    /// The cloud's id for the machine, where its name can be reused.
+    #[serde(rename = "instanceID", skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
+    /// Set when the notice came late: a later machine or boot took the name at this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced_at: Option<Timestamp>,
+}
+
+impl Machine {
+    /// A Node can be registered again by the same boot, so its UID only decides where a boot id is missing.
+    pub fn is_same_boot(&self, other: &Self) -> bool {
+        let agree = |a: &Option<String>, b: &Option<String>| a.as_ref().zip(b.as_ref()).map(|(a, b)| a == b);
+        self.replaced_at == other.replaced_at
+            && agree(&self.provider_id, &other.provider_id).unwrap_or(true)
+            && agree(&self.instance_id, &other.instance_id).unwrap_or(true)
+            && agree(&self.boot_id, &other.boot_id).or(agree(&self.node_uid, &other.node_uid)).unwrap_or(true)
+    }
+}
+
+/// The part of a `providerID` that a notice can name: a zone may be missing from EC2's, so it is dropped.
+pub fn provider_key(provider_id: &str) -> &str {
+    let instance = provider_id.strip_prefix("aws://").and_then(|path| path.rsplit('/').next());
+    instance.filter(|id| id.starts_with("i-")).unwrap_or(provider_id)
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeView {
+    pub name: String,
+    pub version: String,
+    pub machine: Machine,
+    /// Only the labels that the policy or a signal reads.
+    pub labels: Labels,
+    pub ready: Condition,
+    /// The kubelet reports that the node is shutting down.
+    pub shutting_down: bool,
+    /// Only the conditions that the policy calls unhealthy.
+    pub ailments: Vec<Condition>,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+    pub excluded_from_load_balancers: bool,
+    pub marks: Option<Box<Marks>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Condition {
+    pub kind: String,
+    pub status: Truth,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<Timestamp>,
+}
+
+impl NodeView {
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// When Kubernetes itself gave up hearing from the kubelet.
+    pub fn unreachable_since(&self) -> Option<Timestamp> {
+        self.ready.since.filter(|_| self.ready.status == Truth::Unknown)
+    }
+
+    /// Cordoned for a drain of Lifeboat's, whoever set the flag.
+    pub fn is_victim(&self) -> bool {
+        self.unschedulable && self.marks.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_real_ec2_provider_ids_reduce_to_an_instance_id() {
+        assert_eq!(provider_key("aws:///us-east-1a/i-0123"), "i-0123");
+        assert_eq!(provider_key("aws:////i-0123"), "i-0123");
+        for other in ["aws:///us-east-1a/abc/fargate-ip-10-0-0-1", "eks-hybrid:///us-east-1/c/i-0123", "gce://p/z/i-01"]
+        {
+            assert_eq!(provider_key(other), other);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A reason to drain, as it is stored in a NodeDrain, and how notices merge.
+
+use std::{cmp::Reverse, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{text, time::Timestamp};
+
+/// The most notices that one record keeps.
+pub const MAX_NOTICES: usize = 32;
+
+/// The `source` of notices that Lifeboat reads off the Node and its Lease.
+pub const NODE_SOURCE: &str = "node";
+/// The `source` of notices that a person gave.
+pub const OPERATOR_SOURCE: &str = "operator";
+
+// Ordered from the most to the least pressing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Cause {
+    Interruption,
+    Shutdown,
+    ScaleIn,
+    Maintenance,
+    Manual,
+    Unhealthy,
+    Unreachable,
+    Rebalance,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Notice {
+    /// Stays the same when the notice is redelivered, rescheduled or withdrawn.
+    #[schemars(length(min = 1, max = 256))]
+    pub id: String,
+    pub cause: Cause,
+    /// Where it came from: sqs, pubsub, node or operator.
+    #[schemars(length(max = 32))]
+    pub source: String,
+    /// When it was issued. Of two notices with one id, the later counts.
+    pub time: Timestamp,
+    /// When the machine goes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    /// The end of a maintenance window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    /// The deadline overrides no budget until a second signal confirms it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub inferred: bool,
+    /// The machine is frozen rather than stopped, so its processes may come back.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub resumable: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub withdrawn: bool,
+    /// A test notice, which is recorded and never acted on.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub drill: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub summary: String,
+    /// The cloud's id for the machine, where its name can be reused.
+    #[serde(default, rename = "instanceID", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub instance_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<Hook>,
+}
+
+/// A lifecycle action that holds the machine until it is completed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    #[schemars(length(max = 255))]
+    pub group: String,
+    #[schemars(length(max = 255))]
+    pub name: String,
+    #[schemars(length(max = 255))]
+    pub instance: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 255))]
+    pub token: Option<String>,
+}
+
+pub fn is_false(value: &bool) -> bool {
+    !value
+}
+
+impl Notice {
+    pub fn new(id: &str, cause: Cause, source: &str, time: Timestamp, summary: &str) -> Self {
+        Self {
+            id: text::line(id, 256),
+            cause,
+            source: source.to_owned(),
+            time,
+            deadline: None,
+            until: None,
+            inferred: false,
+            resumable: false,
+            withdrawn: false,
+            drill: false,
+            summary: text::line(summary, 256),
+            instance_id: None,
+            hook: None,
+        }
+    }
+
+    /// With a deadline that the cloud or a person stated.
+    pub fn by(self, deadline: Timestamp) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// With a deadline that needs a second signal.
+    pub fn probably_by(self, deadline: Timestamp) -> Self {
+        Self { inferred: true, ..self.by(deadline) }
+    }
+
+    /// Whether it says that the machine is going down now.
+    pub fn is_terminal(&self) -> bool {
+        !self.withdrawn && matches!(self.cause, Cause::Interruption | Cause::Shutdown)
+    }
+
+    // A total order on revisions, so that the order of arrival never matters.
+    fn revision(&self) -> impl Ord {
+        (self.time, self.withdrawn, self.deadline.map(Reverse), &self.summary)
+    }
+}
+
+/// Adds or revises a notice, and says whether the list changed.
+pub fn merge(notices: &mut Vec<Notice>, notice: Notice) -> bool {
+    let before = notices.clone();
+    match notices.iter_mut().find(|known| known.id == notice.id) {
+        Some(known) if known.revision() >= notice.revision() => return false,
+        Some(known) => *known = notice,
+        None => notices.push(notice),
+    }
+    // A full list sheds what matters least: drills, withdrawals, then the farthest deadlines.
+    notices.sort_by_cached_key(|n| {
+        (n.drill, n.withdrawn, n.hook.is_none(), n.deadline.unwrap_or(Timestamp::MAX), n.cause, n.id.clone())
+    });
+    notices.truncate(MAX_NOTICES);
+    *notices != before
+}

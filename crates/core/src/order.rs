@@ -1,0 +1,237 @@
+//! What a record's notices come to under the policy: one action, one cause, one deadline.
+
+use crate::{
+    fleet::Clearance,
+    notice::{Cause, Notice, OPERATOR_SOURCE},
+    policy::{Action, Policy, Settings},
+    proof::{PowerState, Reading},
+    pulse::Pulse,
+    selector::Labels,
+    status::{Ending, HookState},
+    time::{Shift, SignedDuration, Timestamp, secs},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    Active(Box<Order>),
+    Waiting(Waiting),
+    Over { ending: Ending, cause: Option<Cause> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub cause: Cause,
+    pub summary: String,
+    pub settings: Settings,
+    pub deadline: Option<Timestamp>,
+    /// The earliest deadline that may override a budget.
+    pub firm: Option<Firm>,
+    /// The machine is going down now, so annotations hold no pod.
+    pub terminal: bool,
+    /// Silence is the only reason for this drain.
+    pub only_silence: bool,
+    /// A hook's timeout is still being read, so the deadline is not known yet.
+    pub awaits_hook: bool,
+    pub repair: Option<Repair>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Firm {
+    pub deadline: Timestamp,
+    pub notice_period: SignedDuration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Repair {
+    Silent { after: SignedDuration },
+    Unhealthy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub cause: Cause,
+    pub deadline: Option<Timestamp>,
+    pub reason: Delay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delay {
+    Until(Timestamp),
+    Turn,
+    Brake,
+}
+
+/// How to work out a pod's grace at the moment its request is sent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grace {
+    own: i64,
+    floor: i64,
+    stop_by: Option<Timestamp>,
+}
+
+impl Grace {
+    /// Never 0: that would remove the pod without waiting for its kubelet.
+    pub fn at(self, now: Timestamp) -> i64 {
+        let left = self.stop_by.map_or(i64::MAX, |by| by.duration_since(now).as_secs());
+        self.own.min(left.max(self.floor)).max(1)
+    }
+
+    pub fn own(own: i64) -> Self {
+        Self { own, floor: 0, stop_by: None }
+    }
+}
+
+impl Order {
+    pub fn grace(&self, own: i64) -> Grace {
+        Grace {
+            own: self.settings.max_grace.map_or(own, |most| own.min(most.as_secs())),
+            floor: self.settings.min_grace.as_secs(),
+            stop_by: self.deadline.map(|deadline| deadline.minus(self.settings.margin)),
+        }
+    }
+
+    /// When nothing may hold a pod any longer.
+    pub fn last_safe_moment(&self, own_grace: i64) -> Option<Timestamp> {
+        self.firm.map(|firm| self.latest_start(firm, own_grace))
+    }
+
+    /// The same moment under any deadline, firm or not: waits of Lifeboat's own making end here.
+    pub fn last_patient_moment(&self, own_grace: i64) -> Option<Timestamp> {
+        let soft = self.deadline.filter(|deadline| self.firm.is_none_or(|firm| *deadline < firm.deadline));
+        let soft = soft.map(|deadline| Firm { deadline, notice_period: crate::signals::INFERRED_NOTICE });
+        soft.into_iter().chain(self.firm).map(|firm| self.latest_start(firm, own_grace)).min()
+    }
+
+    fn latest_start(&self, firm: Firm, own_grace: i64) -> Timestamp {
+        let reserve = secs(self.grace(own_grace).own).min(firm.notice_period / 2);
+        firm.deadline.minus(self.settings.margin).minus(reserve)
+    }
+}
+
+/// What the standing is derived from.
+pub struct Grounds<'a> {
+    pub notices: &'a [Notice],
+    pub hooks: &'a [HookState],
+    pub policy: &'a Policy,
+    pub labels: &'a Labels,
+    pub pulse: Pulse,
+    pub reading: Option<&'a Reading>,
+    pub clearance: Clearance,
+    /// A drain that has begun keeps its turn.
+    pub started: bool,
+}
+
+/// One notice with the policy applied.
+struct Term<'a> {
+    notice: &'a Notice,
+    settings: Settings,
+    begins: Timestamp,
+    deadline: Option<Timestamp>,
+    firm: Option<Timestamp>,
+    outlived: bool,
+    awaits_hook: bool,
+}
+
+impl<'a> Grounds<'a> {
+    pub fn standing(&self, now: Timestamp) -> Standing {
+        let mut terms: Vec<_> = self.notices.iter().filter(|n| !n.withdrawn).map(|n| self.term(n, now)).collect();
+        terms.sort_by_key(|term| (term.deadline.unwrap_or(Timestamp::MAX), term.notice.cause));
+        let over = |ending| {
+            let cause = terms.first().map(|term| term.notice).or(self.notices.first()).map(|notice| notice.cause);
+            Standing::Over { ending, cause }
+        };
+        let acting: Vec<_> = terms.iter().filter(|term| term.settings.action >= Action::Cordon).collect();
+        if acting.is_empty() {
+            let withdrawn = terms.is_empty() || self.started;
+            return over(if withdrawn { Ending::Withdrawn } else { Ending::ReportOnly });
+        }
+        let (begun, waiting): (Vec<&Term>, Vec<&Term>) =
+            acting.into_iter().filter(|term| !term.outlived).partition(|term| self.delay(term, now).is_none());
+        let strongest = begun.iter().map(|term| term.settings.action).max();
+        let leading: Vec<_> = begun.into_iter().filter(|term| Some(term.settings.action) == strongest).collect();
+        if let Some(order) = Self::order(&leading) {
+            return Standing::Active(Box::new(order));
+        }
+        let waits = |term: &&Term| {
+            Some(Waiting { cause: term.notice.cause, deadline: term.deadline, reason: self.delay(term, now)? })
+        };
+        waiting.iter().find_map(waits).map_or_else(|| over(Ending::Outlived), Standing::Waiting)
+    }
+
+    fn term(&self, notice: &'a Notice, now: Timestamp) -> Term<'a> {
+        let mut settings = self.policy.settings(notice.cause, self.labels);
+        if notice.drill {
+            settings.action = Action::Report;
+        } else if notice.cause == Cause::Unreachable {
+            // No clock may override a budget on a machine that might be running.
+            settings.deadline = None;
+            if notice.source == OPERATOR_SOURCE {
+                settings.action = Action::Drain;
+            }
+        }
+        let hook = self.hooks.iter().find(|hook| hook.notice == notice.id);
+        let own = hook.map(|hook| hook.held_until).or(notice.deadline);
+        let inferred = notice.inferred || hook.is_some_and(|hook| hook.lapsed);
+        let begins = own.zip(settings.lead).map_or(notice.time, |(at, lead)| at.minus(lead).max(notice.time));
+        let by_policy = settings.deadline.map(|limit| begins.plus(limit));
+        let earliest = |own: Option<Timestamp>| own.into_iter().chain(by_policy).min();
+        let released = own.max(notice.until).map(|end| end.plus(settings.release_after));
+        Term {
+            notice,
+            settings,
+            begins,
+            deadline: earliest(own),
+            firm: earliest(own.filter(|_| !inferred || self.is_confirmed(notice))),
+            // The kubelet's own stamp counts, so that a fresh leader does not act on a stale notice.
+            outlived: released.is_some_and(|at| now >= at && !self.pulse.silent && self.pulse.heartbeat >= own),
+            awaits_hook: notice.hook.is_some() && hook.is_none(),
+        }
+    }
+
+    /// A second signal: the cloud says that the machine is going, or another source does.
+    fn is_confirmed(&self, notice: &Notice) -> bool {
+        let going = |reading: &Reading| !matches!(reading.report.state, PowerState::On | PowerState::Unknown);
+        self.reading.is_some_and(going)
+            || self.notices.iter().any(|other| other.is_terminal() && other.source != notice.source)
+    }
+
+    fn delay(&self, term: &Term, now: Timestamp) -> Option<Delay> {
+        match term.notice.cause {
+            // A notice stamped slightly ahead of our clock is still for now.
+            _ if term.begins > now && term.begins > term.notice.time => Some(Delay::Until(term.begins)),
+            Cause::Maintenance if term.deadline.is_some() && !self.started && !self.clearance.maintenance_turn => {
+                Some(Delay::Turn)
+            }
+            Cause::Unhealthy if !self.started && self.clearance.unhealthy_braked => Some(Delay::Brake),
+            _ => None,
+        }
+    }
+
+    fn order(terms: &[&Term]) -> Option<Order> {
+        let first = terms.first()?;
+        let firm = |term: &&Term| {
+            let period = |at: Timestamp| at.duration_since(term.begins).max(SignedDuration::ZERO);
+            term.firm.map(|deadline| Firm { deadline, notice_period: period(deadline) })
+        };
+        let repair = |term: &&Term| match term.notice.cause {
+            Cause::Unreachable if term.settings.repair => Some(Repair::Silent { after: term.settings.repair_after }),
+            Cause::Unhealthy if term.settings.repair => Some(Repair::Unhealthy),
+            _ => None,
+        };
+        // The shutdown that follows a warning is its consequence, so the warning keeps the name.
+        let named = terms.iter().find(|t| first.notice.cause == Cause::Shutdown && t.notice.cause != Cause::Shutdown);
+        let named = named.filter(|term| term.notice.cause <= Cause::Maintenance).unwrap_or(first);
+        let terminal = terms.iter().any(|term| term.notice.is_terminal());
+        Some(Order {
+            cause: named.notice.cause,
+            summary: named.notice.summary.clone(),
+            settings: first.settings,
+            deadline: first.deadline,
+            firm: terms.iter().filter_map(firm).min_by_key(|firm| firm.deadline),
+            terminal,
+            only_silence: terms.iter().all(|term| term.notice.cause == Cause::Unreachable),
+            awaits_hook: !terminal && terms.iter().any(|term| term.awaits_hook),
+            repair: terms.iter().rev().find_map(repair),
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! The drain rules, pod by pod.
+
+use super::{
+    Attempt, Decision, Need, Plan, PodPlan, PodStep, Refusal, Situation,
+    replace::{self, Replacement},
+};
+use crate::{
+    order::Order,
+    pod::{BudgetView, Lookup, PodView},
+    proof::Proof,
+    time::{Shift, SignedDuration, Timestamp, secs, to_second},
+};
+
+/// How often a refused eviction is tried again when no budget changes.
+const RETRY_REFUSED: SignedDuration = secs(5);
+/// How long a finalizer's controller gets before the pod counts as stuck.
+const FINALIZER_PATIENCE: SignedDuration = secs(10);
+/// How many late pods of one workload are evicted before it counts as pinned to the node.
+const MOST_LATE_EVICTIONS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    /// The kubelet is silent and nothing says that the machine is going: only pods that can safely run twice move.
+    pub unproven: bool,
+    /// Not even those move yet.
+    pub held: bool,
+    pub ready_to_send: bool,
+}
+
+/// Decides for every pod, and returns whether the node may hold a Deployment's last Ready pods.
+pub(super) fn decide(plan: &mut Plan, s: &Situation, order: &Order, pods: &[PodView], mode: Mode) -> bool {
+    let rank = |pod: &PodView| match s.own_pod {
+        Some((namespace, name)) if *namespace == pod.namespace && *name == pod.name => 2,
+        _ => u8::from(pod.node_critical),
+    };
+    let mut leaving: Vec<_> = pods.iter().filter(|pod| !pod.stays()).collect();
+    leaving.sort_by_key(|pod| rank(pod));
+    let (mut serves_alone, mut lowest_busy) = (false, None);
+    for pod in leaving {
+        let behind_others = lowest_busy.is_some_and(|lowest| lowest < rank(pod));
+        let mut decider = Decider { plan: &mut *plan, s, order, pod, mode, blocked_by: None };
+        let mut decision = decider.decide(behind_others);
+        if !mode.ready_to_send && matches!(decision, Decision::Send(_)) {
+            decision = Decision::Queued;
+        }
+        if !matches!(decision, Decision::Stuck(_) | Decision::NeedsFence(_)) {
+            lowest_busy = lowest_busy.or(Some(rank(pod)));
+        }
+        let blocked_by = decider.blocked_by;
+        serves_alone |= pod.termination.is_none() && replace::may_be_last_ready(plan, s, pod);
+        plan.pods.push(PodPlan { blocked_by, ..PodPlan::new(pod, decision) });
+    }
+    serves_alone
+}
+
+/// Decides for every pod of a machine that is proven off.
+pub(super) fn force(plan: &mut Plan, s: &Situation, pods: &[PodView], proof: Proof, since: Timestamp, go: bool) {
+    // A pod that is placed on the dead node again would only come back once more.
+    for pod in pods.iter().filter(|pod| !(pod.stays() || pod.tolerates_cordon && pod.created > since)) {
+        let fail_first = pod.is_owned_by("Job") && !pod.finished;
+        let decision = match finalizer_hold(plan, s, pod) {
+            Some(decision) if !fail_first => decision,
+            _ if go => plan.send(s, pod, PodStep::Force { proof, fail_first }),
+            _ => Decision::Queued,
+        };
+        plan.pods.push(PodPlan::new(pod, decision));
+    }
+}
+
+/// A pod that has had its last delete, and is kept by finalizers alone.
+fn finalizer_hold(plan: &mut Plan, s: &Situation, pod: &PodView) -> Option<Decision> {
+    let termination = pod.termination.filter(|termination| termination.grace == 0 && !pod.finalizers.is_empty())?;
+    let reason = format!("held by finalizer {}", pod.finalizers.join(", "));
+    let exited_at = pod.exit.and_then(|exit| exit.at).max(s.status.proof.as_ref().map(|proof| proof.at));
+    let since = exited_at.map_or(termination.asked_at, |at| at.max(termination.asked_at));
+    let overdue = plan.reached(Some(since.plus(FINALIZER_PATIENCE)), s.now);
+    Some(if overdue { Decision::Stuck(reason) } else { Decision::Wait(reason) })
+}
+
+struct Decider<'a> {
+    plan: &'a mut Plan,
+    s: &'a Situation<'a>,
+    order: &'a Order,
+    pod: &'a PodView,
+    mode: Mode,
+    blocked_by: Option<String>,
+}
+
+impl Decider<'_> {
+    fn decide(&mut self, behind_others: bool) -> Decision {
+        let Self { s, order, pod, .. } = *self;
+        if pod.termination.is_some() {
+            return finalizer_hold(self.plan, s, pod).unwrap_or_else(|| self.stopping());
+        }
+        if let Some(reason) = self.came_back() {
+            return Decision::Stuck(reason.to_owned());
+        }
+        if let Some(decision) = self.mode.unproven.then(|| self.kept_without_proof()).flatten() {
+            return decision;
+        }
+        let budgets: Vec<_> = s.budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        let attempt = s.attempts.get(&pod.uid);
+        let annotation = pod.do_not_disrupt.filter(|_| !order.terminal);
+        self.blocked_by = annotation.map(|key| format!("annotation {key}")).or(blocker(attempt, &budgets));
+        let last_safe_moment = order.last_safe_moment(pod.grace);
+        if self.plan.reached(last_safe_moment, s.now) {
+            // A detached pod's budget may have opened since the refusal.
+            let ask_first = annotation.is_none() && (self.blocked_by.is_none() || pod.detached_at.is_some());
+            return self.plan.send(s, pod, PodStep::Override { grace: order.grace(pod.grace), ask_first });
+        }
+        let held = |by: &str| {
+            let until = last_safe_moment.map(|at| format!(" until {}", to_second(at))).unwrap_or_default();
+            Decision::Wait(format!("held by {by}{until}"))
+        };
+        if let Some(by) = annotation.and(self.blocked_by.as_deref()) {
+            return held(by);
+        }
+        if !self.plan.reached(order.last_patient_moment(pod.grace), s.now) {
+            match replace::consider(self.plan, s, order, pod, self.blocked_by.is_some()) {
+                Replacement::Unknown => return Decision::Queued,
+                Replacement::Begin => return self.plan.send(s, pod, PodStep::Detach),
+                Replacement::Underway => return Decision::Wait("serving until its replacement is Ready".to_owned()),
+                Replacement::None if behind_others => return Decision::Wait("goes after the other pods".to_owned()),
+                Replacement::None => {}
+            }
+        }
+        if let Some((attempt, by)) = attempt.zip(self.blocked_by.as_deref()) {
+            self.plan.needs.insert(Need::BudgetChanges);
+            if !has_opened(attempt, &budgets, pod) && !self.plan.reached(Some(attempt.at.plus(RETRY_REFUSED)), s.now) {
+                return held(by);
+            }
+        }
+        let budget = budgets.first().map(|budget| budget.name.clone());
+        self.plan.send(s, pod, PodStep::Evict { grace: order.grace(pod.grace), budget })
+    }
+
+    fn stopping(&self) -> Decision {
+        let given_up = self.s.node.is_some_and(|node| node.unreachable_since().is_some());
+        if !(given_up && self.s.pulse.silent) {
+            return Decision::Stopping;
+        }
+        Decision::NeedsFence("asked to stop, but its kubelet is silent and there is no proof".to_owned())
+    }
+
+    fn came_back(&self) -> Option<&'static str> {
+        let (status, pod) = (self.s.status, self.pod);
+        status.pods.iter().find(|entry| entry.late && entry.uid == pod.uid)?;
+        let workload = Some(pod.workload_label()?);
+        let asked = status
+            .pods
+            .iter()
+            .filter(|entry| entry.asked_at.is_some() && entry.namespace == pod.namespace && entry.workload == workload);
+        if pod.tolerates_cordon && asked.clone().next().is_some() {
+            Some("it tolerates the cordon and came back")
+        } else {
+            (asked.filter(|entry| entry.late).count() >= MOST_LATE_EVICTIONS).then_some("it keeps coming back")
+        }
+    }
+
+    /// Why a pod must stay on a silent node, if it must.
+    fn kept_without_proof(&mut self) -> Option<Decision> {
+        let Self { s, pod, .. } = *self;
+        if self.mode.held {
+            return Some(Decision::Wait("its node is silent, and nothing proves it off".to_owned()));
+        }
+        let stays = |why: &str| Some(Decision::NeedsFence(format!("no proof that the machine is off, and {why}")));
+        match pod.move_without_proof {
+            Some(true) => return None,
+            Some(false) => return stays("it opted out of moving without proof"),
+            None if pod.outwaits_unreachable => return stays("it tolerates an unreachable node for over 300 s"),
+            None if pod.lineage.is_none() => return stays("it must not run twice"),
+            None => {}
+        }
+        match (replace::deployment(self.plan, s, pod), replace::has_single_writer(self.plan, s, pod)) {
+            (None, _) | (_, None) => Some(Decision::Queued),
+            (_, Some(true)) => stays("it has a single-writer volume"),
+            (Some(Lookup::Found(deployment)), _) if deployment.rolling => None,
+            (Some(Lookup::Failed), _) => Some(Decision::Wait("its Deployment could not be read".to_owned())),
+            _ => stays("it is not part of a rolling-update Deployment"),
+        }
+    }
+}
+
+fn blocker(attempt: Option<&Attempt>, budgets: &[&BudgetView]) -> Option<String> {
+    let names = || budgets.iter().map(|budget| budget.name.as_str()).collect::<Vec<_>>().join(" and ");
+    match &attempt?.refusal {
+        Refusal::Budget { .. } | Refusal::SeveralBudgets if budgets.is_empty() => Some("a budget".to_owned()),
+        Refusal::Budget { .. } => Some(format!("budget {}", names())),
+        Refusal::SeveralBudgets => Some(format!("budgets {}", names())),
+        Refusal::Admission(message) => Some(format!("admission control ({message})")),
+        Refusal::CannotDetach(_) | Refusal::Failed(_) => None,
+    }
+}
+
+fn has_opened(attempt: &Attempt, budgets: &[&BudgetView], pod: &PodView) -> bool {
+    match (&attempt.refusal, budgets) {
+        // A pod that is not Ready can be evicted without using the allowance.
+        (Refusal::Budget { version }, [budget]) => {
+            version.as_ref() != Some(&budget.version) && (budget.allowed > 0 || !pod.ready)
+        }
+        (Refusal::Budget { version }, []) => version.is_some(),
+        (Refusal::SeveralBudgets, [_]) => true,
+        _ => false,
+    }
+}

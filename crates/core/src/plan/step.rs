@@ -1,0 +1,92 @@
+//! What a plan says about one pod, and what comes back when a step is sent.
+
+use crate::{
+    order::Grace,
+    pod::{Key, PodView},
+    proof::Proof,
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodPlan {
+    pub uid: String,
+    pub decision: Decision,
+    /// What holds it, or held it.
+    pub blocked_by: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Send(PodStep),
+    /// Its step follows as soon as the cordon or a lookup is done.
+    Queued,
+    Stopping,
+    Wait(String),
+    /// Only proof can free it.
+    NeedsFence(String),
+    Stuck(String),
+}
+
+/// Every step is sent with the pod's UID as a precondition.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodStep {
+    Evict {
+        grace: Grace,
+        budget: Option<String>,
+    },
+    /// Mark it `DisruptionTarget` and delete it, after one quick eviction if `ask_first`.
+    Override {
+        grace: Grace,
+        ask_first: bool,
+    },
+    Detach,
+    /// Delete a pod whose processes ended with an earlier boot.
+    Delete {
+        grace: Grace,
+    },
+    Force {
+        proof: Proof,
+        fail_first: bool,
+    },
+}
+
+/// A request that did not go through.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub at: Timestamp,
+    pub refusal: Refusal,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    /// `version` is the budget's when the eviction was planned.
+    Budget {
+        version: Option<String>,
+    },
+    SeveralBudgets,
+    Admission(String),
+    /// Admission refused the detaching patch, so the pod is drained without it.
+    CannotDetach(String),
+    /// A timeout, a conflict or an overloaded server.
+    Failed(String),
+}
+
+/// Something that the planner wants looked up.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Need {
+    Pods,
+    /// A list of the pods that is known to be later than the cordon.
+    FreshPods,
+    Reading,
+    ReadingNow,
+    Volumes,
+    BudgetChanges,
+    Deployment(Key),
+    Claim(Key),
+}
+
+impl PodPlan {
+    pub fn new(pod: &PodView, decision: Decision) -> Self {
+        Self { uid: pod.uid.clone(), decision, blocked_by: None }
+    }
+}

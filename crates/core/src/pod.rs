@@ -1,0 +1,163 @@
+//! What Lifeboat knows of a pod, its budgets and its Deployment.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    selector::{Labels, Selector},
+    status::PodAction,
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodView {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    pub created: Timestamp,
+    pub workload: Option<Workload>,
+    /// The ReplicaSet and template hash that tie it, or tied it, to a Deployment.
+    pub lineage: Option<Lineage>,
+    pub detached_at: Option<Timestamp>,
+    pub grace: i64,
+    pub ready: bool,
+    pub finished: bool,
+    pub mirror: bool,
+    pub node_critical: bool,
+    pub termination: Option<Termination>,
+    /// Set once every container has ended.
+    pub exit: Option<Exit>,
+    /// When the newest of its running containers started.
+    pub running_since: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub claims: Vec<String>,
+    /// It mounts a block device directly, without a claim.
+    pub inline_disk: bool,
+    pub local_data: bool,
+    pub tolerates_cordon: bool,
+    /// It asks to stay on an unreachable node for longer than the default 300 s.
+    pub outwaits_unreachable: bool,
+    /// The annotation that asks autoscalers to leave it alone.
+    pub do_not_disrupt: Option<&'static str>,
+    pub replace_first: Option<bool>,
+    pub move_without_proof: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Workload {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    /// Unknown for a Deployment, which does not own its pods directly.
+    pub uid: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lineage {
+    pub replica_set: String,
+    pub template_hash: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Termination {
+    pub asked_at: Timestamp,
+    pub grace: i64,
+    /// How it was asked, where its `DisruptionTarget` condition tells.
+    pub action: Option<PodAction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Exit {
+    pub at: Option<Timestamp>,
+    /// A container ended on SIGKILL, and not for lack of memory.
+    pub killed: bool,
+}
+
+/// A namespace and a name.
+pub type Key = (String, String);
+
+impl PodView {
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
+    }
+
+    /// DaemonSet, static and finished pods are no business of a drain.
+    pub fn stays(&self) -> bool {
+        self.mirror || self.is_owned_by("DaemonSet") || (self.finished && self.termination.is_none())
+    }
+
+    pub fn deployment(&self) -> Option<Key> {
+        self.lineage.as_ref().and(self.workload.as_ref()).map(|owner| (self.namespace.clone(), owner.name.clone()))
+    }
+
+    /// `Kind/name`, as records show it.
+    pub fn workload_label(&self) -> Option<String> {
+        self.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BudgetView {
+    pub namespace: String,
+    pub name: String,
+    pub version: String,
+    /// A budget without a selector covers no pod.
+    pub selector: Option<Selector>,
+    pub allowed: i32,
+    pub expected: i32,
+    pub desired_healthy: i32,
+}
+
+impl BudgetView {
+    pub fn covers(&self, pod: &PodView) -> bool {
+        self.namespace == pod.namespace && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    /// It would stay shut even with every pod healthy.
+    pub fn never_opens(&self) -> bool {
+        self.allowed == 0 && self.expected > 0 && self.desired_healthy >= self.expected
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeploymentView {
+    pub uid: String,
+    /// When the reading began.
+    pub read_at: Timestamp,
+    pub rolling: bool,
+    pub can_surge: bool,
+    pub quota_full: bool,
+    pub replicas: usize,
+    /// Ready pods that its ReplicaSets still own.
+    pub ready: usize,
+    /// One of those is on a node that is not going away.
+    pub ready_elsewhere: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lookup<T> {
+    Found(T),
+    Missing,
+    Failed,
+}
+
+/// What has been looked up for a node's pods. An absent key has not been answered yet.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub deployments: HashMap<Key, Lookup<DeploymentView>>,
+    /// Whether only one node can write to the claim.
+    pub single_writer: HashMap<Key, Lookup<bool>>,
+}
+
+impl<T> Lookup<T> {
+    pub fn map<U>(&self, convert: impl FnOnce(&T) -> U) -> Lookup<U> {
+        match self {
+            Self::Found(found) => Lookup::Found(convert(found)),
+            Self::Missing => Lookup::Missing,
+            Self::Failed => Lookup::Failed,
+        }
+    }
+}

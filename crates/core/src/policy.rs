@@ -1,0 +1,250 @@
+//! The policy file, and the settings that follow from it for a cause on a node.
+
+use std::io::Read;
+
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use crate::{
+    notice::Cause,
+    selector::{Labels, Operator, Selector},
+    time::{SignedDuration, parse_duration, secs},
+};
+
+pub const MAX_POLICY_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Policy {
+    pub rules: Vec<Rule>,
+    pub unreachable_delay: Span,
+    pub brake: Brake,
+    pub max_repairs_per_hour: RepairCap,
+    pub unhealthy_conditions: Vec<UnhealthyCondition>,
+    pub hooks: Hooks,
+}
+
+/// Every matching rule applies, in order, so a later one overrides the keys that it sets.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Rule {
+    #[serde(deserialize_with = "some_causes")]
+    pub causes: Option<Vec<Cause>>,
+    #[serde(deserialize_with = "valid_selector")]
+    pub node_selector: Selector,
+    #[serde(deserialize_with = "stated")]
+    pub action: Option<Action>,
+    #[serde(deserialize_with = "stated")]
+    pub lead: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub deadline: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub margin: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub min_grace: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub max_grace: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub replace_first: Option<bool>,
+    #[serde(deserialize_with = "stated")]
+    pub replace_timeout: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub release_after: Option<Span>,
+    #[serde(deserialize_with = "stated")]
+    pub repair: Option<bool>,
+    #[serde(deserialize_with = "stated")]
+    pub repair_after: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Ignore,
+    Report,
+    Cordon,
+    Drain,
+}
+
+/// The brake engages when both limits are exceeded.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Brake {
+    #[serde(deserialize_with = "percentage")]
+    pub percent: usize,
+    pub nodes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct RepairCap(pub usize);
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UnhealthyCondition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: Truth,
+    #[serde(rename = "for")]
+    pub lasting: Span,
+}
+
+/// The status of a Kubernetes condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Truth {
+    // Helm writes an unquoted True back as true.
+    #[serde(alias = "true")]
+    True,
+    #[serde(alias = "false")]
+    False,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hooks {
+    /// Empty means every hook.
+    pub names: Vec<String>,
+    pub managed_tag: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Span(pub SignedDuration);
+
+/// What the rules come to for one cause on one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub action: Action,
+    pub lead: Option<SignedDuration>,
+    pub deadline: Option<SignedDuration>,
+    pub margin: SignedDuration,
+    pub min_grace: SignedDuration,
+    pub max_grace: Option<SignedDuration>,
+    pub replace_first: bool,
+    pub replace_timeout: SignedDuration,
+    pub release_after: SignedDuration,
+    pub repair: bool,
+    pub repair_after: SignedDuration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidPolicy(String);
+
+impl Policy {
+    pub fn read(reader: impl Read) -> Result<Self, InvalidPolicy> {
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            budget: serde_saphyr::budget! { max_reader_input_bytes: Some(MAX_POLICY_BYTES), max_depth: 16 },
+        };
+        serde_saphyr::from_reader_with_options::<_, Option<Self>>(reader, options)
+            .map(Option::unwrap_or_default)
+            .map_err(|error| InvalidPolicy(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+    }
+
+    pub fn settings(&self, cause: Cause, labels: &Labels) -> Settings {
+        let applies = |rule: &&Rule| {
+            rule.causes.as_ref().is_none_or(|causes| causes.contains(&cause)) && rule.node_selector.matches(labels)
+        };
+        self.rules.iter().filter(applies).fold(Settings::default_for(cause), Settings::amended)
+    }
+
+    /// Whether any rule depends on this node label. The cache drops the others.
+    pub fn reads_label(&self, key: &str) -> bool {
+        self.rules.iter().any(|rule| rule.node_selector.reads(key))
+    }
+}
+
+impl Settings {
+    fn default_for(cause: Cause) -> Self {
+        Self {
+            action: if cause == Cause::Rebalance { Action::Report } else { Action::Drain },
+            lead: (cause == Cause::Maintenance).then_some(secs(2 * 3600)),
+            deadline: None,
+            margin: secs(5),
+            min_grace: secs(10),
+            max_grace: None,
+            replace_first: true,
+            replace_timeout: secs(300),
+            // Maintenance and people often run late; a reclaimed machine does not.
+            release_after: secs(if matches!(cause, Cause::Maintenance | Cause::Manual) { 6 * 3600 } else { 600 }),
+            repair: false,
+            repair_after: secs(120),
+        }
+    }
+
+    fn amended(self, rule: &Rule) -> Self {
+        let span = |span: Option<Span>| span.map(|span| span.0);
+        Self {
+            action: rule.action.unwrap_or(self.action),
+            lead: span(rule.lead).or(self.lead),
+            deadline: span(rule.deadline).or(self.deadline),
+            margin: span(rule.margin).unwrap_or(self.margin),
+            min_grace: span(rule.min_grace).unwrap_or(self.min_grace),
+            max_grace: span(rule.max_grace).or(self.max_grace),
+            replace_first: rule.replace_first.unwrap_or(self.replace_first),
+            replace_timeout: span(rule.replace_timeout).unwrap_or(self.replace_timeout),
+            release_after: span(rule.release_after).unwrap_or(self.release_after),
+            repair: rule.repair.unwrap_or(self.repair),
+            repair_after: span(rule.repair_after).unwrap_or(self.repair_after),
+        }
+    }
+}
+
+impl Hooks {
+    pub fn owns(&self, name: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|listed| listed == name)
+    }
+}
+
+impl Default for Brake {
+    fn default() -> Self {
+        Self { percent: 20, nodes: 2 }
+    }
+}
+
+impl Default for RepairCap {
+    fn default() -> Self {
+        Self(3)
+    }
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self { names: Vec::new(), managed_tag: "aws-node-termination-handler/managed".to_owned() }
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_duration(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+// A key left blank is more likely a slip than a wish for the default.
+fn stated<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+fn some_causes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Cause>>, D::Error> {
+    let causes = Vec::deserialize(deserializer)?;
+    if causes.is_empty() {
+        return Err(D::Error::custom("`causes` is empty: name some, or leave the key out to match all"));
+    }
+    Ok(Some(causes))
+}
+
+fn valid_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
+    let selector = Selector::deserialize(deserializer)?;
+    for requirement in &selector.match_expressions {
+        if requirement.values.is_empty() == matches!(requirement.operator, Operator::In | Operator::NotIn) {
+            return Err(D::Error::custom("In and NotIn need `values`; Exists and DoesNotExist take none"));
+        }
+    }
+    Ok(selector)
+}
+
+fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let percent = text.trim().trim_end_matches('%').parse().ok().filter(|percent| *percent <= 100);
+    percent.ok_or_else(|| D::Error::custom(format!("`{text}` is not a whole percentage from 0 to 100")))
+}

@@ -1,0 +1,164 @@
+//! The proof rule: when a machine counts as off.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    node::Machine,
+    notice::Notice,
+    pulse::Pulse,
+    status::{Fence, Status},
+    time::{Shift, SignedDuration, Timestamp, secs},
+};
+
+/// Shorter than any machine takes to boot and start a pod.
+pub const READING_LIFE: SignedDuration = secs(10);
+/// Long enough for a controller that is itself being rescheduled to find the attestation.
+pub const FENCE_LIFE: SignedDuration = secs(600);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PowerState {
+    /// Running or starting.
+    On,
+    /// On its way down; the guest may still run.
+    Stopping,
+    /// Hibernated or suspended: its processes can come back.
+    Frozen,
+    /// Off, and able to start again.
+    Stopped,
+    /// Off for good.
+    Destroyed,
+    /// The provider has no such machine, or gave a state that promises nothing.
+    #[default]
+    Unknown,
+}
+
+/// What a provider says of a machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PowerReport {
+    pub state: PowerState,
+    /// Only where a name can pass to another machine.
+    pub instance_id: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub spot: bool,
+    pub live_migrates: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    pub report: PowerReport,
+    pub witness: Witness,
+    pub asked_at: Timestamp,
+    /// The node's last heartbeat when the question was sent.
+    pub heartbeat: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Witness {
+    Cloud,
+    Webhook,
+    Operator,
+}
+
+// The serialised names are part of the NodeDrain status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Finding {
+    Stopped,
+    Destroyed,
+    Replaced,
+}
+
+/// Leave to use force, until `expires` or the next heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Proof {
+    pub witness: Witness,
+    pub finding: Finding,
+    pub at: Timestamp,
+    pub expires: Timestamp,
+    pub heartbeat: Option<Timestamp>,
+}
+
+impl Proof {
+    pub fn holds(&self, pulse: Pulse, now: Timestamp) -> bool {
+        pulse.watch_live && (pulse.heartbeat.is_none() || pulse.heartbeat == self.heartbeat) && now < self.expires
+    }
+}
+
+/// Everything that bears on whether one boot is over.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub machine: &'a Machine,
+    pub notices: &'a [Notice],
+    pub status: &'a Status,
+    pub pulse: Pulse,
+    pub node_exists: bool,
+    pub reading: Option<&'a Reading>,
+    pub fence: Option<&'a Fence>,
+}
+
+impl Evidence<'_> {
+    pub fn proof(&self, now: Timestamp) -> Option<Proof> {
+        let holds = |proof: &Proof| proof.holds(self.pulse, now);
+        self.read_off().filter(holds).or(self.attested().filter(holds))
+    }
+
+    fn read_off(&self) -> Option<Proof> {
+        let reading = self.reading?;
+        let quiet = self.pulse.silent || !self.node_exists;
+        let finding = match (self.replaced_at(), reading.report.state) {
+            // The newcomer's kubelet may adopt the pods, so it must not have been heard from.
+            (Some(start), _) => (quiet && self.pulse.heartbeat < Some(start)).then_some(Finding::Replaced)?,
+            (None, PowerState::Stopped) => Finding::Stopped,
+            (None, PowerState::Destroyed) => Finding::Destroyed,
+            (None, _) => return None,
+        };
+        // A device may be wired to the wrong machine, and a cloud that a heartbeat has contradicted is no better.
+        let contradicted = self.status.proof.as_ref().is_some_and(|earlier| earlier.heartbeat != self.pulse.heartbeat);
+        let credible = quiet || (reading.witness == Witness::Cloud && !contradicted);
+        let (at, heartbeat) = (reading.asked_at, reading.heartbeat);
+        credible.then(|| Proof { witness: reading.witness, finding, at, expires: at.plus(READING_LIFE), heartbeat })
+    }
+
+    fn attested(&self) -> Option<Proof> {
+        let fence = self.fence.filter(|fence| fence.boot_id == self.machine.boot_id)?;
+        Some(Proof {
+            witness: Witness::Operator,
+            finding: Finding::Stopped,
+            at: fence.at,
+            expires: fence.at.plus(FENCE_LIFE),
+            heartbeat: fence.heartbeat,
+        })
+    }
+
+    /// When another machine or boot took this one's name, if that is known.
+    pub fn replaced_at(&self) -> Option<Timestamp> {
+        if self.machine.replaced_at.is_some() {
+            return self.machine.replaced_at;
+        }
+        let reading = self.reading?;
+        let present = reading.report.instance_id.as_ref()?;
+        let noticed = || self.notices.iter().find_map(|notice| notice.instance_id.as_ref());
+        if self.machine.instance_id.as_ref().or_else(noticed).is_some_and(|ours| ours != present) {
+            return Some(reading.report.started_at.unwrap_or(reading.asked_at));
+        }
+        // A machine seen off and then on is a restart between readings, which frees nothing.
+        let seen_off = self.status.proof.as_ref().is_some_and(|proof| proof.finding == Finding::Stopped);
+        let ended_before = |start: &Timestamp| self.notices.iter().any(|n| ends_a_named_boot(n) && n.time < *start);
+        reading
+            .report
+            .started_at
+            .filter(|start| reading.report.state == PowerState::On && !seen_off && ended_before(start))
+    }
+}
+
+/// Whether a later start than this notice means that the processes it concerned are gone.
+pub fn ends_a_named_boot(notice: &Notice) -> bool {
+    notice.is_terminal() && !notice.resumable && notice.instance_id.is_some()
+}
+
+/// Whether a notice is about an earlier boot, or an earlier machine, than the one reported.
+pub fn predates(notice: &Notice, report: &PowerReport) -> bool {
+    notice.instance_id.as_ref().zip(report.instance_id.as_ref()).is_some_and(|(named, present)| named != present)
+        // Notice times may be cut to whole seconds.
+        || report.started_at.is_some_and(|start| notice.time.as_second() < start.as_second())
+}

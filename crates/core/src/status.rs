@@ -1,0 +1,265 @@
+//! The status of a NodeDrain: all that a new leader needs, and all that a person is told.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    node::Machine,
+    notice::{Cause, is_false},
+    proof::{Finding, Witness},
+    text,
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    /// Completed, Cancelled and Reported are final; in any other phase the record is open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// Why the record was closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+    /// The effective cause, derived from the notices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The effective deadline, derived from the notices and the policy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    /// The boot that a record without spec.machine was bound to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Machine>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    /// When the last pod left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drained_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    /// When Lifeboat decided to power the machine off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repaired_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods_left: Option<i32>,
+    /// The proof that force was used on. It is history: every use of force needs a fresh one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<ProofRecord>,
+    /// An operator's word that the machine is off. It lives in the status so that it needs a permission of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<HookState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodEntry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Pending,
+    Cordoned,
+    Draining,
+    Drained,
+    NeedsFence,
+    Stuck,
+    Completed,
+    Cancelled,
+    Reported,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Ending {
+    MachineOff,
+    MachineReplaced,
+    NodeDeleted,
+    Returned,
+    Outlived,
+    Withdrawn,
+    Deleted,
+    Released,
+    NoSuchNode,
+    ReportOnly,
+    DryRun,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProofRecord {
+    pub witness: Witness,
+    pub finding: Finding,
+    pub at: Timestamp,
+    /// The node's last heartbeat before the proof.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Fence {
+    pub by: String,
+    pub at: Timestamp,
+    #[serde(default, rename = "bootID", skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
+    /// The node's last heartbeat. Any later one voids the attestation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HookState {
+    /// The id of the notice that carries the hook.
+    pub notice: String,
+    /// How long the hook can hold the machine, or when it let go.
+    pub held_until: Timestamp,
+    /// The hook ended without Lifeboat, so the deadline needs a second signal.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub lapsed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewed_at: Option<Timestamp>,
+    /// Nothing more is owed: it was completed, it lapsed, or it is not Lifeboat's to complete.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub done: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodEntry {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The owning workload, as Kind/name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
+    /// It was created after the drain began.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub late: bool,
+    /// The cluster refused to let it be detached from its ReplicaSet.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub undetachable: bool,
+    /// The last thing done to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<PodAction>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detached_at: Option<Timestamp>,
+    /// When it was first asked to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone_at: Option<Timestamp>,
+    /// Its own grace period, in seconds.
+    pub grace_wanted: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_given: Option<i64>,
+    /// What held it, now or last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// Why it ended as it did or, until then, what it waits for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PodAction {
+    Detached,
+    Evicted,
+    Overridden,
+    Deleted,
+    ForceDeleted,
+    AlreadyTerminating,
+}
+
+// Ordered from the worst to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Stuck,
+    Lost,
+    Overran,
+    Stopped,
+}
+
+impl Phase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Cancelled | Self::Reported)
+    }
+
+    /// Nothing more will happen to the pods unless something changes.
+    pub fn is_settled(self) -> bool {
+        !matches!(self, Self::Pending | Self::Draining)
+    }
+}
+
+impl Ending {
+    pub fn phase(self) -> Phase {
+        match self {
+            Self::MachineOff | Self::MachineReplaced | Self::NodeDeleted | Self::Returned | Self::Outlived => {
+                Phase::Completed
+            }
+            Self::Withdrawn | Self::Deleted | Self::Released | Self::NoSuchNode => Phase::Cancelled,
+            Self::ReportOnly | Self::DryRun => Phase::Reported,
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MachineOff => "the machine is off",
+            Self::MachineReplaced => "another machine took the name",
+            Self::NodeDeleted => "the Node was deleted",
+            Self::Returned => "the machine is back",
+            Self::Outlived => "the machine outlived its deadline",
+            Self::Withdrawn => "every notice was withdrawn",
+            Self::Deleted => "the record was deleted",
+            Self::Released => "released by hand",
+            Self::NoSuchNode => "there is no Node of that name",
+            Self::ReportOnly => "reported only",
+            Self::DryRun => "dry run: nothing was changed",
+        })
+    }
+}
+
+impl PodEntry {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Status {
+    pub fn is_final(&self) -> bool {
+        self.phase.is_some_and(Phase::is_final)
+    }
+
+    pub fn pods_with(&self, outcome: Outcome) -> impl Iterator<Item = &PodEntry> {
+        self.pods.iter().filter(move |pod| pod.outcome == Some(outcome))
+    }
+
+    /// Counts the outcomes, and names the pods that did not stop in time.
+    pub fn summary(&self) -> String {
+        const NAMED: usize = 5;
+        let mut parts = Vec::new();
+        for outcome in [Outcome::Stopped, Outcome::Overran, Outcome::Lost, Outcome::Stuck] {
+            let total = self.pods_with(outcome).count();
+            let mut part = format!("{total} {}", format!("{outcome:?}").to_lowercase());
+            if outcome != Outcome::Stopped {
+                let names: Vec<_> = self.pods_with(outcome).take(NAMED).map(PodEntry::full_name).collect();
+                let more = if total > NAMED { format!(" and {} more", total - NAMED) } else { String::new() };
+                part = format!("{part} ({}{more})", names.join(", "));
+            }
+            if total > 0 {
+                parts.push(part);
+            }
+        }
+        match self.pods.iter().filter(|pod| pod.outcome.is_none()).count() {
+            0 => {}
+            staying => parts.push(format!("{staying} still on the node")),
+        }
+        let pods = text::count(self.pods.len(), "pod");
+        if parts.is_empty() { pods } else { format!("{pods}: {}", parts.join(", ")) }
+    }
+}
