@@ -235,6 +235,10 @@ fn some_causes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<
 
 fn valid_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
     let selector = Selector::deserialize(deserializer)?;
+    // A selector whose lines lost their indentation would otherwise match every node.
+    if selector == Selector::default() {
+        return Err(D::Error::custom("`nodeSelector` is empty: fill it in, or leave the key out to match all"));
+    }
     for requirement in &selector.match_expressions {
         if requirement.values.is_empty() == matches!(requirement.operator, Operator::In | Operator::NotIn) {
             return Err(D::Error::custom("In and NotIn need `values`; Exists and DoesNotExist take none"));

@@ -153,8 +153,8 @@ impl Situation<'_> {
             || order.only_silence
             || self.status.repaired_at.is_some()
             || self.machine.replaced_at.is_some()
-            // A reading can confirm an inferred deadline.
-            || (order.terminal && order.firm.is_none())
+            // A reading can confirm an inferred deadline, and a preempted machine often goes before its time.
+            || (order.terminal && order.firm.is_none_or(|firm| self.now >= firm.deadline.minus(signals::INFERRED_NOTICE)))
     }
 
     /// The kubelet cannot be counted on to stop a pod.
@@ -304,7 +304,8 @@ impl Plan {
             return;
         }
         if s.status.repaired_at.is_none() && !s.clearance.repair_allowed {
-            self.note = Some("repair waits: the hourly cap is used up".to_owned());
+            let rest = self.note.take().map(|note| format!(". {note}")).unwrap_or_default();
+            self.note = Some(format!("repair waits, since the hourly cap is used up{rest}"));
             return;
         }
         self.needs.insert(Need::Reading);

@@ -1,0 +1,102 @@
+//! The NodeDrain resource, and every label and annotation that Lifeboat writes.
+
+pub mod names;
+pub mod receipts;
+
+use kube::{CustomResource, CustomResourceExt, KubeSchema, ResourceExt};
+use lifeboat_core::{
+    node::Machine,
+    notice::{Cause, Notice, OPERATOR_SOURCE, is_false},
+    status::Status,
+    time::Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+/// Gets the pods off one boot of one machine, and records what happened to each.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "lifeboat.sh",
+    version = "v1alpha1",
+    kind = "NodeDrain",
+    status = "Status",
+    derive = "PartialEq",
+    doc = "Gets the pods off one boot of one machine, and records what happened to each.",
+    selectable = ".spec.nodeName",
+    printcolumn = r#"{"name":"Node","type":"string","jsonPath":".spec.nodeName"}"#,
+    printcolumn = r#"{"name":"Cause","type":"string","jsonPath":".status.cause"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Pods left","type":"integer","jsonPath":".status.podsLeft"}"#,
+    printcolumn = r#"{"name":"Deadline","type":"string","jsonPath":".status.deadline"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message","priority":1}"#
+)]
+#[x_kube(validation = Rule::new("self.nodeName == oldSelf.nodeName").message("nodeName cannot be changed"))]
+#[x_kube(validation = Rule::new("(has(self.dryRun) && self.dryRun) == (has(oldSelf.dryRun) && oldSelf.dryRun)")
+    .message("dryRun cannot be changed"))]
+#[x_kube(validation = Rule::new("!has(self.deadline) || self.deadline < timestamp('9000-01-01T00:00:00Z')")
+    .message("deadline is too far away: leave it out for a drain without one"))]
+#[serde(rename_all = "camelCase")]
+pub struct NodeDrainSpec {
+    /// The node to drain.
+    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub node_name: String,
+    /// When the machine goes. Without a deadline, budgets are never overridden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    /// The boot that this record concerns. If left out, the one that the node is in when Lifeboat first sees the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Machine>,
+    /// Why the node is drained. A record with no notices is a manual drain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub notices: Vec<Notice>,
+    /// The record belongs to a dry run, and is never executed.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub dry_run: bool,
+}
+
+impl NodeDrain {
+    /// A record that Lifeboat makes, and may remove when it is old. The same `seed` gives the same name.
+    pub fn managed(spec: NodeDrainSpec, seed: &str) -> Self {
+        let mut record = Self::new(&record_name(&spec.node_name, seed), spec);
+        record.labels_mut().insert(names::MANAGED_BY.to_owned(), names::MANAGER.to_owned());
+        record
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.creation_timestamp().map(|time| time.0).unwrap_or_default()
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.labels().get(names::MANAGED_BY).is_some_and(|manager| manager == names::MANAGER)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.labels().contains_key(names::FINISHED) && !self.status.as_ref().is_some_and(Status::is_final)
+    }
+
+    pub fn machine(&self) -> Option<&Machine> {
+        self.spec.machine.as_ref().or_else(|| self.status.as_ref()?.machine.as_ref())
+    }
+
+    /// The stored notices, and the one implied by a person writing the record or its deadline.
+    pub fn notices(&self) -> Vec<Notice> {
+        let mut notices = self.spec.notices.clone();
+        if notices.is_empty() || self.spec.deadline.is_some() {
+            let (id, summary) = (self.uid().unwrap_or_default(), format!("requested by {}", self.name_any()));
+            let manual = Notice::new(&format!("manual/{id}"), Cause::Manual, OPERATOR_SOURCE, self.created(), &summary);
+            notices.push(Notice { deadline: self.spec.deadline, ..manual });
+        }
+        notices
+    }
+}
+
+/// The node's name, cut to fit, and a suffix made from `seed`.
+pub fn record_name(node: &str, seed: &str) -> String {
+    let stem = node.get(..200).unwrap_or(node).trim_end_matches(['.', '-']);
+    format!("{stem}-{:08x}", receipts::digest(seed) >> 32)
+}
+
+pub fn crd() -> impl Serialize {
+    NodeDrain::crd()
+}

@@ -1,0 +1,14 @@
+//! The planners and the policy as pure functions: examples, seeded properties, and a simulation under faults.
+
+mod controller;
+mod policy;
+mod properties;
+mod simulation;
+mod world;
+
+use lifeboat_core::time::Timestamp;
+
+/// Seconds on the tests' own clock.
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).expect("in range")
+}

@@ -1,0 +1,81 @@
+use lifeboat_core::{
+    notice::Cause,
+    policy::{Action, MAX_POLICY_BYTES, Policy, Truth},
+    selector::Labels,
+    time::secs,
+};
+
+const SAMPLE: &str = "\
+unreachableDelay: 90
+brake: {percent: 30%}
+unhealthyConditions:
+  - {type: KernelDeadlock, status: True, for: 1m30s}
+rules:
+  - maxGrace: 90s
+  - causes: [Rebalance]
+    nodeSelector: {matchLabels: {spot: true}}
+    action: drain
+    maxGrace: 10
+";
+
+fn read(text: impl AsRef<[u8]>) -> Result<Policy, String> {
+    Policy::read(text.as_ref()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn later_rules_override_the_keys_that_they_set() {
+    let policy = read(SAMPLE).unwrap();
+    let spot = Labels::from([("spot".into(), "true".into())]);
+    let settings = |cause, labels| {
+        let settings = policy.settings(cause, labels);
+        (settings.action, settings.max_grace)
+    };
+    assert_eq!(settings(Cause::Rebalance, &spot), (Action::Drain, Some(secs(10))));
+    assert_eq!(settings(Cause::Interruption, &spot), (Action::Drain, Some(secs(90))));
+    assert_eq!(policy.settings(Cause::Rebalance, &Labels::new()).action, Action::Report);
+    assert_eq!((policy.unreachable_delay.0, policy.brake.percent, policy.brake.nodes), (secs(90), 30, 2));
+    assert_eq!(
+        (policy.unhealthy_conditions[0].status, policy.unhealthy_conditions[0].lasting.0),
+        (Truth::True, secs(90))
+    );
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(SAMPLE.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    for saved in [SAMPLE.replace('\n', "\r\n").into_bytes(), format!("\u{feff}---\n{SAMPLE}\n\n").into_bytes(), utf16] {
+        assert_eq!(read(saved), read(SAMPLE));
+    }
+    for empty in ["", "# nothing yet\n", "{}\n", "---\n"] {
+        assert_eq!(read(empty), Ok(Policy::default()), "{empty:?}");
+    }
+}
+
+#[test]
+fn mistakes_are_refused_with_their_line_and_what_is_allowed() {
+    for (from, to, line, allowed) in [
+        ("action: drain", "action: evict", 9, "ignore, report, cordon, drain"),
+        ("action: drain", "acton: drain", 9, "action"),
+        ("[Rebalance]", "[Spot]", 7, "Interruption"),
+        ("[Rebalance]", "[]", 7, "leave the key out"),
+        ("maxGrace: 10", "maxGrace: 2d", 10, "1m30s"),
+        ("maxGrace: 10", "maxGrace: -1", 10, "1m30s"),
+        ("maxGrace: 10", "maxGrace:", 10, ""),
+        ("maxGrace: 10", "action: drain", 10, "duplicate"),
+        ("30%", "130", 2, "0 to 100"),
+        ("{matchLabels: {spot: true}}", "{spot: true}", 8, "matchLabels"),
+        ("{matchLabels: {spot: true}}", "{matchExpressions: [{key: a, operator: In}]}", 8, "need `values`"),
+        ("{matchLabels: {spot: true}}", "", 8, "leave the key out"),
+        (" [Rebalance]", "", 7, ""),
+    ] {
+        let error = read(SAMPLE.replace(from, to)).expect_err(to);
+        assert!(error.contains(&format!("line {line}")) && error.contains(allowed), "{to}: {error}");
+    }
+}
+
+#[test]
+fn oversized_deep_and_doubled_files_are_refused() {
+    assert!(read(format!("{SAMPLE}#{}", "x".repeat(MAX_POLICY_BYTES))).is_err());
+    assert!(read(format!("rules: {}", "[".repeat(10_000))).is_err());
+    assert!(read(format!("{SAMPLE}---\n{SAMPLE}")).is_err());
+}
