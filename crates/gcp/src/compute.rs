@@ -1,0 +1,123 @@
+//! Compute Engine as a power provider.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use google_cloud_compute_v1::{
+    client::Instances,
+    model::{
+        Instance,
+        instance::Status,
+        scheduling::{OnHostMaintenance, ProvisioningModel},
+    },
+};
+use google_cloud_gax::retry_policy::NeverRetry;
+use lifeboat_core::proof::{PowerReport, PowerState, Witness};
+use lifeboat_provider::{Error, Power, Subject};
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::credentials_for;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_IN_FLIGHT: usize = 32;
+
+pub struct Compute {
+    client: Instances,
+    room: Semaphore,
+}
+
+#[async_trait]
+impl Power for Compute {
+    fn name(&self) -> &'static str {
+        "gce"
+    }
+
+    fn witness(&self) -> Witness {
+        Witness::Cloud
+    }
+
+    // One instance to a call, which needs no permission to list.
+    fn batch(&self, subject: &Subject) -> Option<String> {
+        locate(subject).ok().and(subject.provider_id.clone())
+    }
+
+    async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
+        try_join_all(batch.iter().map(|subject| self.get(subject))).await
+    }
+
+    async fn turn_off(&self, subject: &Subject) -> Result<(), Error> {
+        let [project, zone, name] = locate(subject)?;
+        let request = self.client.stop().set_project(project).set_zone(zone).set_instance(name);
+        // Without this, an instance with a local SSD refuses to stop.
+        let result = self.call(request.set_discard_local_ssd(true).send()).await?;
+        let operation = result.map_err(|error| describe("compute.instances.stop", &error))?;
+        operation.to_result().map(drop).map_err(|error| Error::failed(format!("compute.instances.stop: {error}")))
+    }
+}
+
+impl Compute {
+    pub async fn new(endpoint: Option<&str>) -> anyhow::Result<Self> {
+        let endpoint = endpoint.unwrap_or("https://compute.googleapis.com");
+        let builder = Instances::builder().with_endpoint(endpoint).with_credentials(credentials_for(endpoint)?);
+        // The caller asks again with its own backoff, and wants each answer fresh.
+        let client = builder.with_retry_policy(NeverRetry).build().await?;
+        Ok(Self { client, room: Semaphore::new(MOST_IN_FLIGHT) })
+    }
+
+    async fn get(&self, subject: &Subject) -> Result<PowerReport, Error> {
+        let [project, zone, name] = locate(subject)?;
+        match self.call(self.client.get().set_project(project).set_zone(zone).set_instance(name).send()).await? {
+            Ok(instance) => Ok(report(&instance)),
+            Err(error) if is_missing(&error, name) => {
+                Ok(PowerReport { state: PowerState::Destroyed, ..Default::default() })
+            }
+            Err(error) => Err(describe("compute.instances.get", &error)),
+        }
+    }
+
+    async fn call<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
+        let bounded = async {
+            let _permit = self.room.acquire().await;
+            call.await
+        };
+        timeout(TIMEOUT, bounded).await.map_err(|_| Error::failed("Compute Engine did not answer in time"))
+    }
+}
+
+fn locate(subject: &Subject) -> Result<[&str; 3], Error> {
+    let path = subject.provider_id.as_deref().and_then(|id| id.strip_prefix("gce://")).unwrap_or_default();
+    path.split('/').collect::<Vec<_>>().try_into().map_err(|_| Error::failed("not a Compute Engine instance"))
+}
+
+/// A 404 for the project, or from something in between, says nothing about the instance.
+fn is_missing(error: &google_cloud_compute_v1::Error, name: &str) -> bool {
+    error.http_status_code() == Some(404)
+        && error.status().is_some_and(|status| status.message.contains(&format!("/instances/{name}'")))
+}
+
+fn describe(permission: &str, error: &google_cloud_compute_v1::Error) -> Error {
+    // Compute also answers 403 when a rate limit is exceeded.
+    if error.http_status_code() == Some(403) && error.to_string().contains(permission) {
+        return Error::Denied(format!("Google refused {permission}: grant it to Lifeboat's service account"));
+    }
+    Error::failed(format!("{permission}: {error}"))
+}
+
+fn report(instance: &Instance) -> PowerReport {
+    let scheduling = instance.scheduling.as_ref();
+    PowerReport {
+        state: match instance.status {
+            Some(Status::Terminated | Status::Stopped | Status::Deprovisioning) => PowerState::Stopped,
+            Some(Status::Suspended | Status::Suspending) => PowerState::Frozen,
+            Some(Status::Stopping | Status::PendingStop) => PowerState::Stopping,
+            Some(Status::Running | Status::Pending | Status::Provisioning | Status::Staging) => PowerState::On,
+            _ => PowerState::Unknown,
+        },
+        instance_id: instance.id.map(|id| id.to_string()),
+        started_at: instance.last_start_timestamp.as_ref().and_then(|time| time.parse().ok()),
+        spot: scheduling
+            .is_some_and(|s| s.preemptible == Some(true) || s.provisioning_model == Some(ProvisioningModel::Spot)),
+        live_migrates: scheduling.is_some_and(|s| s.on_host_maintenance == Some(OnHostMaintenance::Migrate)),
+    }
+}

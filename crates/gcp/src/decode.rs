@@ -1,0 +1,142 @@
+//! Turns a Cloud Audit Logs entry into a notice.
+
+use lifeboat_core::{
+    notice::{Cause, Notice},
+    signals::INFERRED_NOTICE,
+    time::{Shift, Timestamp, secs},
+};
+use lifeboat_provider::message::{
+    self, Message, Signal, Target, Undecodable, identifier, plausible, shaped, timestamp,
+};
+use serde::Deserialize;
+
+pub const SOURCE: &str = "pubsub";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    proto_payload: Payload,
+    resource: Resource,
+    timestamp: String,
+    #[serde(default)]
+    operation: Operation,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Payload {
+    method_name: String,
+    resource_name: String,
+    #[serde(default)]
+    status: Status,
+    metadata: Option<Window>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    code: i64,
+    message: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Window {
+    window_start_time: Option<String>,
+    window_end_time: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    labels: Labels,
+}
+
+#[derive(Deserialize)]
+struct Labels {
+    project_id: String,
+    zone: String,
+    instance_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Operation {
+    id: Option<String>,
+    last: bool,
+}
+
+pub fn decode(data: &[u8]) -> Result<Message, Undecodable> {
+    let body = message::parse(data)?;
+    if let Some(drill) = message::drill(&body, SOURCE) {
+        return drill;
+    }
+    let entry: Entry = shaped(&body, "Compute Engine audit-log entry")?;
+    let Labels { project_id, zone, instance_id } = &entry.resource.labels;
+    // The project in `resourceName` may be a number, which no providerID has.
+    let name = entry.proto_payload.resource_name.rsplit('/').next().unwrap_or_default();
+    let target = Target::Machine(identifier(&format!("gce://{project_id}/{zone}/{name}"), 256)?);
+    let full_method = entry.proto_payload.method_name.as_str();
+    let unknown = || Undecodable::new(format!("unknown method {full_method:?}"));
+    let (_, method) = full_method.split_once("compute.instances.").ok_or_else(unknown)?;
+    let logged = timestamp(&entry.timestamp)?;
+    let begun = entry.operation.begun().map_or(logged, |begun| begun.min(logged));
+    let id = entry.operation.id.clone().unwrap_or_else(|| format!("{method}/{}", logged.as_millisecond()));
+    let shutdown = |time, summary| Notice::new(&id, Cause::Shutdown, SOURCE, time, summary);
+    let mut spot_deadline = None;
+    let notice = match method {
+        "preempted" => {
+            Notice::new(&id, Cause::Interruption, SOURCE, begun, "GCE preempted the instance").by(begun.plus(secs(30)))
+        }
+        "hostError" => shutdown(begun, "the instance's host failed").probably_by(logged),
+        "terminateOnHostMaintenance" => shutdown(begun, "GCE stopped the instance for maintenance").probably_by(logged),
+        "guestTerminate" => shutdown(begun, "the guest powered itself off").probably_by(logged),
+        "repair.recreateInstance" => {
+            shutdown(begun, "its instance group is re-creating the instance").probably_by(begun.plus(INFERRED_NOTICE))
+        }
+        "stop" | "delete" | "suspend" | "gracefulShutdown" => {
+            let notice =
+                Notice { resumable: method == "suspend", ..shutdown(logged, &format!("GCE {method} request")) };
+            spot_deadline = (!entry.operation.last).then(|| begun.plus(secs(30)));
+            let over = entry.operation.last && method != "gracefulShutdown";
+            notice.probably_by(if over { logged } else { begun.plus(secs(120)) })
+        }
+        "upcomingMaintenance" => maintenance(&entry.proto_payload, logged)?,
+        "automaticRestart" | "migrateOnHostMaintenance" | "reset" | "start" | "resume" => {
+            return Ok(Message::Ignored(format!("{method} leaves the instance running")));
+        }
+        _ => return Err(unknown()),
+    };
+    let failed = entry.proto_payload.status.code != 0;
+    let notice = Notice {
+        withdrawn: notice.withdrawn || failed,
+        // A failure must outrank the entry that began the operation.
+        time: if failed { logged } else { notice.time },
+        instance_id: Some(identifier(instance_id, 64)?),
+        ..notice
+    };
+    let unless_it_migrates = notice.cause == Cause::Maintenance;
+    Ok(Message::Signals(vec![Signal { target, notice, spot_deadline, unless_it_migrates }]))
+}
+
+// An instance has one window at a time, and each entry about it is an operation of its own.
+fn maintenance(payload: &Payload, logged: Timestamp) -> Result<Notice, Undecodable> {
+    let notice = Notice::new("gce-maintenance", Cause::Maintenance, SOURCE, logged, "GCE host maintenance");
+    match payload.metadata.as_ref().and_then(|window| Some((window.window_start_time.as_ref()?, window))) {
+        Some((start, window)) => {
+            let until = window.window_end_time.as_deref().map(timestamp).transpose()?;
+            Ok(Notice { until, ..notice.by(timestamp(start)?) })
+        }
+        None if payload.status.message.starts_with("Maintenance window has completed") => {
+            Ok(Notice { withdrawn: true, ..notice })
+        }
+        None => Err(Undecodable::new("an upcomingMaintenance entry without a window")),
+    }
+}
+
+impl Operation {
+    /// Operation ids embed their start in epoch milliseconds. That is undocumented, so an odd value is passed over.
+    fn begun(&self) -> Option<Timestamp> {
+        let digits = self.id.as_ref()?.split('-').nth(1).filter(|digits| digits.len() == 13)?;
+        plausible(Timestamp::from_millisecond(digits.parse().ok()?).ok()?).ok()
+    }
+}

@@ -1,0 +1,139 @@
+//! The Pub/Sub source: a streaming pull, and a probe for the failures that the client keeps to itself.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::ensure;
+use async_trait::async_trait;
+use google_cloud_gax::error::rpc::Code;
+use google_cloud_pubsub::{
+    client::{Publisher, Subscriber},
+    model::Message,
+};
+use lifeboat_provider::{Disposition, Error, Inbox, Source};
+use tokio::{
+    net::TcpStream,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::{credentials_for, decode};
+
+/// The shortest that Pub/Sub allows.
+const LEASE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Subscription {
+    client: Subscriber,
+    name: String,
+    endpoint: Endpoint,
+}
+
+struct Endpoint {
+    url: String,
+    address: String,
+}
+
+impl Endpoint {
+    // The client ignores PUBSUB_EMULATOR_HOST, so the caller passes it in.
+    fn new(emulator: Option<&str>) -> Self {
+        match emulator {
+            Some(address) => Self { url: format!("http://{address}"), address: address.to_owned() },
+            None => Self { url: "https://pubsub.googleapis.com".into(), address: "pubsub.googleapis.com:443".into() },
+        }
+    }
+}
+
+#[async_trait]
+impl Source for Subscription {
+    fn name(&self) -> &'static str {
+        decode::SOURCE
+    }
+
+    async fn run(&self, inbox: Arc<dyn Inbox>) {
+        let mut in_hand = JoinSet::new();
+        loop {
+            let error = tokio::select! {
+                error = self.pull(&inbox, &mut in_hand) => error,
+                error = self.probe(&*inbox) => error,
+            };
+            inbox.polled(Err(error));
+            sleep(PAUSE).await;
+        }
+    }
+}
+
+impl Subscription {
+    pub async fn new(name: &str, emulator: Option<&str>) -> anyhow::Result<Self> {
+        ensure!(
+            is_full_name(name, "subscriptions"),
+            "--pubsub-subscription {name:?} is not of the form projects/PROJECT/subscriptions/NAME"
+        );
+        let endpoint = Endpoint::new(emulator);
+        let builder = Subscriber::builder().with_endpoint(&endpoint.url);
+        let client = builder.with_credentials(credentials_for(&endpoint.url)?).build().await?;
+        Ok(Self { client, name: name.to_owned(), endpoint })
+    }
+
+    async fn pull(&self, inbox: &Arc<dyn Inbox>, in_hand: &mut JoinSet<()>) -> Error {
+        let mut stream = self.client.subscribe(&self.name).set_max_lease_extension(LEASE).build();
+        loop {
+            let (message, handler) = match stream.next().await {
+                Some(Ok(delivery)) => delivery,
+                Some(Err(error)) => return self.describe(&error),
+                None => return Error::failed("Pub/Sub ended the stream"),
+            };
+            let inbox = inbox.clone();
+            in_hand.spawn(async move {
+                match inbox.deliver(decode::decode(&message.data)).await {
+                    Disposition::Acknowledge => handler.ack(),
+                    Disposition::Keep => {
+                        // A rejected message comes straight back.
+                        sleep(PAUSE).await;
+                        handler.nack();
+                    }
+                }
+            });
+            while in_hand.try_join_next().is_some() {}
+        }
+    }
+
+    /// Reports health while the stream has not failed and the endpoint accepts connections.
+    async fn probe(&self, inbox: &dyn Inbox) -> Error {
+        let address = &self.endpoint.address;
+        loop {
+            sleep(PAUSE).await;
+            match timeout(PAUSE, TcpStream::connect(address)).await {
+                Ok(Ok(_)) => inbox.polled(Ok(())),
+                Ok(Err(error)) => return Error::failed(format!("Pub/Sub at {address} is unreachable: {error}")),
+                Err(_) => return Error::failed(format!("Pub/Sub at {address} is unreachable: timed out")),
+            }
+            sleep(PAUSE * 4).await;
+        }
+    }
+
+    fn describe(&self, error: &google_cloud_pubsub::Error) -> Error {
+        match error.status().map(|status| status.code) {
+            Some(Code::NotFound) => {
+                Error::failed(format!("the subscription {} does not exist: check --pubsub-subscription", self.name))
+            }
+            Some(Code::PermissionDenied) => {
+                Error::Denied(format!("Google refused the pull: grant roles/pubsub.subscriber on {}", self.name))
+            }
+            _ => Error::from_chain(error),
+        }
+    }
+}
+
+pub async fn publish(topic: &str, emulator: Option<&str>, body: &str) -> anyhow::Result<()> {
+    ensure!(is_full_name(topic, "topics"), "--pubsub-topic {topic:?} is not of the form projects/PROJECT/topics/NAME");
+    let url = Endpoint::new(emulator).url;
+    let publisher =
+        Publisher::builder(topic).with_credentials(credentials_for(&url)?).with_endpoint(url).build().await?;
+    timeout(LEASE, publisher.publish(Message::new().set_data(body.to_owned()))).await??;
+    Ok(())
+}
+
+fn is_full_name(name: &str, collection: &str) -> bool {
+    let parts: Vec<_> = name.split('/').collect();
+    matches!(parts[..], ["projects", project, kind, id] if kind == collection && !project.is_empty() && !id.is_empty())
+}
