@@ -1,0 +1,140 @@
+//! Reads that a plan asks for: Deployments, claims, quotas and volume attachments.
+
+use std::collections::{BTreeSet, HashSet};
+
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{PersistentVolumeClaim, ResourceQuota},
+        storage::v1::VolumeAttachment,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::{ResourceExt, api::ListParams};
+use lifeboat_core::{
+    pod::{DeploymentView, Key, Lookup},
+    time::Timestamp,
+};
+
+use crate::{
+    client::{Failure, Kube},
+    objects::{self, Pod},
+};
+
+/// Up to this size a Deployment's pods are counted; beyond it, its status is trusted and one page of pods sampled.
+const COUNTED_REPLICAS: usize = 200;
+
+#[derive(Clone, Debug)]
+pub struct DeploymentReading {
+    view: DeploymentView,
+    ready_on: BTreeSet<String>,
+}
+
+impl DeploymentReading {
+    /// Which nodes are going away changes faster than the reading does.
+    pub fn view(&self, is_victim: impl Fn(&str) -> bool) -> DeploymentView {
+        DeploymentView { ready_elsewhere: self.ready_on.iter().any(|node| !is_victim(node)), ..self.view.clone() }
+    }
+}
+
+pub fn lookup<T>(result: Result<Option<T>, Failure>) -> Lookup<T> {
+    result.map_or(Lookup::Failed, |found| found.map_or(Lookup::Missing, Lookup::Found))
+}
+
+pub async fn deployment(kube: &Kube, (namespace, name): &Key) -> Result<Option<DeploymentReading>, Failure> {
+    let read_at = Timestamp::now();
+    let (deployments, quotas) = (kube.within::<Deployment>(namespace), kube.within::<ResourceQuota>(namespace));
+    let cached = ListParams::default().match_any();
+    let (found, quotas) = tokio::try_join!(kube.get(&deployments, name), kube.list(&quotas, cached.clone(), Some))?;
+    let Some(found) = found.filter(|found| found.metadata.deletion_timestamp.is_none()) else { return Ok(None) };
+    let uid = found.uid().unwrap_or_default();
+    let (spec, status) = (found.spec.unwrap_or_default(), found.status.unwrap_or_default());
+    let replicas = usize::try_from(spec.replicas.unwrap_or(1)).unwrap_or_default();
+    let counted = replicas <= COUNTED_REPLICAS;
+    let params = if counted { cached } else { ListParams::default().limit(COUNTED_REPLICAS as u32) };
+    let params = params.labels(&objects::selector(spec.selector).to_query());
+    let pods = kube.read(kube.within::<Pod>(namespace).list(&params)).await?.items;
+    // The selector may match another Deployment's pods too.
+    let is_own = |pod: &&Pod| {
+        let replica_set = pod.labels().get(Pod::TEMPLATE_HASH).map(|hash| format!("{name}-{hash}"));
+        pod.owner_references().iter().any(|owner| Some(&owner.name) == replica_set.as_ref())
+    };
+    let ready: Vec<_> = pods.iter().filter(is_own).filter(|pod| pod.is_serving()).collect();
+    let strategy = spec.strategy.unwrap_or_default();
+    let no_surge = strategy.rolling_update.and_then(|rolling| rolling.max_surge).is_some_and(|surge| match surge {
+        IntOrString::Int(pods) => pods == 0,
+        IntOrString::String(percent) => percent == "0%",
+    });
+    let view = DeploymentView {
+        uid,
+        read_at,
+        rolling: strategy.type_.as_deref() != Some("Recreate"),
+        can_surge: !no_surge,
+        quota_full: pods.first().is_some_and(|pod| quotas.iter().any(|quota| !has_room(quota, pod))),
+        replicas,
+        ready: if counted { ready.len() } else { usize::try_from(status.ready_replicas.unwrap_or(0)).unwrap_or(0) },
+        ready_elsewhere: false,
+    };
+    Ok(Some(DeploymentReading { view, ready_on: ready.iter().map(|pod| pod.node_name().to_owned()).collect() }))
+}
+
+/// A scoped quota may not apply, so it is given the benefit of the doubt; the time limit covers a wrong guess.
+fn has_room(quota: &ResourceQuota, pod: &Pod) -> bool {
+    let scoped = quota.spec.as_ref().is_some_and(|spec| spec.scopes.is_some() || spec.scope_selector.is_some());
+    let Some(status) = quota.status.as_ref().filter(|_| !scoped) else { return true };
+    status.hard.iter().flatten().all(|(resource, hard)| {
+        let wanted: f64 = match resource.as_str() {
+            "pods" | "count/pods" => 1.0,
+            _ => pod.quota_usage(resource).map(|text| quantity(text)).sum(),
+        };
+        let used = status.used.as_ref().and_then(|used| used.get(resource)).map_or(0.0, |used| quantity(&used.0));
+        wanted == 0.0 || used + wanted <= quantity(&hard.0) * (1.0 + 1e-9)
+    })
+}
+
+/// A quantity in the canonical form that the API server returns.
+fn quantity(text: &str) -> f64 {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let suffix = &text[number.len()..];
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).map(|(s, power)| (s, 1024_f64.powi(power)));
+    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
+    let mut scales = binary.chain(decimal.map(|(s, power)| (s, 1000_f64.powi(power))));
+    number.parse().unwrap_or(0.0) * scales.find(|(known, _)| *known == suffix).map_or(1.0, |(_, scale)| scale)
+}
+
+pub async fn claim(kube: &Kube, (namespace, name): &Key) -> Result<Option<PersistentVolumeClaim>, Failure> {
+    kube.get(&kube.within(namespace), name).await
+}
+
+pub async fn is_single_writer(kube: &Kube, key: &Key) -> Result<Option<bool>, Failure> {
+    let modes = claim(kube, key).await?.map(|claim| claim.spec.and_then(|spec| spec.access_modes).unwrap_or_default());
+    let has = |modes: &[String], wanted: &str| modes.iter().any(|mode| mode == wanted);
+    Ok(modes.map(|modes| !has(&modes, "ReadWriteMany") && modes != ["ReadOnlyMany"]))
+}
+
+/// Whether every volume still attached to the node belongs to one of the `staying` claims.
+pub async fn volumes_detached(kube: &Kube, node: &str, staying: &[Key]) -> Result<bool, Failure> {
+    let here = |attachment: VolumeAttachment| {
+        (attachment.spec.node_name == node).then_some(attachment.spec.source.persistent_volume_name).flatten()
+    };
+    let mut attached: HashSet<_> =
+        kube.list(&kube.all(), ListParams::default().match_any(), here).await?.into_iter().collect();
+    for key in staying {
+        if !attached.is_empty()
+            && let Some(volume) = claim(kube, key).await?.and_then(|claim| claim.spec?.volume_name)
+        {
+            attached.remove(&volume);
+        }
+    }
+    Ok(attached.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quantities_are_scaled_by_their_suffix() {
+        for (text, value) in [("2", 2.0), ("250m", 0.25), ("1Ki", 1024.0), ("3M", 3e6), ("12e3", 12_000.0)] {
+            assert!((super::quantity(text) - value).abs() < 1e-6, "{text}");
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Prometheus metrics. Every label takes its values from a bounded set.
+
+use std::collections::HashSet;
+
+use lifeboat_core::{
+    notice::Cause,
+    status::{Outcome, Phase, PodEntry},
+    time::{SignedDuration, Timestamp},
+};
+use parking_lot::Mutex;
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
+};
+
+use crate::{Providers, client::Failure, intake::Handling};
+
+/// Workloads beyond this many are counted together as `other`.
+const MOST_WORKLOADS: usize = 200;
+const OPEN_PHASES: [Phase; 6] =
+    [Phase::Pending, Phase::Cordoned, Phase::Draining, Phase::Drained, Phase::NeedsFence, Phase::Stuck];
+
+type Labels = Vec<(&'static str, String)>;
+type Timings = Family<Labels, Histogram, fn() -> Histogram>;
+
+pub struct Metrics {
+    registry: Registry,
+    notices: Family<Labels, Counter>,
+    notice_lag: Timings,
+    source_up: Family<Labels, Gauge>,
+    last_poll: Family<Labels, Gauge>,
+    first_eviction: Histogram,
+    drain_duration: Timings,
+    open_drains: Family<Labels, Gauge>,
+    outcomes: Family<Labels, Counter>,
+    problems: Family<Labels, Counter>,
+    workloads: Mutex<HashSet<(String, String)>>,
+    api_errors: Family<Labels, Counter>,
+    provider_errors: Family<Labels, Counter>,
+    tasks: Gauge,
+    pub(crate) overrides: Counter,
+    pub(crate) repairs: Counter,
+    pub(crate) needing_fence: Gauge,
+    pub(crate) silent: Gauge,
+    pub(crate) brake: Gauge,
+    pub(crate) leader: Gauge,
+    pub webhook_failures: Counter,
+}
+
+fn seconds() -> Histogram {
+    Histogram::new([0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0])
+}
+
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
+}
+
+fn add<M: prometheus_client::registry::Metric + Clone>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    metric: M,
+) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub(crate) fn new(providers: &Providers) -> Self {
+        let mut registry = Registry::with_prefix("lifeboat");
+        let r = &mut registry;
+        let timings = || Timings::new_with_constructor(seconds);
+        let metrics = Self {
+            notices: add(r, "notices", "Notices by source and what became of them", Family::default()),
+            notice_lag: add(r, "notice_lag_seconds", "From a notice's own time to its record", timings()),
+            source_up: add(r, "source_up", "Whether the last poll of a source worked", Family::default()),
+            last_poll: add(r, "source_last_success_timestamp_seconds", "The last poll that worked", Family::default()),
+            first_eviction: add(r, "first_eviction_seconds", "From a drain's start to its first eviction", seconds()),
+            drain_duration: add(r, "drain_duration_seconds", "From a drain's start to its last pod leaving", timings()),
+            open_drains: add(r, "open_drains", "Nodes with an open record, by phase", Family::default()),
+            outcomes: add(r, "pod_outcomes", "Pods by outcome", Family::default()),
+            problems: add(r, "workload_problems", "Pods that overran or were lost, by workload", Family::default()),
+            api_errors: add(r, "api_errors", "Failed Kubernetes calls, by kind", Family::default()),
+            provider_errors: add(r, "provider_errors", "Failed calls to a cloud or fence device", Family::default()),
+            tasks: add(r, "tasks", "Live asynchronous tasks", Gauge::default()),
+            overrides: add(r, "budget_overrides", "Held pods deleted at their last safe moment", Counter::default()),
+            repairs: add(r, "repairs", "Machines that Lifeboat decided to power off", Counter::default()),
+            needing_fence: add(r, "nodes_needing_fence", "Silent nodes whose pods wait for proof", Gauge::default()),
+            silent: add(r, "silent_nodes", "Silent nodes that count towards the brake", Gauge::default()),
+            brake: add(r, "brake_engaged", "Whether unproven steps are held", Gauge::default()),
+            leader: add(r, "leader", "Whether this replica leads", Gauge::default()),
+            webhook_failures: add(r, "webhook_failures", "Notifications given up on", Counter::default()),
+            workloads: Mutex::default(),
+            registry,
+        };
+        metrics.start_at_zero(providers);
+        metrics
+    }
+
+    // Otherwise `increase` misses a counter's first event.
+    fn start_at_zero(&self, providers: &Providers) {
+        for source in &providers.sources {
+            for handling in Handling::ALL {
+                drop(self.notices.get_or_create(&notice_labels(source.name(), handling)));
+            }
+        }
+        let names = providers.sources.iter().map(|s| s.name()).chain(providers.power.iter().map(|p| p.name()));
+        names.for_each(|name| drop(self.provider_errors.get_or_create(&label("provider", name))));
+        for outcome in [Outcome::Stopped, Outcome::Overran, Outcome::Lost, Outcome::Stuck] {
+            drop(self.outcomes.get_or_create(&label("outcome", format!("{outcome:?}"))));
+        }
+        for kind in ["forbidden", "overloaded", "unreachable", "other"] {
+            drop(self.api_errors.get_or_create(&label("kind", kind)));
+        }
+        self.set_open_drains(&[]);
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn encode(&self) -> String {
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        self.tasks.set(tasks as i64);
+        let mut text = String::new();
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+
+    pub(crate) fn notice(&self, source: &str, handling: Handling, issued: Option<Timestamp>) {
+        self.notices.get_or_create(&notice_labels(source, handling)).inc();
+        if let Some(issued) = issued.filter(|_| handling == Handling::Recorded) {
+            let lag = Timestamp::now().duration_since(issued);
+            self.notice_lag.get_or_create(&label("source", source)).observe(lag.as_secs_f64().max(0.0));
+        }
+    }
+
+    pub(crate) fn polled(&self, source: &str, worked: bool) {
+        self.source_up.get_or_create(&label("source", source)).set(worked.into());
+        if worked {
+            self.last_poll.get_or_create(&label("source", source)).set(Timestamp::now().as_second());
+        } else {
+            self.provider_error(source);
+        }
+    }
+
+    pub(crate) fn provider_error(&self, provider: &str) {
+        self.provider_errors.get_or_create(&label("provider", provider)).inc();
+    }
+
+    /// Refusals that are part of normal work are not errors.
+    pub(crate) fn api_error(&self, failure: &Failure) {
+        let kind = match failure.code() {
+            _ if failure.is_pressure() => "overloaded",
+            _ if failure.is_gone() || failure.is_budget() || failure.is_several_budgets() => return,
+            Some(409 | 410) => return,
+            Some(401 | 403) => "forbidden",
+            Some(_) => "other",
+            None => "unreachable",
+        };
+        self.api_errors.get_or_create(&label("kind", kind)).inc();
+    }
+
+    pub(crate) fn first_eviction(&self, after: SignedDuration) {
+        self.first_eviction.observe(after.as_secs_f64());
+    }
+
+    pub(crate) fn drained(&self, cause: Cause, took: SignedDuration) {
+        self.drain_duration.get_or_create(&label("cause", cause)).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn outcome(&self, pod: &PodEntry, outcome: Outcome) {
+        let name = format!("{outcome:?}");
+        self.outcomes.get_or_create(&label("outcome", &name)).inc();
+        if !matches!(outcome, Outcome::Overran | Outcome::Lost) {
+            return;
+        }
+        // An owner's kind and name are free text, and the encoder escapes nothing.
+        let safe = |c: char| if c.is_ascii_alphanumeric() || "/.-".contains(c) { c } else { '_' };
+        let workload = pod.workload.as_deref().unwrap_or("none").chars().take(128).map(safe).collect();
+        let mut key = (pod.namespace.clone(), workload);
+        let mut known = self.workloads.lock();
+        if known.len() >= MOST_WORKLOADS && !known.contains(&key) {
+            key = ("other".to_owned(), "other".to_owned());
+        }
+        known.insert(key.clone());
+        self.problems.get_or_create(&vec![("namespace", key.0), ("workload", key.1), ("outcome", name)]).inc();
+    }
+
+    pub(crate) fn set_open_drains(&self, phases: &[Phase]) {
+        let count = |phase| phases.iter().filter(|open| **open == phase).count() as i64;
+        for phase in OPEN_PHASES {
+            self.open_drains.get_or_create(&label("phase", format!("{phase:?}"))).set(count(phase));
+        }
+        self.needing_fence.set(count(Phase::NeedsFence));
+    }
+
+    /// A standby must not keep reporting what it saw as the leader.
+    pub(crate) fn stand_by(&self) {
+        self.set_open_drains(&[]);
+        self.source_up.clear();
+        self.silent.set(0);
+        self.brake.set(0);
+    }
+}
+
+fn notice_labels(source: &str, handling: Handling) -> Labels {
+    vec![("source", source.to_owned()), ("result", format!("{handling:?}").to_lowercase())]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn workload_series_are_bounded_and_hold_only_plain_text() {
+        let metrics = Metrics::new(&Providers::default());
+        for index in 0..MOST_WORKLOADS * 2 {
+            let workload = Some(format!("Odd/\"}} 1\n{index}"));
+            metrics.outcome(&PodEntry { namespace: "shop".into(), workload, ..PodEntry::default() }, Outcome::Lost);
+        }
+        let text = metrics.encode();
+        assert_eq!(text.lines().filter(|line| line.starts_with("lifeboat_workload_problems_total")).count(), 201);
+        assert!(text.contains(r#"{namespace="shop",workload="Odd/___1_0",outcome="Lost"} 1"#), "{text}");
+        assert!(text.contains(r#"{namespace="other",workload="other",outcome="Lost"} 200"#));
+    }
+}

@@ -1,0 +1,42 @@
+use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use kube::{Resource, api::ObjectMeta};
+use lifeboat_core::pod::BudgetView;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = PodDisruptionBudget)]
+pub struct Budget {
+    #[serde(deserialize_with = "super::slim")]
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Spec {
+    selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    disruptions_allowed: i32,
+    expected_pods: i32,
+    desired_healthy: i32,
+}
+
+impl Budget {
+    pub fn into_view(self) -> BudgetView {
+        BudgetView {
+            namespace: self.metadata.namespace.unwrap_or_default(),
+            name: self.metadata.name.unwrap_or_default(),
+            version: self.metadata.resource_version.unwrap_or_default(),
+            selector: self.spec.selector.map(super::selector),
+            allowed: self.status.disruptions_allowed,
+            expected: self.status.expected_pods,
+            desired_healthy: self.status.desired_healthy,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Kubernetes objects, deserialised to the fields that Lifeboat uses.
+
+mod budget;
+mod lease;
+mod node;
+mod pod;
+
+use std::collections::BTreeMap;
+
+pub use budget::Budget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference, Time};
+use kube::api::ObjectMeta;
+pub use lease::Lease;
+use lifeboat_core::selector::{Operator, Requirement, Selector};
+pub use node::Node;
+pub use pod::{Detachment, OVERRIDE_REASON, Pod};
+use serde::{Deserialize, Deserializer};
+
+/// Metadata without `managedFields`, which is most of an object's size.
+fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Slim {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
+        deletion_timestamp: Option<Time>,
+        deletion_grace_period_seconds: Option<i64>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+        owner_references: Option<Vec<OwnerReference>>,
+        finalizers: Option<Vec<String>>,
+    }
+    let slim = Slim::deserialize(deserializer)?;
+    Ok(ObjectMeta {
+        name: slim.name,
+        namespace: slim.namespace,
+        uid: slim.uid,
+        resource_version: slim.resource_version,
+        creation_timestamp: slim.creation_timestamp,
+        deletion_timestamp: slim.deletion_timestamp,
+        deletion_grace_period_seconds: slim.deletion_grace_period_seconds,
+        labels: slim.labels,
+        annotations: slim.annotations,
+        owner_references: slim.owner_references,
+        finalizers: slim.finalizers,
+        ..ObjectMeta::default()
+    })
+}
+
+/// A time that a user or a kubelet wrote. One that is out of range must not fail a whole list.
+fn lenient_time<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<lifeboat_core::time::Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
+}
+
+pub(crate) fn selector(selector: LabelSelector) -> Selector {
+    let requirements = selector.match_expressions.into_iter().flatten().map(|requirement| Requirement {
+        operator: match requirement.operator.as_str() {
+            "In" => Operator::In,
+            "NotIn" => Operator::NotIn,
+            "Exists" => Operator::Exists,
+            _ => Operator::DoesNotExist,
+        },
+        key: requirement.key,
+        values: requirement.values.unwrap_or_default(),
+    });
+    Selector { match_labels: selector.match_labels.unwrap_or_default(), match_expressions: requirements.collect() }
+}

@@ -1,0 +1,102 @@
+use kube::{Resource, api::ObjectMeta};
+use lifeboat_api::names;
+use lifeboat_core::{
+    node::{Condition, Machine, NodeView, Taint},
+    policy::{Policy, Truth},
+    signals,
+    time::Timestamp,
+};
+use serde::Deserialize;
+
+const GKE_INSTANCE_ID: &str = "container.googleapis.com/instance_id";
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Node)]
+pub struct Node {
+    #[serde(deserialize_with = "super::slim")]
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<NodeCondition>,
+    node_info: Info,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Info {
+    #[serde(rename = "bootID")]
+    boot_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeCondition {
+    r#type: String,
+    status: String,
+    message: String,
+    #[serde(deserialize_with = "super::lenient_time")]
+    last_transition_time: Option<Timestamp>,
+}
+
+impl Node {
+    pub fn into_view(self, policy: &Policy) -> NodeView {
+        let Self { metadata, spec, status } = self;
+        let (labels, mut annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let is_ailment = |condition: &Condition| {
+            policy
+                .unhealthy_conditions
+                .iter()
+                .any(|named| named.kind == condition.kind && named.status == condition.status)
+        };
+        NodeView {
+            name: metadata.name.unwrap_or_default(),
+            version: metadata.resource_version.unwrap_or_default(),
+            machine: Machine {
+                node_uid: metadata.uid,
+                boot_id: status.node_info.boot_id.filter(|id| !id.is_empty()),
+                provider_id: spec.provider_id.filter(|id| !id.is_empty()),
+                instance_id: annotations.remove(GKE_INSTANCE_ID),
+                replaced_at: None,
+            },
+            ready: ready.map(NodeCondition::view).unwrap_or_default(),
+            shutting_down: ready.is_some_and(|c| c.status == "False" && c.message.contains("node is shutting down")),
+            ailments: status.conditions.iter().map(NodeCondition::view).filter(is_ailment).collect(),
+            taints: spec.taints,
+            unschedulable: spec.unschedulable,
+            excluded_from_load_balancers: labels.contains_key(names::EXCLUDE_FROM_LOAD_BALANCERS),
+            // A note that cannot be read owns nothing.
+            marks: annotations.get(names::MARKS).map(|json| serde_json::from_str(json).unwrap_or_default()),
+            labels: labels
+                .into_iter()
+                .filter(|(key, _)| signals::LABELS.contains(&&**key) || policy.reads_label(key))
+                .collect(),
+        }
+    }
+}
+
+impl NodeCondition {
+    fn view(&self) -> Condition {
+        let status = match self.status.as_str() {
+            "True" => Truth::True,
+            "False" => Truth::False,
+            _ => Truth::Unknown,
+        };
+        Condition { kind: self.r#type.clone(), status, since: self.last_transition_time }
+    }
+}

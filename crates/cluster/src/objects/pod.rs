@@ -1,0 +1,242 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use lifeboat_api::names;
+use lifeboat_core::{
+    pod::{Exit, Lineage, PodView, Termination, Workload},
+    status::PodAction,
+    time::{Shift, Timestamp, secs},
+};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+/// The reason on the `DisruptionTarget` condition of a pod that Lifeboat deletes.
+pub const OVERRIDE_REASON: &str = "DeletionByLifeboat";
+const KARPENTER_HOLD: &str = "karpenter.sh/do-not-disrupt";
+const AUTOSCALER_HOLD: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const INLINE_DISKS: [&str; 9] = [
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "fc",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+];
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
+pub struct Pod {
+    #[serde(deserialize_with = "super::slim")]
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+/// The JSON in a detached pod's annotation.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Detachment {
+    #[serde(flatten)]
+    pub lineage: Lineage,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    termination_grace_period_seconds: Option<i64>,
+    priority_class_name: String,
+    tolerations: Vec<Toleration>,
+    volumes: Vec<Volume>,
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<ClaimSource>,
+    #[serde(flatten)]
+    other: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: BTreeMap<String, String>,
+    limits: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: States,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct States {
+    running: Option<State>,
+    terminated: Option<State>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct State {
+    #[serde(deserialize_with = "super::lenient_time")]
+    started_at: Option<Timestamp>,
+    #[serde(deserialize_with = "super::lenient_time")]
+    finished_at: Option<Timestamp>,
+    exit_code: i32,
+    reason: String,
+}
+
+impl Pod {
+    pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
+    pub fn node_name(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.condition("Ready").is_some() && self.metadata.deletion_timestamp.is_none()
+    }
+
+    /// The quantities that the pod's containers count against a quota's resource, such as `requests.cpu`.
+    pub(crate) fn quota_usage<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a String> {
+        self.spec.containers.iter().filter_map(move |container| match resource.strip_prefix("limits.") {
+            Some(name) => container.resources.limits.get(name),
+            None => container.resources.requests.get(resource.strip_prefix("requests.").unwrap_or(resource)),
+        })
+    }
+
+    pub fn view(&self) -> PodView {
+        let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
+        let choice = |key| annotation(key).and_then(|value| value.trim().to_lowercase().parse().ok());
+        let detachment = annotation(names::DETACHED).and_then(|json| serde_json::from_str::<Detachment>(json).ok());
+        let detachment = detachment.filter(|_| !self.labels().contains_key(Self::TEMPLATE_HASH));
+        let (workload, lineage) = self.ancestry(detachment.as_ref());
+        let has_volume = |kind: &str| self.spec.volumes.iter().any(|volume| volume.other.contains_key(kind));
+        let running = self.status.container_statuses.iter().filter_map(|status| status.state.running.as_ref());
+        let stays_for = self.tolerations("node.kubernetes.io/unreachable", "NoExecute").map(|t| t.toleration_seconds);
+        let holds = [(KARPENTER_HOLD, true), (AUTOSCALER_HOLD, false)];
+        PodView {
+            uid: self.uid().unwrap_or_default(),
+            namespace: self.namespace().unwrap_or_default(),
+            name: self.name_any(),
+            labels: self.labels().clone(),
+            created: self.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            workload,
+            lineage,
+            detached_at: detachment.map(|detachment| detachment.at),
+            grace: self.spec.termination_grace_period_seconds.unwrap_or(30),
+            ready: self.condition("Ready").is_some(),
+            finished: matches!(self.status.phase.as_str(), "Succeeded" | "Failed"),
+            mirror: annotation("kubernetes.io/config.mirror").is_some(),
+            node_critical: self.spec.priority_class_name == "system-node-critical",
+            termination: self.termination(),
+            exit: self.exit(),
+            running_since: running.filter_map(|state| state.started_at).max(),
+            finalizers: self.finalizers().to_vec(),
+            claims: self
+                .spec
+                .volumes
+                .iter()
+                .filter_map(|v| Some(v.persistent_volume_claim.clone()?.claim_name))
+                .collect(),
+            inline_disk: INLINE_DISKS.into_iter().any(has_volume),
+            local_data: has_volume("hostPath") || has_volume("emptyDir"),
+            tolerates_cordon: self.tolerations("node.kubernetes.io/unschedulable", "NoSchedule").next().is_some(),
+            // Kubernetes goes by the first toleration that matches.
+            outwaits_unreachable: stays_for.take(1).any(|seconds| seconds.is_none_or(|seconds| seconds > 300)),
+            do_not_disrupt: holds.into_iter().find(|(key, holds)| choice(key) == Some(*holds)).map(|(key, _)| key),
+            replace_first: choice(names::REPLACE_FIRST),
+            move_without_proof: choice(names::MOVE_WITHOUT_PROOF),
+        }
+    }
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status == "True")
+    }
+
+    fn tolerations<'a>(&'a self, key: &'a str, effect: &'a str) -> impl Iterator<Item = &'a Toleration> {
+        let fits = |field: &Option<String>, value| field.as_deref().is_none_or(|own| own.is_empty() || own == value);
+        self.spec.tolerations.iter().filter(move |t| fits(&t.key, key) && fits(&t.effect, effect))
+    }
+
+    // A Deployment names its ReplicaSets after itself and the template hash, which saves reading them.
+    fn ancestry(&self, detachment: Option<&Detachment>) -> (Option<Workload>, Option<Lineage>) {
+        let owner = self.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let attached = owner.filter(|owner| owner.kind == "ReplicaSet").and_then(|owner| {
+            Some(Lineage {
+                replica_set: owner.name.clone(),
+                template_hash: self.labels().get(Self::TEMPLATE_HASH)?.clone(),
+            })
+        });
+        let lineage = detachment.map(|detachment| detachment.lineage.clone()).or(attached);
+        let name = lineage.as_ref().and_then(|l| l.replica_set.strip_suffix(&l.template_hash)?.strip_suffix('-'));
+        if let Some(name) = name.map(str::to_owned) {
+            return (
+                Some(Workload { api_version: "apps/v1".into(), kind: "Deployment".into(), name, uid: None }),
+                lineage,
+            );
+        }
+        let workload = owner.cloned().map(|owner| Workload {
+            api_version: owner.api_version,
+            kind: owner.kind,
+            name: owner.name,
+            uid: Some(owner.uid),
+        });
+        (workload, None)
+    }
+
+    fn termination(&self) -> Option<Termination> {
+        let grace = self.metadata.deletion_grace_period_seconds.unwrap_or_default();
+        let action = self.condition("DisruptionTarget").and_then(|condition| match condition.reason.as_str() {
+            "EvictionByEvictionAPI" => Some(PodAction::Evicted),
+            OVERRIDE_REASON => Some(PodAction::Overridden),
+            _ => None,
+        });
+        Some(Termination { asked_at: self.metadata.deletion_timestamp.as_ref()?.0.minus(secs(grace)), grace, action })
+    }
+
+    fn exit(&self) -> Option<Exit> {
+        let statuses = self.status.container_statuses.iter();
+        let ended: Vec<_> = statuses.map(|status| status.state.terminated.as_ref()).collect::<Option<_>>()?;
+        // A kubelet also reports 137 for a container that it has lost track of.
+        let killed = |state: &&State| state.exit_code == 137 && matches!(state.reason.as_str(), "Error" | "");
+        let at = ended.iter().filter_map(|state| state.finished_at).max();
+        (!ended.is_empty()).then(|| Exit { at, killed: ended.iter().any(killed) })
+    }
+}

@@ -1,0 +1,250 @@
+//! The command line.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use lifeboat_cluster::client::Kube;
+use lifeboat_core::{
+    policy::Policy,
+    time::{SignedDuration, parse_duration},
+};
+
+/// Gets pods off Kubernetes nodes that are about to die, or already have.
+#[derive(Parser)]
+#[command(name = "lifeboat", version, after_help = "Exit codes: 0 fine, 1 error, 2 bad usage, 3 problems found.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Cluster {
+    /// Kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's own account]
+    #[arg(long, global = true, env = "LIFEBOAT_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Kubeconfig context
+    #[arg(long, global = true, env = "LIFEBOAT_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the controller
+    Run(Box<Run>),
+    /// Drain nodes, and show the progress
+    Drain(Drain),
+    /// Attest that a node's machine is off, so that its pods are freed by force
+    Fence(Fence),
+    /// Tell what happened to a node's pods, even after the node is gone
+    Explain(Explain),
+    /// Close a node's drains and undo Lifeboat's marks. No controller is needed
+    Release(Release),
+    /// Predict what an interruption would break. Changes nothing
+    Check(Check),
+    /// Test the installation and its wiring
+    Doctor(Doctor),
+    /// Print the NodeDrain CRD
+    Crd,
+    /// Print a shell completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Compute Engine endpoint. A plain-HTTP one gets no credentials
+    #[arg(long, env = "LIFEBOAT_GCE_ENDPOINT", value_name = "URL")]
+    pub gce_endpoint: Option<String>,
+    /// Namespace of the Lease [default: the pod's or the kubeconfig's]
+    #[arg(long, short, env = "LIFEBOAT_NAMESPACE")]
+    pub namespace: Option<String>,
+    /// This replica's own node
+    #[arg(long, env = "LIFEBOAT_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// This replica's own pod, which it drains last
+    #[arg(long, env = "LIFEBOAT_POD_NAME", value_name = "NAME")]
+    pub pod_name: Option<String>,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "LIFEBOAT_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    pub policy: PolicyFile,
+    /// Report what would be done, and change no node, pod, hook or machine. Needs a queue of its own
+    #[arg(long, env = "LIFEBOAT_DRY_RUN", value_parser = BoolishValueParser::new())]
+    pub dry_run: bool,
+    /// Base URL of a fence webhook, for machines that no cloud knows
+    #[arg(
+        long,
+        env = "LIFEBOAT_FENCE_WEBHOOK_URL",
+        value_name = "URL",
+        requires = "fence_webhook_token_file",
+        hide_env_values = true
+    )]
+    pub fence_webhook_url: Option<String>,
+    /// File with the fence webhook's bearer token
+    #[arg(long, env = "LIFEBOAT_FENCE_WEBHOOK_TOKEN_FILE", value_name = "FILE")]
+    pub fence_webhook_token_file: Option<PathBuf>,
+    /// PEM file with the only authorities trusted for the fence webhook
+    #[arg(long, env = "LIFEBOAT_FENCE_WEBHOOK_CA_FILE", value_name = "FILE")]
+    pub fence_webhook_ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub webhook: Webhook,
+    #[arg(long, env = "LIFEBOAT_LOG_FORMAT", default_value = "text")]
+    pub log_format: Format,
+    /// error, warn, info or debug
+    #[arg(long, env = "LIFEBOAT_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Args)]
+pub struct Sources {
+    /// SQS queue to read. Also enables EC2 power readings
+    #[arg(long, env = "LIFEBOAT_SQS_QUEUE_URL", value_name = "URL")]
+    pub sqs_queue_url: Option<String>,
+    /// Pub/Sub subscription to read, as projects/P/subscriptions/S. Also enables Compute power readings
+    #[arg(long, env = "LIFEBOAT_PUBSUB_SUBSCRIPTION", value_name = "NAME")]
+    pub pubsub_subscription: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Webhook {
+    /// Where to post when a drain starts and ends
+    #[arg(long, env = "LIFEBOAT_WEBHOOK_URL", value_name = "URL", hide_env_values = true)]
+    pub webhook_url: Option<String>,
+    /// Its headers, as a JSON object
+    #[arg(long, env = "LIFEBOAT_WEBHOOK_HEADERS", value_name = "JSON", hide_env_values = true)]
+    pub webhook_headers: Option<String>,
+    /// Jinja template for its body [default: a Slack message]
+    #[arg(long, env = "LIFEBOAT_WEBHOOK_TEMPLATE", value_name = "FILE")]
+    pub webhook_template: Option<PathBuf>,
+    /// Proxy for it
+    #[arg(long, env = "LIFEBOAT_WEBHOOK_PROXY", value_name = "URL", hide_env_values = true)]
+    pub webhook_proxy: Option<String>,
+}
+
+#[derive(Args)]
+pub struct PolicyFile {
+    /// Policy file (YAML)
+    #[arg(long, env = "LIFEBOAT_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    #[arg(long, short, default_value = "text")]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Drain {
+    #[arg(value_name = "NODE", required_unless_present = "selector")]
+    pub nodes: Vec<String>,
+    /// Drain the nodes that match this label selector
+    #[arg(long, short = 'l', conflicts_with = "nodes", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub selector: Option<String>,
+    /// When the machines go, from now: 90, 90s or 2m. Without it, budgets are never overridden
+    #[arg(long, value_parser = parse_duration)]
+    pub deadline: Option<SignedDuration>,
+    /// Create the records and return
+    #[arg(long)]
+    pub no_wait: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Fence {
+    pub node: String,
+    /// Do not ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    pub node: String,
+    /// Show every record of the node, and every pod
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Release {
+    #[arg(required_unless_present = "all")]
+    pub node: Option<String>,
+    /// Release every node
+    #[arg(long, conflicts_with = "node")]
+    pub all: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// [default: each node in turn]
+    pub node: Option<String>,
+    /// How much notice the interruption gives
+    #[arg(long, default_value = "120s", value_parser = parse_duration)]
+    pub notice: SignedDuration,
+    #[command(flatten)]
+    pub policy: PolicyFile,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Send a harmless test notice about this node through the queue, and time it
+    #[arg(long, value_name = "NODE")]
+    pub drill: Option<String>,
+    /// Queue for the drill
+    #[arg(long, env = "LIFEBOAT_SQS_QUEUE_URL", value_name = "URL")]
+    pub sqs_queue_url: Option<String>,
+    /// Topic for the drill, as projects/P/topics/T
+    #[arg(long, value_name = "NAME")]
+    pub pubsub_topic: Option<String>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Cluster {
+    pub async fn config(&self) -> anyhow::Result<kube::Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
+            (None, None) => {
+                kube::Config::infer().await.context("no cluster to talk to: set KUBECONFIG or --kubeconfig")?
+            }
+        };
+        Ok(config)
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Kube> {
+        Kube::connect(self.config().await?)
+    }
+}
+
+impl PolicyFile {
+    pub fn load(&self) -> anyhow::Result<Policy> {
+        let Some(path) = &self.policy else { return Ok(Policy::default()) };
+        let read = || anyhow::Ok(Policy::read(std::fs::File::open(path)?)?);
+        read().with_context(|| format!("policy {}", path.display()))
+    }
+}

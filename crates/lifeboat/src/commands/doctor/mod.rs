@@ -1,0 +1,189 @@
+//! `lifeboat doctor`. Cloud wiring is judged by what the leader reports on its Lease, so it is tested with the
+//! controller's own credentials, and no notice is consumed.
+
+mod drill;
+mod permissions;
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use kube::{Resource, ResourceExt, api::ListParams, core::PartialObjectMeta};
+use lifeboat_api::{NodeDrain, names};
+use lifeboat_cluster::{
+    client::{Kube, MISSING_CRD},
+    objects::Node,
+    report::Report,
+};
+use lifeboat_core::{node::provider_key, policy::Policy, text::count};
+use serde::Serialize;
+use serde_json::json;
+
+use super::held_lease;
+use crate::{
+    cli::{Doctor, Format},
+    terminal::{BAD, DOUBTFUL, Exit, GOOD, paint, plain, say, say_json},
+};
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    result: Verdict,
+    detail: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    fix: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+}
+
+impl Finding {
+    fn ok(check: &str, detail: impl ToString) -> Self {
+        Self::new(check, Verdict::Ok, detail, "")
+    }
+
+    fn new(check: &str, result: Verdict, detail: impl ToString, fix: &str) -> Self {
+        Self { check: check.to_owned(), result, detail: detail.to_string(), fix: fix.to_owned() }
+    }
+
+    fn unchecked(check: &str) -> impl FnOnce(anyhow::Error) -> Self {
+        move |error| {
+            Self::new(check, Verdict::Warning, format!("not checked: {error}"), "run doctor as a cluster admin")
+        }
+    }
+}
+
+pub async fn doctor(kube: &Kube, args: Doctor) -> anyhow::Result<Exit> {
+    let mut findings = vec![crd(kube).await?];
+    findings.push(permissions::check(kube).await.unwrap_or_else(Finding::unchecked("permissions")));
+    let report = leader(kube, &mut findings).await?;
+    if let Some(report) = &report {
+        findings.extend(providers(report));
+        findings.push(provider_ids(kube, report).await.unwrap_or_else(Finding::unchecked("provider ids")));
+    }
+    findings.push(rivals(kube).await.unwrap_or_else(Finding::unchecked("other handlers")));
+    if let Some(node) = &args.drill {
+        findings.push(drill::run(kube, node, &args).await?);
+    }
+    if args.output.output == Format::Json {
+        say_json(&json!({"findings": findings}));
+    }
+    for finding in findings.iter().filter(|_| args.output.output == Format::Text) {
+        let verdict = match finding.result {
+            Verdict::Ok => paint(GOOD, "ok  "),
+            Verdict::Warning => paint(DOUBTFUL, "warn"),
+            Verdict::Failed => paint(BAD, "FAIL"),
+        };
+        say(format!("{verdict}  {}: {}", plain(&finding.check), plain(&finding.detail)));
+        if !finding.fix.is_empty() {
+            say(format!("      fix: {}", finding.fix));
+        }
+    }
+    Ok(Exit::unless(findings.iter().any(|finding| finding.result == Verdict::Failed)))
+}
+
+async fn crd(kube: &Kube) -> anyhow::Result<Finding> {
+    match kube.read(kube.all::<NodeDrain>().list_metadata(&ListParams::default().limit(1))).await {
+        Ok(_) => Ok(Finding::ok("CRD", "installed")),
+        Err(failure) if failure.code() == Some(404) => {
+            let (problem, fix) = MISSING_CRD.split_once(": ").unwrap_or_default();
+            Ok(Finding::new("CRD", Verdict::Failed, problem, fix))
+        }
+        Err(failure) => Err(failure.into()),
+    }
+}
+
+async fn leader(kube: &Kube, findings: &mut Vec<Finding>) -> anyhow::Result<Option<Report>> {
+    let (live, dry) = (held_lease(kube, names::LEASE).await?, held_lease(kube, names::DRY_RUN_LEASE).await?);
+    let Some(lease) = live.as_ref().or(dry.as_ref()) else {
+        let fix =
+            "see why the pods do not run: kubectl get pods -A -l app.kubernetes.io/name=lifeboat, then their logs";
+        findings.push(Finding::new("leader", Verdict::Failed, "no replica holds the Lease", fix));
+        return Ok(None);
+    };
+    let (holder, report) = (lease.holder().unwrap_or_default(), lease.report().unwrap_or_default());
+    findings.push(match live {
+        Some(_) => Finding::ok("leader", format!("{holder}, version {}", report.version)),
+        None => Finding::new("leader", Verdict::Warning, "only a dry run is running", "set dryRun to false"),
+    });
+    let standby = held_lease(kube, &format!("{}{}", lease.name_any(), names::STANDBY_SUFFIX)).await?;
+    let elsewhere = standby.filter(|standby| {
+        standby.holder() != Some(holder)
+            && (report.node.is_none() || standby.report().is_some_and(|r| r.node != report.node))
+    });
+    findings.push(match elsewhere {
+        Some(standby) => Finding::ok("standby", standby.holder().unwrap_or_default()),
+        None => {
+            Finding::new("standby", Verdict::Warning, "none on another node", "run two replicas, on different nodes")
+        }
+    });
+    Ok(Some(report))
+}
+
+fn providers(report: &Report) -> Vec<Finding> {
+    if report.providers.is_empty() {
+        let fix = "to hear of interruptions and to get proof, set a queue, a subscription or a fence webhook";
+        return vec![Finding::new(
+            "sources",
+            Verdict::Warning,
+            "none: only dead nodes and manual drains are handled",
+            fix,
+        )];
+    }
+    let finding = |(name, problem): (&String, &String)| {
+        let (check, fix) = match name.as_str() {
+            "sqs" => ("queue", "check aws.queueUrl, and the IAM role on the service account"),
+            "pubsub" => ("subscription", "check gcp.subscription, and the Workload Identity binding"),
+            "ec2" => ("EC2 power readings", "allow ec2:DescribeInstances, in the nodes' account and region"),
+            "gce" => ("Compute power readings", "grant compute.instances.get in the nodes' project"),
+            other => (other, "check its URL, its token and its inventory"),
+        };
+        if problem.is_empty() {
+            Finding::ok(check, "working")
+        } else {
+            Finding::new(check, Verdict::Failed, problem, fix)
+        }
+    };
+    report.providers.iter().map(finding).collect()
+}
+
+async fn provider_ids(kube: &Kube, report: &Report) -> anyhow::Result<Finding> {
+    let has = |source| report.providers.contains_key(source);
+    if !has("sqs") && !has("pubsub") {
+        return Ok(Finding::ok("provider ids", "not needed without a cloud"));
+    }
+    let is_mapped = |id: &String| (has("sqs") && provider_key(id) != id) || (has("pubsub") && id.starts_with("gce://"));
+    let mapped = |node: Node| {
+        let node = node.into_view(&Policy::default());
+        Some((node.machine.provider_id.as_ref().is_some_and(is_mapped), node.name))
+    };
+    let nodes = kube.list(&kube.all(), ListParams::default(), mapped).await?;
+    let unmapped: Vec<_> = nodes.iter().filter(|(mapped, _)| !mapped).map(|(_, name)| name).collect();
+    let Some(first) = unmapped.first() else {
+        return Ok(Finding::ok("provider ids", format!("{}, all mapped to instances", count(nodes.len(), "node"))));
+    };
+    let verdict = if unmapped.len() == nodes.len() { Verdict::Failed } else { Verdict::Warning };
+    let detail = format!("no notice can reach {}, such as {first}", count(unmapped.len(), "node"));
+    let fix =
+        "run a cloud controller manager, or set the kubelet's --provider-id (Fargate and hybrid nodes need neither)";
+    Ok(Finding::new("provider ids", verdict, detail, fix))
+}
+
+async fn rivals(kube: &Kube) -> anyhow::Result<Finding> {
+    async fn running<K: Resource<DynamicType = ()> + Clone + std::fmt::Debug>(
+        kube: &Kube,
+    ) -> anyhow::Result<Vec<String>> {
+        let labelled =
+            ListParams::default().labels("app.kubernetes.io/name in (aws-node-termination-handler,karpenter)");
+        let name = |found: PartialObjectMeta<K>| Some(format!("{}/{}", found.namespace()?, found.name_any()));
+        Ok(kube.list(&kube.all(), labelled, name).await?)
+    }
+    let found = [running::<Deployment>(kube).await?, running::<DaemonSet>(kube).await?].concat();
+    if found.is_empty() {
+        return Ok(Finding::ok("other handlers", "neither NTH nor Karpenter is installed"));
+    }
+    let fix = "remove NTH, or unset Karpenter's interruption queue; two readers of one queue each miss notices";
+    Ok(Finding::new("other handlers", Verdict::Warning, format!("{} may drain the same nodes", found.join(", ")), fix))
+}

@@ -1,0 +1,69 @@
+//! Whether the controller's service account may do all that it needs to.
+
+use anyhow::Context;
+use futures::future::try_join_all;
+use k8s_openapi::api::{apps::v1::Deployment, authorization::v1::SubjectAccessReview};
+use kube::{
+    ResourceExt,
+    api::{ListParams, PostParams},
+};
+use lifeboat_api::names;
+use lifeboat_cluster::client::Kube;
+use serde_json::json;
+
+use super::{Finding, Verdict};
+
+const LEASES: &str = "coordination.k8s.io";
+/// Group, resource and verbs, across the cluster.
+const NEEDED: [(&str, &str, &str); 14] = [
+    ("", "nodes", "get list watch patch"),
+    ("", "pods", "list watch patch delete"),
+    ("", "pods/eviction", "create"),
+    ("", "pods/status", "patch"),
+    ("", "events", "create"),
+    ("", "persistentvolumeclaims", "get"),
+    ("", "resourcequotas", "list"),
+    ("apps", "deployments", "get"),
+    ("apps", "replicasets", "get"),
+    ("policy", "poddisruptionbudgets", "list watch"),
+    ("storage.k8s.io", "volumeattachments", "list"),
+    (LEASES, "leases", "list watch"),
+    ("lifeboat.sh", "nodedrains", "get list watch create patch delete"),
+    ("lifeboat.sh", "nodedrains/status", "patch"),
+];
+
+pub async fn check(kube: &Kube) -> anyhow::Result<Finding> {
+    let labelled = ListParams::default().labels("app.kubernetes.io/name=lifeboat");
+    let account = |found: Deployment| Some((found.namespace()?, found.spec?.template.spec?.service_account_name?));
+    let (namespace, name) = kube.list(&kube.all(), labelled, account).await?.pop().context("no Lifeboat Deployment")?;
+    let user = format!("system:serviceaccount:{namespace}:{name}");
+    let groups =
+        ["system:authenticated".into(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+    let wide = NEEDED
+        .iter()
+        .flat_map(|(group, resource, verbs)| verbs.split(' ').map(|verb| (*group, *resource, verb, "", "")));
+    let own = [("get", names::LEASE), ("patch", names::LEASE), ("create", "")];
+    let own = own.map(|(verb, lease)| (LEASES, "leases", verb, namespace.as_str(), lease));
+    let (user, groups) = (&user, &groups);
+    let reviews = wide.chain(own).map(|(group, path, verb, namespace, name)| async move {
+        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+        let attributes = json!({
+            "group": group, "resource": resource, "subresource": subresource, "verb": verb, "namespace": namespace, "name": name,
+        });
+        let spec = json!({"user": user, "groups": groups, "resourceAttributes": attributes});
+        let review: SubjectAccessReview = serde_json::from_value(json!({"spec": spec}))?;
+        let status = kube.write(kube.all().create(&PostParams::default(), &review)).await?.status;
+        anyhow::Ok((!status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {path}")))
+    });
+    let missing: Vec<_> = try_join_all(reviews).await?.into_iter().flatten().collect();
+    if missing.is_empty() {
+        return Ok(Finding::ok("permissions", format!("{namespace}/{name} has all that it needs")));
+    }
+    let detail = format!("{namespace}/{name} may not {}", missing.join(", "));
+    Ok(Finding::new(
+        "permissions",
+        Verdict::Failed,
+        detail,
+        "upgrade the chart with rbac.create=true, or add them to your roles",
+    ))
+}

@@ -1,0 +1,74 @@
+//! `lifeboat run`: wires the controller to its providers, its admin server and the process's signals.
+
+use std::io::IsTerminal;
+
+use anyhow::Context;
+use lifeboat_cluster::{Config, Controller};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    admin,
+    cli::{Cluster, Format, Run},
+    notify::{self, Notifier},
+    providers,
+    terminal::Exit,
+};
+
+pub async fn run(cluster: &Cluster, args: Run) -> anyhow::Result<Exit> {
+    start_logging(&args);
+    let policy = args.policy.load()?;
+    let notifier = Notifier::new(&args.webhook)?;
+    let kube_config = cluster.config().await?;
+    let providers = providers::build(&args).await?;
+    let namespace = args.namespace.unwrap_or_else(|| kube_config.default_namespace.clone());
+    let config =
+        Config { namespace, node_name: args.node_name, pod_name: args.pod_name, dry_run: args.dry_run, policy };
+    let (sender, notifications) = mpsc::channel(notify::QUEUE);
+    let controller = Controller::new(kube_config, config, providers, notifier.is_some().then_some(sender))?;
+    if let Some(notifier) = notifier {
+        tokio::spawn(notifier.run(notifications, controller.metrics().clone()));
+    }
+    let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    let shutdown = on_signal()?;
+    let (version, listen) = (env!("CARGO_PKG_VERSION"), listener.local_addr()?);
+    tracing::info!(version, %listen, dry_run = args.dry_run, "started");
+    tokio::spawn(axum::serve(listener, admin::router(controller.clone())).into_future());
+    controller.run(&shutdown).await;
+    Ok(Exit::Fine)
+}
+
+// Only Lifeboat's own lines: at debug level, its libraries print request headers.
+fn start_logging(args: &Run) {
+    let filter = EnvFilter::new(format!("off,lifeboat={}", args.log_level));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    match args.log_format {
+        Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        Format::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+/// The first signal hands over; the second ends the process at once.
+fn on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let requested = shutdown.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if requested.is_cancelled() {
+                std::process::exit(Exit::Interrupted as i32);
+            }
+            requested.cancel();
+        }
+    });
+    Ok(shutdown)
+}

@@ -1,0 +1,115 @@
+//! Draws a record as a timeline: one bar per pod, against the deadline.
+
+use kube::ResourceExt;
+use lifeboat_api::NodeDrain;
+use lifeboat_core::{
+    status::{Outcome, PodAction, PodEntry},
+    time::{Shift, Timestamp, to_second},
+};
+
+use crate::terminal::{STRONG, paint, plain, style_of};
+
+const WIDTH: usize = 40;
+/// Pods that gave no trouble are cut to this many.
+const QUIET_PODS_SHOWN: usize = 5;
+
+struct Axis {
+    start: Timestamp,
+    end: Timestamp,
+    deadline: Option<Timestamp>,
+    /// Where the bar of a pod that has not left ends.
+    present: Timestamp,
+}
+
+pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
+    let status = record.status.clone().unwrap_or_default();
+    let phase = status.phase.map_or("not yet seen by a controller".to_owned(), |phase| format!("{phase:?}"));
+    let mut lines = vec![format!("{}: {phase} (record {})", paint(STRONG, &record.spec.node_name), record.name_any())];
+    for notice in record.notices() {
+        let deadline = notice.deadline.map(|at| format!(", deadline {}", to_second(at))).unwrap_or_default();
+        let withdrawn = if notice.withdrawn { " (withdrawn)" } else { "" };
+        lines.push(format!(
+            "  {} {}: {}{deadline}{withdrawn}",
+            to_second(notice.time),
+            notice.cause,
+            plain(&notice.summary)
+        ));
+    }
+    if let Some(proof) = &status.proof {
+        lines.push(format!("  {} proof from {:?}: {:?}", to_second(proof.at), proof.witness, proof.finding));
+    }
+    if !status.message.is_empty() {
+        lines.push(format!("  {}", plain(&status.message)));
+    }
+    let Some(start) = status.started_at.filter(|_| !status.pods.is_empty()) else { return lines.join("\n") };
+    let present = status.finished_at.unwrap_or(now);
+    let last = status.pods.iter().map(|pod| pod.gone_at.unwrap_or(present)).max().unwrap_or(start);
+    // A deadline far beyond the last pod would squeeze every bar into one cell.
+    let deadline = status.deadline.filter(|at| *at > start && *at <= last.plus(last.duration_since(start) * 9));
+    let axis = Axis { start, end: deadline.map_or(last, |at| at.max(last)), deadline, present };
+
+    let mut pods: Vec<_> = status.pods.iter().collect();
+    pods.sort_by_key(|pod| (is_quiet(pod), pod.outcome, std::cmp::Reverse(pod.gone_at)));
+    let shown = if all { pods.len() } else { pods.iter().filter(|pod| !is_quiet(pod)).count() + QUIET_PODS_SHOWN };
+    let names = pods.iter().take(shown).map(|pod| pod.full_name().len()).max().unwrap_or_default();
+    let span = format!("{:.0} s", axis.end.duration_since(start).as_secs_f64());
+    lines.push(format!("\n{:names$}  0{span:>rest$}", "", rest = WIDTH - 1));
+    for pod in pods.iter().take(shown) {
+        let outcome = pod.outcome.map_or("-".to_owned(), |outcome| format!("{outcome:?}"));
+        let bar = paint(style_of(pod.outcome), format!("{} {outcome}", axis.bar(pod)));
+        lines.push(format!("{:names$}  {bar}", plain(&pod.full_name())));
+        lines.extend(remarks(pod, &record.spec.node_name).into_iter().map(|remark| format!("    {remark}")));
+    }
+    if pods.len() > shown {
+        lines.push(format!("and {} more that stopped in time", pods.len() - shown));
+    }
+    lines.push("\n. waiting   + serving until replaced   # stopping   | deadline".to_owned());
+    lines.join("\n")
+}
+
+fn is_quiet(pod: &PodEntry) -> bool {
+    pod.outcome == Some(Outcome::Stopped) && pod.blocked_by.is_none() && pod.detached_at.is_none()
+}
+
+fn remarks(pod: &PodEntry, node: &str) -> Vec<String> {
+    let what = match (&pod.blocked_by, pod.detached_at) {
+        _ if !pod.reason.is_empty() => Some(plain(&pod.reason)),
+        (_, Some(_)) => Some("replaced first".to_owned()),
+        (Some(by), None) => Some(format!("waited for {}", plain(by))),
+        (None, None) => None,
+    };
+    let cut = pod.grace_given.is_some_and(|given| given < pod.grace_wanted);
+    let fix = match pod.outcome {
+        Some(Outcome::Overran) if cut => Some("make it stop faster, or keep it off machines with short notice".into()),
+        Some(Outcome::Overran) => Some("make it exit on SIGTERM, or raise terminationGracePeriodSeconds".into()),
+        Some(Outcome::Stuck) if pod.reason.contains("proof") => {
+            Some(format!("make sure that the machine is off, then: lifeboat fence {node}"))
+        }
+        Some(Outcome::Stuck) if pod.reason.contains("finalizer") => {
+            Some("see to the controller that owns the finalizer".into())
+        }
+        Some(Outcome::Stuck) => Some("stop its workload from placing pods on a cordoned node".into()),
+        _ if pod.action == Some(PodAction::Overridden) => Some("add a replica, or loosen what held it".into()),
+        _ => None,
+    };
+    what.into_iter().chain(fix.map(|fix: String| format!("fix: {fix}"))).collect()
+}
+
+impl Axis {
+    fn cell(&self, at: Timestamp) -> usize {
+        let span = self.end.duration_since(self.start).as_secs_f64().max(0.001);
+        ((at.duration_since(self.start).as_secs_f64() / span * WIDTH as f64) as usize).min(WIDTH - 1)
+    }
+
+    fn bar(&self, pod: &PodEntry) -> String {
+        let since = |at: Option<Timestamp>, cell| at.is_some_and(|at| self.cell(at) <= cell);
+        let mark = |cell| match cell {
+            _ if self.deadline.is_some_and(|at| self.cell(at) == cell) => '|',
+            _ if cell > self.cell(pod.gone_at.unwrap_or(self.present)) => ' ',
+            _ if since(pod.asked_at, cell) => '#',
+            _ if since(pod.detached_at, cell) => '+',
+            _ => '.',
+        };
+        (0..WIDTH).map(mark).collect()
+    }
+}

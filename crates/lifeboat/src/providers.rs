@@ -1,0 +1,87 @@
+//! Builds the providers that the flags ask for. This is the only file that knows which clouds are compiled in.
+
+use std::sync::Arc;
+
+use lifeboat_cluster::Providers;
+
+use crate::cli::Run;
+
+pub async fn build(args: &Run) -> anyhow::Result<Providers> {
+    let mut providers = Providers::default();
+    if let Some(url) = &args.sources.sqs_queue_url {
+        aws::add(&mut providers, url).await?;
+    }
+    if let Some(subscription) = &args.sources.pubsub_subscription {
+        gcp::add(&mut providers, subscription, args.gce_endpoint.as_deref()).await?;
+    }
+    // Last, since it answers for every machine that the others do not know.
+    if let Some((url, token_file)) = args.fence_webhook_url.as_ref().zip(args.fence_webhook_token_file.clone()) {
+        let webhook = lifeboat_fence::Webhook::new(url, token_file, args.fence_webhook_ca_file.clone())?;
+        providers.power.push(Arc::new(webhook));
+    }
+    Ok(providers)
+}
+
+#[cfg(feature = "aws")]
+pub mod aws {
+    use lifeboat_aws::Aws;
+
+    use super::{Arc, Providers};
+
+    pub async fn add(providers: &mut Providers, url: &str) -> anyhow::Result<()> {
+        let Aws { queue, ec2, auto_scaling } = Aws::new(url).await?;
+        providers.sources.push(Arc::new(queue));
+        providers.power.push(Arc::new(ec2));
+        providers.hooks = Some(Arc::new(auto_scaling));
+        Ok(())
+    }
+
+    pub async fn send(url: &str, body: &str) -> anyhow::Result<()> {
+        Ok(Aws::new(url).await?.queue.send(body).await?)
+    }
+}
+
+#[cfg(feature = "gcp")]
+pub mod gcp {
+    use super::{Arc, Providers};
+
+    fn emulator() -> Option<String> {
+        std::env::var("PUBSUB_EMULATOR_HOST").ok().filter(|host| !host.is_empty())
+    }
+
+    pub async fn add(providers: &mut Providers, subscription: &str, endpoint: Option<&str>) -> anyhow::Result<()> {
+        providers.sources.push(Arc::new(lifeboat_gcp::Subscription::new(subscription, emulator().as_deref()).await?));
+        providers.power.push(Arc::new(lifeboat_gcp::Compute::new(endpoint).await?));
+        Ok(())
+    }
+
+    pub async fn send(topic: &str, body: &str) -> anyhow::Result<()> {
+        lifeboat_gcp::publish(topic, emulator().as_deref(), body).await
+    }
+}
+
+#[cfg(not(feature = "aws"))]
+pub mod aws {
+    const MISSING: &str = "this binary was built without the aws feature";
+
+    pub async fn add(_: &mut super::Providers, _: &str) -> anyhow::Result<()> {
+        anyhow::bail!(MISSING)
+    }
+
+    pub async fn send(_: &str, _: &str) -> anyhow::Result<()> {
+        anyhow::bail!(MISSING)
+    }
+}
+
+#[cfg(not(feature = "gcp"))]
+pub mod gcp {
+    const MISSING: &str = "this binary was built without the gcp feature";
+
+    pub async fn add(_: &mut super::Providers, _: &str, _: Option<&str>) -> anyhow::Result<()> {
+        anyhow::bail!(MISSING)
+    }
+
+    pub async fn send(_: &str, _: &str) -> anyhow::Result<()> {
+        anyhow::bail!(MISSING)
+    }
+}

@@ -1,0 +1,69 @@
+//! Output for people. Colour is dropped where there is no terminal.
+
+use std::{fmt::Display, io::Write, process::ExitCode};
+
+use anstyle::{AnsiColor, Style};
+use lifeboat_core::{status::Outcome, text};
+
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const STRONG: Style = Style::new().bold();
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    Fine = 0,
+    Problems = 3,
+    Interrupted = 130,
+}
+
+impl Exit {
+    pub fn unless(problems: bool) -> Self {
+        if problems { Self::Problems } else { Self::Fine }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+/// Prints a line. A reader that has gone, like `head`, is no error.
+pub fn say(line: impl Display) {
+    let _ = writeln!(anstream::stdout(), "{line}");
+}
+
+pub fn note(line: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{line}");
+}
+
+pub fn warn(line: impl Display) {
+    note(format!("{}: {line}", paint(DOUBTFUL, "warning")));
+}
+
+pub fn fail(error: anyhow::Error) -> ExitCode {
+    note(format!("{}: {}", paint(BAD, "error"), plain(&format!("{error:#}"))));
+    ExitCode::FAILURE
+}
+
+pub fn say_json(value: &serde_json::Value) {
+    say(format!("{value:#}"));
+}
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// Text from the cluster, which must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text::line(text, 2000)
+}
+
+pub fn style_of(outcome: Option<Outcome>) -> Style {
+    match outcome {
+        Some(Outcome::Stopped) => GOOD,
+        Some(Outcome::Overran) | None => DOUBTFUL,
+        Some(Outcome::Lost | Outcome::Stuck) => BAD,
+    }
+}
