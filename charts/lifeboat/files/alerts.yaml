@@ -1,0 +1,38 @@
+# Each alert has a section in docs/runbook.md.
+groups:
+  - name: lifeboat
+    rules:
+      - alert: LifeboatNoLeader
+        expr: (sum(lifeboat_leader) or vector(0)) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: No Lifeboat replica is leading.}
+      - alert: LifeboatSourceDown
+        expr: max by (source) (lifeboat_source_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Lifeboat cannot read {{ $labels.source }}."}
+      - alert: LifeboatNodeNeedsFence
+        expr: max(lifeboat_nodes_needing_fence) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: Pods on a silent node wait for proof that it is off.}
+      - alert: LifeboatBrakeEngaged
+        expr: max(lifeboat_brake_engaged) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: Too many nodes are silent or unhealthy at once.}
+      - alert: LifeboatDrainStuck
+        expr: max(lifeboat_open_drains{phase="Stuck"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: A drain has pods that cannot be removed.}
+      - alert: LifeboatPodsCutShort
+        expr: sum by (outcome) (increase(lifeboat_pod_outcomes_total{outcome=~"Overran|Lost"}[30m])) > 0
+        labels: {severity: info}
+        annotations: {summary: "Pods ended as {{ $labels.outcome }}."}
+      - alert: LifeboatCallsFailing
+        expr: sum(rate(lifeboat_api_errors_total[5m])) > 0.1 or sum(rate(lifeboat_provider_errors_total[5m])) > 0.02
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Lifeboat's calls to Kubernetes or the cloud keep failing.}

@@ -1,0 +1,445 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodedrains.lifeboat.sh
+spec:
+  group: lifeboat.sh
+  names:
+    kind: NodeDrain
+    plural: nodedrains
+    singular: nodedrain
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.cause
+      name: Cause
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.podsLeft
+      name: Pods left
+      type: integer
+    - jsonPath: .status.deadline
+      name: Deadline
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Gets the pods off one boot of one machine, and records what happened to each.
+        properties:
+          spec:
+            description: Gets the pods off one boot of one machine, and records what happened to each.
+            properties:
+              deadline:
+                description: When the machine goes. Without a deadline, budgets are never overridden.
+                format: date-time
+                nullable: true
+                type: string
+              dryRun:
+                description: The record belongs to a dry run, and is never executed.
+                type: boolean
+              machine:
+                description: >-
+                  The boot that this record concerns. If left out, the one that the node is in
+                  when Lifeboat first sees the record.
+                nullable: true
+                properties:
+                  bootID:
+                    nullable: true
+                    type: string
+                  instanceID:
+                    description: The cloud's id for the machine, where its name can be reused.
+                    nullable: true
+                    type: string
+                  nodeUID:
+                    nullable: true
+                    type: string
+                  providerID:
+                    nullable: true
+                    type: string
+                  replacedAt:
+                    description: "Set when the notice came late: a later machine or boot took the name at this time."
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              nodeName:
+                description: The node to drain.
+                maxLength: 253
+                minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              notices:
+                description: Why the node is drained. A record with no notices is a manual drain.
+                items:
+                  properties:
+                    cause:
+                      enum:
+                      - Interruption
+                      - Shutdown
+                      - ScaleIn
+                      - Maintenance
+                      - Manual
+                      - Unhealthy
+                      - Unreachable
+                      - Rebalance
+                      type: string
+                    deadline:
+                      description: When the machine goes.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    drill:
+                      description: A test notice, which is recorded and never acted on.
+                      type: boolean
+                    hook:
+                      description: A lifecycle action that holds the machine until it is completed.
+                      nullable: true
+                      properties:
+                        group:
+                          maxLength: 255
+                          type: string
+                        instance:
+                          maxLength: 255
+                          type: string
+                        name:
+                          maxLength: 255
+                          type: string
+                        token:
+                          maxLength: 255
+                          nullable: true
+                          type: string
+                      required:
+                      - group
+                      - instance
+                      - name
+                      type: object
+                    id:
+                      description: Stays the same when the notice is redelivered, rescheduled or withdrawn.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    inferred:
+                      description: The deadline overrides no budget until a second signal confirms it.
+                      type: boolean
+                    instanceID:
+                      description: The cloud's id for the machine, where its name can be reused.
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                    resumable:
+                      description: The machine is frozen rather than stopped, so its processes may come back.
+                      type: boolean
+                    source:
+                      description: "Where it came from: sqs, pubsub, node or operator."
+                      maxLength: 32
+                      type: string
+                    summary:
+                      maxLength: 256
+                      type: string
+                    time:
+                      description: When it was issued. Of two notices with one id, the later counts.
+                      format: date-time
+                      type: string
+                    until:
+                      description: The end of a maintenance window.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    withdrawn:
+                      type: boolean
+                  required:
+                  - cause
+                  - id
+                  - source
+                  - time
+                  type: object
+                maxItems: 32
+                type: array
+            required:
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - message: nodeName cannot be changed
+              rule: self.nodeName == oldSelf.nodeName
+            - message: dryRun cannot be changed
+              rule: (has(self.dryRun) && self.dryRun) == (has(oldSelf.dryRun) && oldSelf.dryRun)
+            - message: "deadline is too far away: leave it out for a drain without one"
+              rule: "!has(self.deadline) || self.deadline < timestamp('9000-01-01T00:00:00Z')"
+          status:
+            nullable: true
+            properties:
+              cause:
+                description: The effective cause, derived from the notices.
+                enum:
+                - Interruption
+                - Shutdown
+                - ScaleIn
+                - Maintenance
+                - Manual
+                - Unhealthy
+                - Unreachable
+                - Rebalance
+                - null
+                nullable: true
+                type: string
+              deadline:
+                description: The effective deadline, derived from the notices and the policy.
+                format: date-time
+                nullable: true
+                type: string
+              drainedAt:
+                description: When the last pod left.
+                format: date-time
+                nullable: true
+                type: string
+              ending:
+                description: Why the record was closed.
+                enum:
+                - MachineOff
+                - MachineReplaced
+                - NodeDeleted
+                - Returned
+                - Outlived
+                - Withdrawn
+                - Deleted
+                - Released
+                - NoSuchNode
+                - ReportOnly
+                - DryRun
+                - null
+                nullable: true
+                type: string
+              fence:
+                description: >-
+                  An operator's word that the machine is off. It lives in the status so that it
+                  needs a permission of its own.
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  bootID:
+                    nullable: true
+                    type: string
+                  by:
+                    type: string
+                  heartbeat:
+                    description: The node's last heartbeat. Any later one voids the attestation.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - at
+                - by
+                type: object
+              finishedAt:
+                format: date-time
+                nullable: true
+                type: string
+              hooks:
+                items:
+                  properties:
+                    done:
+                      description: "Nothing more is owed: it was completed, it lapsed, or it is not Lifeboat's to complete."
+                      type: boolean
+                    heldUntil:
+                      description: How long the hook can hold the machine, or when it let go.
+                      format: date-time
+                      type: string
+                    lapsed:
+                      description: The hook ended without Lifeboat, so the deadline needs a second signal.
+                      type: boolean
+                    notice:
+                      description: The id of the notice that carries the hook.
+                      type: string
+                    renewedAt:
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - heldUntil
+                  - notice
+                  type: object
+                type: array
+              machine:
+                description: The boot that a record without spec.machine was bound to.
+                nullable: true
+                properties:
+                  bootID:
+                    nullable: true
+                    type: string
+                  instanceID:
+                    description: The cloud's id for the machine, where its name can be reused.
+                    nullable: true
+                    type: string
+                  nodeUID:
+                    nullable: true
+                    type: string
+                  providerID:
+                    nullable: true
+                    type: string
+                  replacedAt:
+                    description: "Set when the notice came late: a later machine or boot took the name at this time."
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              message:
+                type: string
+              phase:
+                description: >-
+                  Completed, Cancelled and Reported are final; in any other phase the record is
+                  open.
+                enum:
+                - Pending
+                - Cordoned
+                - Draining
+                - Drained
+                - NeedsFence
+                - Stuck
+                - Completed
+                - Cancelled
+                - Reported
+                - null
+                nullable: true
+                type: string
+              pods:
+                items:
+                  properties:
+                    action:
+                      description: The last thing done to it.
+                      enum:
+                      - Detached
+                      - Evicted
+                      - Overridden
+                      - Deleted
+                      - ForceDeleted
+                      - AlreadyTerminating
+                      - null
+                      nullable: true
+                      type: string
+                    askedAt:
+                      description: When it was first asked to stop.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    blockedBy:
+                      description: What held it, now or last.
+                      nullable: true
+                      type: string
+                    detachedAt:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    goneAt:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    graceGiven:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    graceWanted:
+                      description: Its own grace period, in seconds.
+                      format: int64
+                      type: integer
+                    late:
+                      description: It was created after the drain began.
+                      type: boolean
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    outcome:
+                      enum:
+                      - Stuck
+                      - Lost
+                      - Overran
+                      - Stopped
+                      - null
+                      nullable: true
+                      type: string
+                    reason:
+                      description: Why it ended as it did or, until then, what it waits for.
+                      type: string
+                    uid:
+                      type: string
+                    undetachable:
+                      description: The cluster refused to let it be detached from its ReplicaSet.
+                      type: boolean
+                    workload:
+                      description: The owning workload, as Kind/name.
+                      nullable: true
+                      type: string
+                  required:
+                  - graceWanted
+                  - name
+                  - namespace
+                  - uid
+                  type: object
+                type: array
+              podsLeft:
+                format: int32
+                nullable: true
+                type: integer
+              proof:
+                description: "The proof that force was used on. It is history: every use of force needs a fresh one."
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  finding:
+                    enum:
+                    - Stopped
+                    - Destroyed
+                    - Replaced
+                    type: string
+                  heartbeat:
+                    description: The node's last heartbeat before the proof.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  witness:
+                    enum:
+                    - Cloud
+                    - Webhook
+                    - Operator
+                    type: string
+                required:
+                - at
+                - finding
+                - witness
+                type: object
+              repairedAt:
+                description: When Lifeboat decided to power the machine off.
+                format: date-time
+                nullable: true
+                type: string
+              startedAt:
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeDrain
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}

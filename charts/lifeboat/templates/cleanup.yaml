@@ -1,0 +1,54 @@
+{{- /* It runs once the controller and its roles are gone, so nothing can mark a node again. */}}
+{{- if and .Values.cleanup.enabled .Values.rbac.create (not .Values.dryRun) }}
+{{- $name := printf "%s-cleanup" (include "lifeboat.name" .) }}
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  annotations: {{ toJson $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  annotations: {{ toJson $hook }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [list, patch]}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  annotations: {{ toJson $hook }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
+spec:
+  backoffLimit: 3
+  activeDeadlineSeconds: 240
+  template:
+    spec:
+      serviceAccountName: {{ $name }}
+      restartPolicy: Never
+      {{- /* Every node that it could run on may be one that Lifeboat cordoned. */}}
+      {{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule" }}
+      {{- $values := set (deepCopy .Values) "tolerations" (append .Values.tolerations $cordon) }}
+      {{- include "lifeboat.pod" (dict "Values" $values) | nindent 6 }}
+      containers:
+        - {{ include "lifeboat.container" . | nindent 10 | trim }}
+          args: [release, --all]
+{{- end }}

@@ -1,0 +1,134 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "lifeboat.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "lifeboat.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "lifeboat.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/config: {{ list .Values.policy .Values.webhook.template | toJson | sha256sum }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "lifeboat.serviceAccount" . }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      terminationGracePeriodSeconds: 10
+      {{- include "lifeboat.pod" . | nindent 6 }}
+      affinity:
+        {{- if .Values.affinity }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+        {{- else }}
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              preference:
+                matchExpressions:
+                  - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
+                  - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
+                  - {key: node.kubernetes.io/lifecycle, operator: NotIn, values: [spot]}
+                  - {key: cloud.google.com/gke-spot, operator: DoesNotExist}
+                  - {key: cloud.google.com/gke-preemptible, operator: DoesNotExist}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "lifeboat.selector" . | nindent 20 }}
+        {{- end }}
+      topologySpreadConstraints:
+        {{- if .Values.topologySpreadConstraints }}
+        {{- toYaml .Values.topologySpreadConstraints | nindent 8 }}
+        {{- else }}
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "lifeboat.selector" . | nindent 14 }}
+        {{- end }}
+      containers:
+        - {{ include "lifeboat.container" . | nindent 10 | trim }}
+          args:
+            - run
+            - --policy=/etc/lifeboat/policy.yaml
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- with .Values.aws.queueUrl }}
+            - {{ printf "--sqs-queue-url=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.gcp.subscription }}
+            - {{ printf "--pubsub-subscription=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.fenceWebhook.url }}
+            - {{ printf "--fence-webhook-url=%s" . | quote }}
+            - --fence-webhook-token-file=/etc/lifeboat-fence/token
+            {{- if $.Values.fenceWebhook.privateCA }}
+            - --fence-webhook-ca-file=/etc/lifeboat-fence/ca.crt
+            {{- end }}
+            {{- end }}
+            {{- if .Values.webhook.template }}
+            - --webhook-template=/etc/lifeboat/webhook.j2
+            {{- end }}
+          env:
+            - name: LIFEBOAT_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: LIFEBOAT_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: LIFEBOAT_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- with .Values.aws.region }}
+            - {name: AWS_REGION, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.webhook.secretName }}
+            {{- range $key := list "url" "headers" "proxy" }}
+            - name: LIFEBOAT_WEBHOOK_{{ upper $key }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $.Values.webhook.secretName }}, key: {{ $key }}, optional: {{ ne $key "url" }}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: config, mountPath: /etc/lifeboat, readOnly: true}
+            {{- if .Values.fenceWebhook.url }}
+            - {name: fence, mountPath: /etc/lifeboat-fence, readOnly: true}
+            {{- end }}
+      # Service links would set variables that begin with LIFEBOAT_.
+      enableServiceLinks: false
+      volumes:
+        - name: config
+          configMap: {name: {{ include "lifeboat.name" . }}}
+        {{- if .Values.fenceWebhook.url }}
+        - name: fence
+          secret: {secretName: {{ quote .Values.fenceWebhook.secretName }}}
+        {{- end }}

@@ -1,0 +1,23 @@
+{{- if .Values.rbac.create }}
+{{- range $role := list "view" "drain" "fence" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "lifeboat.name" $ }}-{{ $role }}
+  labels:
+    {{- include "lifeboat.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
+  {{- if eq $role "drain" }}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [create, patch, update, delete]}
+  {{- else if eq $role "fence" }}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [create]}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  {{- end }}
+{{- end }}
+{{- end }}

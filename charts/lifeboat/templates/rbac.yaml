@@ -1,0 +1,53 @@
+{{- if .Values.rbac.create }}
+{{- $name := include "lifeboat.name" . }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "lifeboat.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}
+  {{- if not .Values.dryRun }}
+  - {apiGroups: [""], resources: [nodes, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "lifeboat.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    {{- $lease := ternary "lifeboat-dry-run" "lifeboat" .Values.dryRun }}
+    resourceNames: [{{ $lease }}, {{ $lease }}-standby]
+    verbs: [get, patch]
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
+  labels:
+    {{- include "lifeboat.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "lifeboat.serviceAccount" $ }}, namespace: {{ $.Release.Namespace }}}
+{{- end }}
+{{- end }}

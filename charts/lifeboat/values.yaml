@@ -1,0 +1,102 @@
+image:
+  # No image is published yet. Build one with `make image`, push it, and name it here.
+  repository: localhost/lifeboat
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Takes precedence over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads; the other keeps warm caches and takes over.
+replicas: 2
+# Report what would be done, and change nothing. A dry run needs a queue of its own.
+dryRun: false
+
+aws:
+  # The SQS queue to read. It also enables EC2 power readings.
+  queueUrl: ""
+  # Needed only where the queue's URL names no region.
+  region: ""
+  # The IAM role, for IRSA. EKS Pod Identity needs no value.
+  roleArn: ""
+
+gcp:
+  # projects/PROJECT/subscriptions/NAME. It also enables Compute power readings.
+  subscription: ""
+  # The Google service account, for Workload Identity.
+  serviceAccount: ""
+
+fenceWebhook:
+  # Reads and cuts the power of machines that no cloud knows. See docs/fence-webhook.md.
+  url: ""
+  # A Secret with the key `token`.
+  secretName: ""
+  # Trust only the authorities under that Secret's key `ca.crt`.
+  privateCA: false
+
+webhook:
+  # A Secret with the key `url`, and optionally `headers` (a JSON object) and `proxy`.
+  secretName: ""
+  # A Jinja template for the body. The default is a Slack message.
+  template: ""
+
+# The policy file's content. See docs/policy.md. A change rolls the pods.
+policy: {}
+
+log:
+  # text or json
+  format: json
+  # error, warn, info or debug
+  level: info
+
+crd:
+  # The CRD is upgraded with the chart and kept on uninstall. Turn this off for a second release, such as a dry run.
+  install: true
+rbac:
+  # The controller's roles, and the view, drain and fence roles for people.
+  create: true
+serviceAccount:
+  create: true
+  # Defaults to the release's full name.
+  name: ""
+  annotations: {}
+cleanup:
+  # After an uninstall, run `lifeboat release --all`, so that no cordon, taint or detached pod is left.
+  enabled: true
+
+# See docs/performance.md. There is no CPU limit, since throttling would come just when a storm does.
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 256Mi}
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+# Do not tolerate everything: a replica would then be placed on nodes that are being drained.
+tolerations: []
+# Replaces the default, which keeps replicas apart and prefers machines that are not spot.
+affinity: {}
+# Replaces the default, which spreads replicas over zones.
+topologySpreadConstraints: []
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+podDisruptionBudget:
+  enabled: true
+
+monitoring:
+  # Added to the ServiceMonitor and the PrometheusRule, for Prometheus's selectors.
+  labels: {}
+  serviceMonitor: false
+  # A PrometheusRule with the alerts in docs/runbook.md.
+  alerts: false
+  # A ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
+
+networkPolicy:
+  # Admits traffic to the metrics port only.
+  enabled: false
+  # Who may reach that port. Empty means anyone.
+  from: []
+  # Egress rules. Empty leaves egress open, since the API server's and the cloud's addresses vary.
+  egress: []

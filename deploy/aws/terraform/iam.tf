@@ -1,0 +1,66 @@
+locals {
+  # The queue's own ARN gives the partition, region and account without a lookup.
+  arn_parts = split(":", aws_sqs_queue.this.arn)
+  arn       = "arn:${local.arn_parts[1]}:%s:${local.arn_parts[3]}:${local.arn_parts[4]}:%s"
+
+  pod_identity_trust = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Principal = { Service = "pods.eks.amazonaws.com" }
+      Action    = ["sts:AssumeRole", "sts:TagSession"]
+    }]
+  })
+  irsa_trust = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Principal = { Federated = "arn:${local.arn_parts[1]}:iam::${local.arn_parts[4]}:oidc-provider/${var.oidc_provider}" }
+      Action    = "sts:AssumeRoleWithWebIdentity"
+      Condition = {
+        StringEquals = {
+          "${var.oidc_provider}:sub" = "system:serviceaccount:${var.namespace}:${var.service_account}"
+          "${var.oidc_provider}:aud" = "sts.amazonaws.com"
+        }
+      }
+    }]
+  })
+}
+
+resource "aws_iam_role" "this" {
+  name               = local.name
+  assume_role_policy = var.oidc_provider == "" ? local.pod_identity_trust : local.irsa_trust
+  tags               = var.tags
+}
+
+resource "aws_iam_role_policy" "this" {
+  name = "lifeboat"
+  role = aws_iam_role.this.name
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      { Effect = "Allow", Action = ["sqs:ReceiveMessage", "sqs:DeleteMessage"], Resource = aws_sqs_queue.this.arn },
+      { Effect = "Allow", Action = ["ec2:DescribeInstances", "autoscaling:DescribeLifecycleHooks"], Resource = "*" },
+      {
+        Effect   = "Allow"
+        Action   = ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"]
+        Resource = format(local.arn, "autoscaling", "autoScalingGroup:*")
+      },
+    ]
+  })
+}
+
+resource "aws_iam_role_policy" "repair" {
+  count = var.allow_repair ? 1 : 0
+  name  = "lifeboat-repair"
+  role  = aws_iam_role.this.name
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Action    = ["ec2:StopInstances", "ec2:TerminateInstances"]
+      Resource  = format(local.arn, "ec2", "instance/*")
+      Condition = { Null = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "false" } }
+    }]
+  })
+}

@@ -1,0 +1,26 @@
+mock_provider "google" {
+  mock_resource "google_service_account" {
+    defaults = {
+      name   = "projects/demo-project/serviceAccounts/lifeboat@demo-project.iam.gserviceaccount.com"
+      member = "serviceAccount:lifeboat@demo-project.iam.gserviceaccount.com"
+    }
+  }
+  mock_resource "google_logging_project_sink" {
+    defaults = { writer_identity = "serviceAccount:sink@demo-project.iam.gserviceaccount.com" }
+  }
+}
+
+variables {
+  project = "demo-project"
+}
+
+run "the_subscription_never_expires_and_repair_is_opt_in" {
+  assert {
+    condition     = google_pubsub_subscription.this.expiration_policy[0].ttl == ""
+    error_message = "The subscription must never expire."
+  }
+  assert {
+    condition     = google_project_iam_custom_role.power.permissions == toset(["compute.instances.get"])
+    error_message = "By default, the role only reads."
+  }
+}

@@ -1,0 +1,78 @@
+# For promtool: each alert stays quiet at first, then fires.
+rule_files: [../../charts/lifeboat/files/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_leader{pod="a"}', values: 1x5 stale}
+      - {series: 'lifeboat_leader{pod="b"}', values: 0x7 stale}
+    alert_rule_test:
+      - {alertname: LifeboatNoLeader, eval_time: 7m, exp_alerts: []}
+      - alertname: LifeboatNoLeader
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No Lifeboat replica is leading."}
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_source_up{source="sqs"}', values: 1x5 0x9}
+      - {series: 'lifeboat_source_up{source="pubsub"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: LifeboatSourceDown, eval_time: 7m, exp_alerts: []}
+      - alertname: LifeboatSourceDown
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, source: sqs}
+            exp_annotations: {summary: "Lifeboat cannot read sqs."}
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_nodes_needing_fence', values: 0x5 1x9}
+    alert_rule_test:
+      - {alertname: LifeboatNodeNeedsFence, eval_time: 7m, exp_alerts: []}
+      - alertname: LifeboatNodeNeedsFence
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Pods on a silent node wait for proof that it is off."}
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_brake_engaged', values: 0x5 1x9}
+    alert_rule_test:
+      - {alertname: LifeboatBrakeEngaged, eval_time: 7m, exp_alerts: []}
+      - alertname: LifeboatBrakeEngaged
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Too many nodes are silent or unhealthy at once."}
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_open_drains{phase="Stuck"}', values: 0x20 1x30}
+      - {series: 'lifeboat_open_drains{phase="Drained"}', values: 1x50}
+    alert_rule_test:
+      - {alertname: LifeboatDrainStuck, eval_time: 30m, exp_alerts: []}
+      - alertname: LifeboatDrainStuck
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A drain has pods that cannot be removed."}
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_pod_outcomes_total{outcome="Lost"}', values: 0x5 1x9}
+      - {series: 'lifeboat_pod_outcomes_total{outcome="Stopped"}', values: 0+5x15}
+    alert_rule_test:
+      - {alertname: LifeboatPodsCutShort, eval_time: 5m, exp_alerts: []}
+      - alertname: LifeboatPodsCutShort
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: info, outcome: Lost}
+            exp_annotations: {summary: "Pods ended as Lost."}
+  - interval: 1m
+    input_series:
+      - {series: 'lifeboat_api_errors_total{kind="other"}', values: 0x30}
+      - {series: 'lifeboat_provider_errors_total{provider="ec2"}', values: 0+2x30}
+    alert_rule_test:
+      - {alertname: LifeboatCallsFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: LifeboatCallsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Lifeboat's calls to Kubernetes or the cloud keep failing."}

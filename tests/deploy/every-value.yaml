@@ -1,0 +1,12 @@
+# Turns on every optional part of the chart.
+aws: {queueUrl: "https://sqs.us-east-1.amazonaws.com/123456789012/lifeboat", region: us-east-1, roleArn: "arn:aws:iam::123456789012:role/lifeboat"}
+gcp: {subscription: projects/demo/subscriptions/lifeboat, serviceAccount: lifeboat@demo.iam.gserviceaccount.com}
+fenceWebhook: {url: "https://fence.example.com", secretName: fence, privateCA: true}
+webhook: {secretName: slack, template: '{"text": {{ text }}}'}
+monitoring: {labels: {release: prometheus}, serviceMonitor: true, alerts: true, dashboard: true}
+networkPolicy: {enabled: true, from: [{podSelector: {}}], egress: [{ports: [{port: 443}]}]}
+imagePullSecrets: [{name: registry}]
+tolerations: [{key: CriticalAddonsOnly, operator: Exists}]
+podLabels: {team: platform}
+podAnnotations: {team: platform}
+extraEnv: [{name: HTTPS_PROXY, value: "http://proxy.example.com"}]
