@@ -1,0 +1,78 @@
+# Every cargo command here selects the whole workspace: changing the selection changes features and rebuilds the SDKs.
+
+TOOLS := $(CURDIR)/.tools
+BIN := $(TOOLS)/env/bin
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+GO := CGO_ENABLED=0 GOTOOLCHAIN=local GOFLAGS=-buildvcs=false $(BIN)/go
+SCRIPTS := .ci/run $(wildcard tools/*.sh)
+CLOUD ?= aws
+ROUNDS ?= 100
+IMAGE ?= localhost/lifeboat:0.1.0
+BUILDER ?= docker
+# Each end-to-end test runs a control plane of its own.
+export RUST_TEST_THREADS ?= 4
+
+.PHONY: build release tools test lint demo bench chaos soak generate image dist
+
+build:
+	cargo build --locked --workspace --all-targets
+
+release:
+	cargo build --locked --workspace --release
+
+tools: $(TOOLS)/installed $(TOOLS)/pstest
+
+$(TOOLS)/installed: tools/environment.txt
+	@test -n "$(CONDA)" || { echo "The testbed's programs come from conda-forge: install micromamba, mamba or conda." >&2; exit 1; }
+	rm -rf $(TOOLS)/env
+	$(CONDA) create --yes --quiet --prefix $(TOOLS)/env --override-channels --channel conda-forge --file $<
+	touch $@
+
+$(TOOLS)/pstest: $(wildcard crates/testbed/pstest/*) $(TOOLS)/installed
+	cd crates/testbed/pstest && $(GO) build -o $@ .
+
+# conda-forge's Prometheus lacks promtool. Unpacking Debian's package needs no root.
+$(TOOLS)/promtool:
+	mkdir -p $(TOOLS)/debian
+	if command -v promtool; then ln -sf "$$(command -v promtool)" $@; \
+	elif (cd $(TOOLS)/debian && apt-get download prometheus && dpkg -x prometheus_*.deb .); then mv $(TOOLS)/debian/usr/bin/promtool $@; \
+	else echo "The alert tests need promtool on PATH: it comes with Prometheus." >&2; exit 1; fi
+	rm -rf $(TOOLS)/debian
+
+test: tools $(TOOLS)/promtool
+	cargo test --locked --workspace --no-fail-fast
+	tools/check-deploy.sh
+
+lint: tools
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/shellcheck $(SCRIPTS)
+	$(BIN)/ruff check deploy tests
+	$(BIN)/ruff format --check deploy tests
+	$(BIN)/mypy --strict deploy/fence tests/deploy
+	PATH="$(BIN):$$PATH" actionlint
+	cd crates/testbed/pstest && $(GO) vet . && test -z "$$($(BIN)/gofmt -l .)"
+
+demo: tools build
+	@target/debug/testbed demo --cloud $(CLOUD)
+
+# ONLY=name,name picks workloads. NTH and NTH_TUNED are paths of binaries to measure against.
+bench: tools release
+	@target/release/testbed bench $(if $(ONLY),--only $(ONLY)) $(if $(NTH),--nth $(NTH)) $(if $(NTH_TUNED),--nth-tuned $(NTH_TUNED))
+
+chaos: tools release
+	@target/release/testbed chaos --rounds $(ROUNDS) $(if $(SEED),--seed $(SEED))
+
+soak: tools release
+	@target/release/testbed soak
+
+# Rewrites the files that are derived from the code and the chart.
+generate: tools build
+	target/debug/lifeboat crd > charts/lifeboat/files/crd.yaml
+	tools/render-manifests.sh > deploy/lifeboat.yaml
+
+image:
+	$(BUILDER) build --tag $(IMAGE) $(IMAGE_FLAGS) .
+
+dist: release
+	tools/archive.sh target/release/lifeboat dist

@@ -1,0 +1,28 @@
+// Command pstest serves Google's Pub/Sub test server on the given address, with one topic and one subscription.
+package main
+
+import (
+	"context"
+	"log"
+	"os"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"cloud.google.com/go/pubsub/v2/pstest"
+)
+
+func main() {
+	if len(os.Args) != 4 {
+		log.Fatal("usage: pstest ADDRESS TOPIC SUBSCRIPTION")
+	}
+	address, topic, name := os.Args[1], os.Args[2], os.Args[3]
+	server := pstest.NewServerWithAddress(address)
+	if _, err := server.GServer.CreateTopic(context.Background(), &pubsubpb.Topic{Name: topic}); err != nil {
+		log.Fatal(err)
+	}
+	subscription := &pubsubpb.Subscription{Name: name, Topic: topic, AckDeadlineSeconds: 10}
+	if _, err := server.GServer.CreateSubscription(context.Background(), subscription); err != nil {
+		log.Fatal(err)
+	}
+	log.Print("serving")
+	select {}
+}

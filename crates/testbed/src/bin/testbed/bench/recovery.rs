@@ -1,0 +1,89 @@
+//! How soon pods are freed from a dead node, and how soon a new leader goes on.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use lifeboat_testbed::{
+    Testbed, eventually,
+    fleet::{Platform, PodLife, Power},
+    manifests::{deployment, node_drain, pod, pods, stateful_set},
+    notices, pause,
+};
+
+use super::{Samples, names, options};
+
+const ROUNDS: usize = 5;
+
+async fn when(bed: &Testbed, moment: impl Fn(&PodLife) -> Option<Instant>) -> Result<Instant> {
+    eventually("it happens", 120, async || bed.fleet.lock().pods.values().filter_map(&moment).max()).await
+}
+
+pub async fn dead_nodes() -> Result<()> {
+    let bed = Testbed::start(options(true)).await?;
+    let (cloud, metal, told) = (names("cloud", ROUNDS), names("metal", ROUNDS), names("told", ROUNDS));
+    bed.fleet.add_all(&[&cloud[..], &told].concat(), Platform::Ec2).await?;
+    bed.fleet.add_all(&metal, Platform::Metal).await?;
+    for (cloud, metal) in cloud.iter().zip(&metal) {
+        bed.fleet.place(&[cloud], 1, [stateful_set(cloud)]).await?;
+        bed.fleet.place(&[metal], 1, [deployment(metal, 1)]).await?;
+    }
+    bed.apply_all(told.iter().flat_map(|node| pods(node, 30))).await?;
+    bed.fleet.serving(ROUNDS * 32, |_| true).await?;
+    // Enough healthy nodes to keep the brake off, and room for the replacements away from the next victims.
+    bed.fleet.add_all(&names("healthy", 60), Platform::Ec2).await?;
+    for node in cloud.iter().chain(&metal).chain(&told) {
+        bed.cordon(node, true).await?;
+    }
+    let _lifeboat = bed.lifeboat().leading().await?;
+    pause(11.0).await;
+
+    let mut samples = Samples::default();
+    for node in &told {
+        bed.fleet.set_power(node, Power::Terminated);
+        let began = Instant::now();
+        bed.aws.send(&notices::terminated(&bed.fleet.instance_id(node)));
+        lifeboat_testbed::until("they are freed", async || {
+            bed.fleet.count(|pod| pod.node == *node && pod.gone_at.is_none()) == 0
+        })
+        .await?;
+        samples.push((when(&bed, |pod| pod.gone_at.filter(|_| pod.node == *node)).await? - began).as_secs_f64());
+    }
+    println!("\"terminated\" message to 30 pods freed: {samples}");
+
+    cloud.iter().chain(&metal).for_each(|node| bed.fleet.set_power(node, Power::Stopped));
+    let died = Instant::now();
+    let recreated =
+        async |node: &String| when(&bed, |pod| pod.created_at.filter(|at| pod.app == *node && *at > died)).await;
+    let (mut proven, mut unproven) = (Samples::default(), Samples::default());
+    try_join_all(cloud.iter().map(recreated)).await?.iter().for_each(|at| proven.push((*at - died).as_secs_f64()));
+    for (node, at) in metal.iter().zip(try_join_all(metal.iter().map(recreated)).await?) {
+        unproven.push((at - bed.fleet.lock().unreachable_at[node]).as_secs_f64());
+    }
+    println!("unannounced death to StatefulSet pod re-created, with a cloud: {proven}");
+    println!("node marked unreachable to Deployment pod re-created, without one: {unproven}");
+    Ok(())
+}
+
+/// Binds a pod to a node that is being drained just as its leader goes, and times the eviction.
+pub async fn failover() -> Result<()> {
+    let bed = Testbed::start(options(false)).await?;
+    bed.fleet.add_all(&["victim"], Platform::Ec2).await?;
+    let mut leader = bed.lifeboat().leading().await?;
+    bed.apply(node_drain("drain", "victim")).await?;
+    for (signal, what) in [("KILL", "leader killed"), ("TERM", "handover")] {
+        let mut samples = Samples::default();
+        for round in 0..ROUNDS {
+            let (standby, name) = (bed.lifeboat().ready().await?, format!("{signal}-{round}").to_lowercase());
+            pause(1.0 + fastrand::f64()).await;
+            let began = Instant::now();
+            leader.signal(signal)?;
+            eventually("it exits", 30, async || leader.process.exit_code()).await?;
+            bed.apply(pod(&name, "victim")).await?;
+            samples.push((when(&bed, |pod| pod.asked_at.filter(|_| pod.name == name)).await? - began).as_secs_f64());
+            leader = standby;
+        }
+        println!("{what} to the drain resuming: {samples}");
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! A spot node with 40 pods gets a warning, and vanishes before its drain is over.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use lifeboat_testbed::{
+    Options, Testbed,
+    api::{items, text},
+    availability::Availability,
+    cloud::{gcp::Gcp, moto::Moto},
+    fleet::{Platform, Power},
+    manifests::{START_SECONDS, With, deployment, pod, service, shut_budget, stateful_set},
+    notices, pause,
+};
+
+const NODE: &str = "spot-1";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Cloud {
+    Aws,
+    Gcp,
+}
+
+enum Emulator {
+    Aws(Box<Moto>),
+    Gcp(Gcp),
+}
+
+pub async fn run(cloud: Cloud) -> Result<()> {
+    println!("Starting etcd, Kubernetes, simulated kubelets and a cloud emulator, all on loopback.");
+    let bed = Testbed::start(Options::default()).await?;
+    let emulator = Emulator::start(&bed, cloud).await?;
+    let workers = (0..36).map(|index| pod(&format!("worker-{index}"), NODE).stops_in(1 + index % 4));
+    let notable = [
+        deployment("web", 1).annotated(START_SECONDS, 2),
+        pod("slow", NODE).grace(5).stops_in(60),
+        stateful_set("held").grace(10).stops_in(1),
+        stateful_set("db").grace(600).stops_in(600),
+    ];
+    let placed = bed.fleet.place(&[NODE], 40, workers.chain(notable).chain([shut_budget("held"), service("web")]));
+    let (_, _lifeboat) = tokio::try_join!(placed, bed.lifeboat().cloud(emulator.environment()).leading())?;
+    let availability = Availability::watch(&bed, 1).await?;
+    println!("{NODE} runs 40 pods. `slow` ignores SIGTERM, `held` has a shut budget, `db` takes minutes to stop,");
+    println!("and `web` is the only replica of its Service.\n");
+
+    let began = Instant::now();
+    let say = |line: &str| println!("{:5.1} s  {line}", began.elapsed().as_secs_f64());
+    say(emulator.warn(&bed).await?);
+    let mut shown = String::new();
+    while bed.fleet.first("held").gone_at.is_none() {
+        let left = bed.fleet.count(|pod| pod.node == NODE && pod.gone_at.is_none());
+        let line = format!("{} pods asked to stop, {left} left", bed.fleet.asked_on(NODE));
+        if std::mem::replace(&mut shown, line.clone()) != line {
+            say(&line);
+        }
+        ensure!(began.elapsed().as_secs() < 60, "the drain did not get on");
+        pause(0.5).await;
+    }
+    say("the machine vanishes, with `db` still on it");
+    emulator.vanish(&bed).await?;
+    bed.fleet.serving(1, |pod| pod.app == "db" && pod.node != NODE).await?;
+    say("the cloud confirmed it, and `db` runs on another node");
+
+    let record = bed.record_in(NODE, "Completed").await?;
+    println!("\nOutcomes:");
+    let outcomes = items(&record["status"]["pods"])
+        .iter()
+        .map(|pod| format!("{:<21}{:<9}", text(&pod["name"]), text(&pod["outcome"])));
+    outcomes.collect::<Vec<_>>().chunks(4).for_each(|row| println!("  {}", row.concat().trim_end()));
+    bed.event(NODE, "DrainFinished").await?;
+    let described = bed.plane.run("kubectl", &["describe", "node", NODE]).await?.success()?;
+    println!("\n$ kubectl describe node {NODE}");
+    described.lines().skip_while(|line| !line.starts_with("Events:")).for_each(|line| println!("{line}"));
+    ensure!(availability.went_down().is_empty(), "the Service went down");
+    println!("\nThe Service `web` had a ready endpoint throughout.");
+    println!("\n$ lifeboat explain {NODE}\n{}", bed.cli(&["explain", NODE]).await?.success()?);
+    Ok(())
+}
+
+impl Emulator {
+    async fn start(bed: &Testbed, cloud: Cloud) -> Result<Self> {
+        let nodes = [NODE, "steady-1"];
+        if let Cloud::Gcp = cloud {
+            bed.fleet.add_all(&nodes, Platform::Gce).await?;
+            return Ok(Self::Gcp(Gcp::start(bed).await?));
+        }
+        let moto = Moto::start(bed).await?;
+        for node in nodes {
+            moto.add_node(bed, node).await?;
+        }
+        Ok(Self::Aws(Box::new(moto)))
+    }
+
+    fn environment(&self) -> Vec<(String, String)> {
+        match self {
+            Self::Aws(moto) => moto.environment(),
+            Self::Gcp(gcp) => gcp.environment(),
+        }
+    }
+
+    async fn warn(&self, bed: &Testbed) -> Result<&'static str> {
+        let instance = bed.fleet.instance_id(NODE);
+        match self {
+            Self::Aws(moto) => {
+                moto.send(&notices::spot_warning(&instance, 25)).await?;
+                Ok("a spot warning arrives on SQS, with 25 of its 120 s left")
+            }
+            Self::Gcp(gcp) => {
+                bed.fleet.set_condition(NODE, "Ready", "False", "node is shutting down").await?;
+                gcp.publish(notices::gcp("preempted", NODE, &instance, notices::from_now(-2), 2)).await?;
+                Ok("the kubelet reports a shutdown, and Pub/Sub says that it is a preemption")
+            }
+        }
+    }
+
+    async fn vanish(&self, bed: &Testbed) -> Result<()> {
+        bed.fleet.set_power(NODE, Power::Terminated);
+        if let Self::Aws(moto) = self {
+            let instance = bed.fleet.instance_id(NODE);
+            moto.terminate(&instance).await?;
+            moto.send(&notices::terminated(&instance)).await?;
+        }
+        Ok(())
+    }
+}

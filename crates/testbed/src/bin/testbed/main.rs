@@ -1,0 +1,55 @@
+//! The demo, the benchmark, the chaos run and the soak. The Makefile has a target for each.
+
+mod bench;
+mod demo;
+mod soak;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use lifeboat_testbed::chaos;
+
+#[derive(Parser)]
+enum Command {
+    Demo {
+        #[arg(long, default_value = "aws")]
+        cloud: demo::Cloud,
+    },
+    Bench {
+        #[arg(long, value_delimiter = ',')]
+        only: Vec<bench::Workload>,
+        /// Path of an aws-node-termination-handler v1.25.6 binary
+        #[arg(long)]
+        nth: Option<PathBuf>,
+        /// Path of a later one, which has the flags that lift its rate limit
+        #[arg(long)]
+        nth_tuned: Option<PathBuf>,
+    },
+    Chaos {
+        #[arg(long, default_value_t = 100)]
+        rounds: u64,
+        /// The first round's seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    Soak,
+}
+
+/// A round mostly waits, so several control planes share the work.
+const CHAOS_ARENAS: u64 = 5;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Demo { cloud } => demo::run(cloud).await,
+        Command::Bench { only, nth, nth_tuned } => bench::run(only, bench::Peers { nth, nth_tuned }).await,
+        Command::Chaos { rounds, seed } => {
+            let share = |arena| chaos::play((seed + arena..seed + rounds).step_by(CHAOS_ARENAS as usize));
+            futures::future::try_join_all((0..CHAOS_ARENAS.min(rounds)).map(share)).await?;
+            println!("{rounds} rounds: no notice lost, nothing forced alive, no mark or detached pod left");
+            Ok(())
+        }
+        Command::Soak => soak::run().await,
+    }
+}

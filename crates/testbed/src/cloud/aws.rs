@@ -1,0 +1,201 @@
+//! The few SQS, EC2 and Auto Scaling calls that Lifeboat makes, answered from the simulated machines.
+
+use std::{collections::HashMap, ops::Deref, sync::Arc, time::Instant};
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::sqs::Queue;
+use crate::{
+    fleet::{Fleet, Machine, Platform, Power},
+    server::{Calls, Fault, Request, Server},
+};
+
+/// Small, so that tests cross page boundaries.
+const PAGE: usize = 2;
+
+pub struct Aws {
+    pub server: Server,
+    state: Arc<State>,
+}
+
+pub struct State {
+    fleet: Fleet,
+    queue: Queue,
+    pub calls: Calls,
+    /// The lifecycle actions, by instance id.
+    pub hooks: Mutex<HashMap<String, Hook>>,
+    pub hook_timeout: Mutex<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub renewed_at: Instant,
+    pub heartbeats: usize,
+    pub completed: Option<(Instant, String)>,
+}
+
+type Answer = (StatusCode, String);
+
+impl Deref for Aws {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl Aws {
+    pub async fn start(fleet: &Fleet) -> Result<Self> {
+        let (queue, calls, hooks) = Default::default();
+        let state = Arc::new(State { fleet: fleet.clone(), queue, calls, hooks, hook_timeout: Mutex::new(300) });
+        let shared = state.clone();
+        Ok(Self { server: Server::start(move |request| shared.clone().answer(request)).await?, state })
+    }
+
+    pub fn queue_url(&self) -> String {
+        format!("{}/123456789012/lifeboat", self.server.url)
+    }
+
+    pub fn environment(&self) -> Vec<(String, String)> {
+        vec![("AWS_ENDPOINT_URL".into(), self.server.url.clone()), ("LIFEBOAT_SQS_QUEUE_URL".into(), self.queue_url())]
+    }
+}
+
+impl State {
+    pub fn send(&self, body: &str) {
+        self.queue.send(body);
+    }
+
+    /// Messages that have not been deleted.
+    pub fn depth(&self) -> usize {
+        self.queue.depth()
+    }
+
+    pub fn purge(&self) {
+        self.queue.purge();
+    }
+
+    /// Begins a lifecycle action, and sends the sample message of that name for it.
+    pub fn begin_hook(&self, sample: &str, instance: &str) {
+        self.hooks
+            .lock()
+            .insert(instance.to_owned(), Hook { renewed_at: Instant::now(), heartbeats: 0, completed: None });
+        self.send(&crate::notices::aws(sample, instance, jiff::Timestamp::now()));
+    }
+
+    pub fn hook(&self, instance: &str) -> Hook {
+        self.hooks.lock()[instance].clone()
+    }
+
+    async fn answer(self: Arc<Self>, request: Request) -> Answer {
+        if let Some(action) = request.header("x-amz-target").strip_prefix("AmazonSQS.") {
+            let error = |status, kind: &str| {
+                (status, json!({"__type": format!("com.amazonaws.sqs#{kind}"), "message": kind}).to_string())
+            };
+            let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
+            return match self.calls.enter(action).await {
+                Some(Fault::Denied) => error(StatusCode::FORBIDDEN, "AccessDenied"),
+                Some(_) => error(StatusCode::INTERNAL_SERVER_ERROR, "InternalError"),
+                None if !crate::api::text(&body["QueueUrl"]).ends_with("/lifeboat") => {
+                    error(StatusCode::BAD_REQUEST, "AWS.SimpleQueueService.NonExistentQueue")
+                }
+                None => (StatusCode::OK, self.queue.answer(action, &body).await.to_string()),
+            };
+        }
+        let form: HashMap<String, String> = url::form_urlencoded::parse(request.body.as_bytes()).into_owned().collect();
+        let action = form.get("Action").cloned().unwrap_or_default();
+        match (self.calls.enter(&action).await, action.ends_with("Instances")) {
+            (Some(Fault::Denied), true) => ec2_error(StatusCode::FORBIDDEN, "UnauthorizedOperation"),
+            (Some(_), true) => ec2_error(StatusCode::SERVICE_UNAVAILABLE, "RequestLimitExceeded"),
+            (Some(Fault::Denied), false) => scaling_error(StatusCode::FORBIDDEN, "AccessDenied", "not authorized"),
+            (Some(_), false) => scaling_error(StatusCode::INTERNAL_SERVER_ERROR, "ResourceContention", "try again"),
+            (None, true) => self.ec2(&action, &form),
+            (None, false) => self.auto_scaling(&action, &form),
+        }
+    }
+
+    fn ec2(&self, action: &str, form: &HashMap<String, String>) -> Answer {
+        let is_id = |key: &str| key.starts_with("InstanceId.") || key.starts_with("Filter.1.Value.");
+        let ids: Vec<_> = form.iter().filter(|(key, _)| is_id(key)).map(|(_, id)| id).collect();
+        if ids.len() > 200 {
+            return ec2_error(StatusCode::BAD_REQUEST, "FilterLimitExceeded");
+        }
+        let reserved = form.get("Filter.1.Name").is_some_and(|name| name == "capacity-reservation-id");
+        let mut fleet = self.fleet.lock();
+        let is_wanted = |name: &str, id| if reserved { name.starts_with("reserved") } else { ids.contains(&id) };
+        let machines = fleet.machines.iter().filter(|(_, machine)| machine.platform == Platform::Ec2);
+        let mut nodes: Vec<_> =
+            machines.filter(|(name, m)| is_wanted(name, &m.instance_id)).map(|(name, _)| name.clone()).collect();
+        nodes.sort();
+        let mut body = String::new();
+        if action == "DescribeInstances" {
+            let first = form.get("NextToken").and_then(|token| token.parse().ok()).unwrap_or(0);
+            let page = nodes.iter().skip(first).take(PAGE).filter_map(|node| Some(instance(node, &fleet.read(node)?)));
+            body = format!("<reservationSet>{}</reservationSet>", page.collect::<String>());
+            if first + PAGE < nodes.len() {
+                body += &format!("<nextToken>{}</nextToken>", first + PAGE);
+            }
+        } else {
+            let power = if action == "StopInstances" { Power::Stopped } else { Power::Terminated };
+            nodes.iter().for_each(|node| fleet.set_power(node, power));
+        }
+        (StatusCode::OK, format!("<{action}Response>{body}</{action}Response>"))
+    }
+
+    fn auto_scaling(&self, action: &str, form: &HashMap<String, String>) -> Answer {
+        let (timeout, mut hooks) = (*self.hook_timeout.lock(), self.hooks.lock());
+        let waiting = form.get("InstanceId").and_then(|instance| hooks.get_mut(instance));
+        let waiting = waiting.filter(|hook| hook.completed.is_none() && hook.renewed_at.elapsed().as_secs() < timeout);
+        let mut result = String::new();
+        match (action, waiting) {
+            ("DescribeLifecycleHooks", _) => {
+                result = format!(
+                    "<LifecycleHooks><member><HeartbeatTimeout>{timeout}</HeartbeatTimeout></member></LifecycleHooks>"
+                );
+            }
+            (_, None) => {
+                return scaling_error(
+                    StatusCode::BAD_REQUEST,
+                    "ValidationError",
+                    "No active Lifecycle Action found with that token",
+                );
+            }
+            ("CompleteLifecycleAction", Some(hook)) => {
+                hook.completed = Some((Instant::now(), form["LifecycleActionResult"].clone()))
+            }
+            (_, Some(hook)) => (hook.renewed_at, hook.heartbeats) = (Instant::now(), hook.heartbeats + 1),
+        }
+        (StatusCode::OK, format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>"))
+    }
+}
+
+fn instance(node: &str, machine: &Machine) -> String {
+    let (state, reason) = match machine.power {
+        Power::On => ("running", ""),
+        Power::Stopped => ("stopped", "Client.UserInitiatedShutdown"),
+        Power::Hibernated => ("stopped", "Client.UserInitiatedHibernate"),
+        Power::Terminated => ("terminated", "Server.SpotInstanceTermination"),
+    };
+    let tag = if machine.tagged { "aws-node-termination-handler/managed" } else { "Name" };
+    format!(
+        "<item><instancesSet><item><instanceId>{}</instanceId><instanceState><name>{state}</name></instanceState>\
+         <stateReason><code>{reason}</code></stateReason><launchTime>{:.0}</launchTime><instanceType>m5.large</instanceType>\
+         <privateDnsName>{node}</privateDnsName><placement><availabilityZone>us-east-1a</availabilityZone></placement>\
+         <tagSet><item><key>{tag}</key><value>true</value></item></tagSet></item></instancesSet></item>",
+        machine.instance_id, machine.started_at
+    )
+}
+
+fn ec2_error(status: StatusCode, code: &str) -> Answer {
+    (
+        status,
+        format!("<Response><Errors><Error><Code>{code}</Code><Message>{code}</Message></Error></Errors></Response>"),
+    )
+}
+
+fn scaling_error(status: StatusCode, code: &str, message: &str) -> Answer {
+    (status, format!("<ErrorResponse><Error><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>"))
+}

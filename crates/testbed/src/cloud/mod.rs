@@ -1,0 +1,15 @@
+//! Stand-ins for the clouds: moto and Google's pstest where they serve, and small emulators where they do not.
+
+pub mod aws;
+pub mod bmc;
+pub mod gcp;
+pub mod moto;
+mod sqs;
+
+/// Keeps the SDK's credential chain away from any metadata address.
+pub const AWS_ENVIRONMENT: [(&str, &str); 4] = [
+    ("AWS_ACCESS_KEY_ID", "testbed"),
+    ("AWS_SECRET_ACCESS_KEY", "testbed"),
+    ("AWS_REGION", "us-east-1"),
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+];

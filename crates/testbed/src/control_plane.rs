@@ -1,0 +1,189 @@
+//! etcd, the API server, the controller manager and the scheduler, as processes.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Child, Command},
+};
+
+use anyhow::{Context, Result};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{
+    Options,
+    api::Api,
+    eventually,
+    process::{self, Output, Process, free_port},
+    repository, tool,
+};
+
+const ADMIN_TOKEN: &str = "testbed-admin";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,nodelifecycle,\
+taint-eviction-controller,podgc,garbagecollector,endpointslice,resourcequota,attachdetach,persistentvolume-binder";
+
+pub struct ControlPlane {
+    pub api: Api,
+    pub port: u16,
+    pub kubeconfig: PathBuf,
+    api_server_flags: Vec<String>,
+    pub api_server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+    folder: TempDir,
+    sweeper: Child,
+}
+
+impl ControlPlane {
+    pub async fn start(options: &Options) -> Result<Self> {
+        // Starting takes a whole core, and would starve the tests that are already running.
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _turn = ONE_AT_A_TIME.lock().await;
+        let parent = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir()).unwrap_or_else(std::env::temp_dir);
+        let folder = tempfile::Builder::new().prefix("lifeboat-testbed-").tempdir_in(parent)?;
+        let sweeper = process::on_exit("sleep 1; rm -rf \"$0\"", folder.path())?;
+        let path = |name: &str| folder.path().join(name).display().to_string();
+        let (port, etcd, peer) = (free_port(), format!("http://127.0.0.1:{}", free_port()), free_port());
+        std::fs::write(path("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
+        let mut key = Command::new(tool("openssl")?);
+        key.args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", &path("account.key")]);
+        process::run(key).await?.success()?;
+        let api_server_flags = [
+            format!("--etcd-servers={etcd}"),
+            format!("--secure-port={port}"),
+            format!("--cert-dir={}", path("certs")),
+            format!("--token-auth-file={}", path("tokens.csv")),
+            format!("--service-account-key-file={}", path("account.key")),
+            format!("--service-account-signing-key-file={}", path("account.key")),
+            "--service-account-issuer=https://kubernetes.default.svc".into(),
+            "--bind-address=127.0.0.1".into(),
+            "--advertise-address=127.0.0.1".into(),
+            "--endpoint-reconciler-type=none".into(),
+            "--service-cluster-ip-range=10.96.0.0/16".into(),
+            "--authorization-mode=RBAC".into(),
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection".into(),
+        ];
+        let kubeconfig = write_kubeconfig(folder.path(), "admin", port, ADMIN_TOKEN)?;
+        let mut plane = Self {
+            api: connect(&kubeconfig).await?,
+            api_server_flags: [&api_server_flags[..], &options.api_server_flags].concat(),
+            api_server: Mutex::new(None),
+            others: Vec::new(),
+            port,
+            kubeconfig,
+            folder,
+            sweeper,
+        };
+        let etcd_flags = [
+            format!("--data-dir={}", plane.path("etcd").display()),
+            format!("--listen-client-urls={etcd}"),
+            format!("--advertise-client-urls={etcd}"),
+            format!("--listen-peer-urls=http://127.0.0.1:{peer}"),
+            "--quota-backend-bytes=8000000000".into(),
+        ];
+        plane.others.push(plane.spawn("etcd", &etcd_flags)?);
+        plane.start_api_server().await?;
+        if options.controllers {
+            plane.start_controllers(options)?;
+        }
+        Ok(plane)
+    }
+
+    fn start_controllers(&mut self, options: &Options) -> Result<()> {
+        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig.display());
+        let common =
+            [&kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"];
+        let common = common.map(str::to_owned);
+        let own = [
+            format!("--controllers={CONTROLLERS}"),
+            format!("--node-monitor-grace-period={}s", options.node_grace.as_secs()),
+            "--node-monitor-period=1s".into(),
+        ];
+        self.others.push(self.spawn("kube-controller-manager", &[&common[..], &own].concat())?);
+        self.others.push(self.spawn("kube-scheduler", &common)?);
+        Ok(())
+    }
+
+    pub async fn start_api_server(&self) -> Result<()> {
+        *self.api_server.lock() = Some(self.spawn("kube-apiserver", &self.api_server_flags)?);
+        let ready = eventually("the API server is ready", 120, async || self.api.text("/readyz").await.ok()).await;
+        ready.map(drop).with_context(|| self.api_server.lock().as_ref().map(Process::log).unwrap_or_default())
+    }
+
+    pub fn stop_api_server(&self) {
+        *self.api_server.lock() = None;
+    }
+
+    pub fn spawn(&self, program: &str, flags: &[String]) -> Result<Process> {
+        // Collecting less often leaves more of two cores for the work.
+        Process::start(
+            self.command(tool(program)?).env("GOGC", "300").args(flags),
+            &self.path(&format!("{program}.log")),
+        )
+    }
+
+    /// A command whose environment can reach nothing but this testbed.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .current_dir(repository())
+            .env("HOME", self.folder.path())
+            .env("KUBECONFIG", &self.kubeconfig);
+        command.env("PATH", std::env::var_os("PATH").unwrap_or_default()).envs(crate::cloud::AWS_ENVIRONMENT);
+        command
+    }
+
+    pub async fn run(&self, program: &str, arguments: &[&str]) -> Result<Output> {
+        let mut command = self.command(tool(program)?);
+        command.args(arguments);
+        process::run(command).await
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<String> {
+        std::fs::write(self.path(name), content)?;
+        Ok(self.path(name).display().to_string())
+    }
+
+    pub async fn token(&self, namespace: &str, account: &str) -> Result<String> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let issued = self.api.post(&path, &json!({"spec": {"expirationSeconds": 86400}})).await?;
+        Ok(issued["status"]["token"].as_str().context("no token")?.to_owned())
+    }
+
+    /// A kubeconfig for a service account, which reaches the API server on `port`.
+    pub async fn kubeconfig_for(&self, namespace: &str, account: &str, port: u16) -> Result<PathBuf> {
+        write_kubeconfig(self.folder.path(), &format!("{account}-{port}"), port, &self.token(namespace, account).await?)
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        let _ = (self.sweeper.kill(), self.sweeper.wait());
+    }
+}
+
+fn write_kubeconfig(folder: &Path, name: &str, port: u16, token: &str) -> Result<PathBuf> {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "testbed", "cluster": {"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true}}],
+        "users": [{"name": name, "user": {"token": token}}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": name}}],
+        "current-context": "testbed",
+    });
+    let file = tempfile::Builder::new().prefix(name).tempfile_in(folder)?.into_temp_path().keep()?;
+    std::fs::write(&file, config.to_string())?;
+    Ok(file)
+}
+
+pub async fn connect(kubeconfig: &Path) -> Result<Api> {
+    let mut config =
+        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?;
+    (config.default_retry, config.proxy_url) = (false, None);
+    Ok(Api(kube::Client::try_from(config)?))
+}

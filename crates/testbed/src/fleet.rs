@@ -1,0 +1,298 @@
+//! Simulated machines, and the history of every pod that was bound to one.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Api, NODES, text},
+    manifests::{With, cluster_object},
+    notices::from_now,
+    until,
+};
+
+pub(crate) const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Platform {
+    Ec2,
+    Gce,
+    Metal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Power {
+    On,
+    Stopped,
+    Hibernated,
+    Terminated,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    pub platform: Platform,
+    pub instance_id: String,
+    pub power: Power,
+    pub started_at: Timestamp,
+    pub kubelet_runs: bool,
+    /// The cloud does not know it, as if it were in another account.
+    pub hidden: bool,
+    pub tagged: bool,
+    pub live_migrates: bool,
+    /// It starts again just after the cloud reports it stopped.
+    pub restarts_when_read: bool,
+    pub(crate) boot: u32,
+    pub(crate) next_heartbeat: Instant,
+}
+
+/// One pod, as the watch and its kubelet have seen it.
+#[derive(Clone, Debug, Default)]
+pub struct PodLife {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub app: String,
+    pub node: String,
+    pub ready: bool,
+    pub detached: bool,
+    /// Its processes run.
+    pub running: bool,
+    pub created_at: Option<Instant>,
+    pub asked_at: Option<Instant>,
+    /// The grace of the first request.
+    pub grace: Option<u64>,
+    pub gone_at: Option<Instant>,
+    pub(crate) finished: bool,
+    pub(crate) start_after: Duration,
+    pub(crate) stop_after: Duration,
+    pub(crate) busy: bool,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub machines: HashMap<String, Machine>,
+    /// By UID.
+    pub pods: HashMap<String, PodLife>,
+    /// Pods that were removed from the API while their processes ran. A second copy could then start.
+    pub forced_alive: Vec<String>,
+    /// When each node was first seen cordoned, and first seen unreachable.
+    pub cordoned_at: HashMap<String, Instant>,
+    pub unreachable_at: HashMap<String, Instant>,
+    /// Pods that a kubelet may have something to do for.
+    pub(crate) unsettled: std::collections::HashSet<String>,
+}
+
+#[derive(Clone)]
+pub struct Fleet {
+    pub(crate) api: Api,
+    pub(crate) heartbeat: Duration,
+    state: Arc<Mutex<State>>,
+}
+
+impl Machine {
+    pub fn new(platform: Platform) -> Self {
+        Self {
+            platform,
+            instance_id: new_instance_id(platform),
+            power: Power::On,
+            started_at: from_now(-3600),
+            kubelet_runs: false,
+            hidden: false,
+            tagged: true,
+            live_migrates: false,
+            restarts_when_read: false,
+            boot: fastrand::u32(..1 << 30),
+            next_heartbeat: Instant::now(),
+        }
+    }
+}
+
+fn new_instance_id(platform: Platform) -> String {
+    let number = fastrand::u64(..1 << 62);
+    if platform == Platform::Gce { number.to_string() } else { format!("i-{number:017x}") }
+}
+
+impl State {
+    /// Changes a machine's power. Its kubelet stays down until it is started again.
+    pub fn set_power(&mut self, node: &str, power: Power) {
+        let Some(machine) = self.machines.get_mut(node) else { return };
+        if power == Power::On && machine.power != Power::On {
+            (machine.started_at, machine.boot) = (Timestamp::now(), machine.boot + 1);
+        }
+        (machine.power, machine.kubelet_runs) = (power, false);
+        if matches!(power, Power::Stopped | Power::Terminated) {
+            self.pods.values_mut().filter(|pod| pod.node == node).for_each(|pod| pod.running = false);
+        }
+    }
+
+    /// What a cloud or a BMC would report of a machine.
+    pub(crate) fn read(&mut self, node: &str) -> Option<Machine> {
+        let machine = self.machines.get(node).filter(|machine| !machine.hidden)?.clone();
+        if machine.restarts_when_read && machine.power == Power::Stopped {
+            self.set_power(node, Power::On);
+        }
+        Some(machine)
+    }
+}
+
+impl Fleet {
+    pub(crate) fn new(api: Api, heartbeat: Duration) -> Self {
+        Self { api, heartbeat, state: Arc::default() }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub async fn add_all(&self, names: &[impl AsRef<str>], platform: Platform) -> Result<()> {
+        stream::iter(names)
+            .map(Ok)
+            .try_for_each_concurrent(16, |name| self.add(name.as_ref(), Machine::new(platform)))
+            .await
+    }
+
+    pub async fn add(&self, name: &str, machine: Machine) -> Result<()> {
+        self.lock().machines.insert(name.to_owned(), machine.clone());
+        let provider_id = match machine.platform {
+            Platform::Ec2 => format!("aws:///us-east-1a/{}", machine.instance_id),
+            Platform::Gce => format!("gce://demo-project/us-central1-a/{name}"),
+            Platform::Metal => String::new(),
+        };
+        let labels =
+            json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": "a"});
+        let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        let node = cluster_object("v1", "Node", name, json!({"providerID": provider_id}))
+            .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
+        self.api.apply(node.with(report(&machine, machine.started_at))).await?;
+        let lease = json!({"metadata": {"name": name}, "spec": {"holderIdentity": name, "renewTime": micro_now()}});
+        if self.api.post(NODE_LEASES, &lease).await.is_err() {
+            self.api.patch(&format!("{NODE_LEASES}/{name}"), lease).await?;
+        }
+        let next = Instant::now() + self.heartbeat.mul_f64(fastrand::f64());
+        self.change(name, |machine| (machine.kubelet_runs, machine.next_heartbeat) = (true, next));
+        Ok(())
+    }
+
+    pub fn change(&self, node: &str, change: impl FnOnce(&mut Machine)) {
+        change(self.lock().machines.get_mut(node).expect("a known machine"));
+    }
+
+    pub fn machine(&self, node: &str) -> Machine {
+        self.lock().machines[node].clone()
+    }
+
+    pub fn instance_id(&self, node: &str) -> String {
+        self.machine(node).instance_id
+    }
+
+    pub fn set_power(&self, node: &str, power: Power) {
+        self.lock().set_power(node, power);
+    }
+
+    /// The machine and its pods run on.
+    pub fn stop_kubelet(&self, node: &str) {
+        self.change(node, |machine| machine.kubelet_runs = false);
+    }
+
+    /// Powers the machine on if it is off, reports the node Ready and resumes heartbeats.
+    pub async fn start_kubelet(&self, node: &str) -> Result<()> {
+        self.set_power(node, Power::On);
+        self.api.patch(&format!("{NODE_LEASES}/{node}"), json!({"spec": {"renewTime": micro_now()}})).await?;
+        self.api.patch_lists(&format!("{NODES}/{node}/status"), report(&self.machine(node), Timestamp::now())).await?;
+        self.change(node, |machine| machine.kubelet_runs = true);
+        let state = &mut *self.lock();
+        state.unsettled.extend(state.pods.values().filter(|pod| pod.node == node).map(|pod| pod.uid.clone()));
+        Ok(())
+    }
+
+    /// A new machine takes the name, and has not reached its kubelet yet.
+    pub fn replace_machine(&self, node: &str) {
+        self.set_power(node, Power::Stopped);
+        self.set_power(node, Power::On);
+        self.change(node, |machine| machine.instance_id = new_instance_id(machine.platform));
+    }
+
+    pub async fn set_condition(&self, node: &str, kind: &str, status: &str, message: &str) -> Result<()> {
+        let status = json!({"conditions": [condition(kind, status, message, Timestamp::now())]});
+        self.api.patch_lists(&format!("{NODES}/{node}/status"), json!({"status": status})).await
+    }
+
+    /// Every pod that ever matched, gone or not.
+    pub fn history(&self, matches: impl Fn(&PodLife) -> bool) -> Vec<PodLife> {
+        self.lock().pods.values().filter(|pod| matches(pod)).cloned().collect()
+    }
+
+    pub fn count(&self, matches: impl Fn(&PodLife) -> bool) -> usize {
+        self.lock().pods.values().filter(|pod| matches(pod)).count()
+    }
+
+    /// The oldest pod of this app.
+    pub fn first(&self, app: &str) -> PodLife {
+        self.history(|pod| pod.app == app).into_iter().min_by_key(|pod| pod.created_at).expect("a pod of that app")
+    }
+
+    /// How many of a node's pods have been asked to stop.
+    pub fn asked_on(&self, node: &str) -> usize {
+        self.count(|pod| pod.node == node && pod.asked_at.is_some())
+    }
+
+    pub async fn serving(&self, count: usize, matches: impl Fn(&PodLife) -> bool) -> Result<()> {
+        let serving = |pod: &PodLife| pod.ready && pod.running && pod.asked_at.is_none() && matches(pod);
+        until(&format!("{count} pods are Ready"), async || self.count(serving) >= count).await
+    }
+
+    /// Creates workloads while every other node is cordoned, and waits until they have `pods` Ready pods on `nodes`.
+    pub async fn place(&self, nodes: &[&str], pods: usize, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+        let is_open = |node: &&Value| node["spec"]["unschedulable"] != true;
+        let all = self.api.list(NODES).await?;
+        let others: Vec<_> = all
+            .iter()
+            .filter(is_open)
+            .map(|node| text(&node["metadata"]["name"]))
+            .filter(|name| !nodes.contains(name))
+            .collect();
+        for node in &others {
+            self.api.cordon(node, true).await?;
+        }
+        // The scheduler has a cache of its own to catch up.
+        crate::pause(0.5).await;
+        let began = Some(Instant::now());
+        self.api.apply_all(objects).await?;
+        self.serving(pods, |pod| nodes.contains(&&*pod.node) && pod.created_at >= began).await?;
+        for node in others {
+            self.api.cordon(node, false).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn micro_now() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
+pub(crate) fn condition(kind: &str, status: &str, message: &str, since: Timestamp) -> Value {
+    json!({"type": kind, "status": status, "reason": "Testbed", "message": message, "lastTransitionTime": format!("{since:.0}")})
+}
+
+fn report(machine: &Machine, ready_since: Timestamp) -> Value {
+    let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
+    let gke = (machine.platform == Platform::Gce)
+        .then(|| json!({"container.googleapis.com/instance_id": machine.instance_id}));
+    json!({
+        "metadata": {"annotations": gke.unwrap_or(json!({}))},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "nodeInfo": {"bootID": format!("boot-{}", machine.boot)},
+            "conditions": [condition("Ready", "True", "kubelet is posting ready status", ready_since)],
+        },
+    })
+}

@@ -1,0 +1,227 @@
+//! The simulated kubelets: they heartbeat, start pods, and stop them within their grace.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+    runtime::watcher::{self, Event},
+};
+use serde_json::json;
+use tokio::{sync::Semaphore, task::JoinSet};
+
+use crate::{
+    api::{items, text},
+    fleet::{Fleet, NODE_LEASES, PodLife, State, condition, micro_now},
+    manifests::{START_SECONDS, STOP_SECONDS},
+    pause,
+};
+
+pub fn start(fleet: &Fleet) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(watch(fleet.clone(), "Pod", see_pod));
+    tasks.spawn(watch(fleet.clone(), "Node", see_node));
+    tasks.spawn(heartbeat(fleet.clone()));
+    tasks.spawn(tend_pods(fleet.clone()));
+    tasks
+}
+
+async fn watch(fleet: Fleet, kind: &str, see: fn(&mut State, &DynamicObject, bool)) {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
+    let mut events =
+        watcher::watcher(Api::all_with(fleet.api.0.clone(), &resource), watcher::Config::default()).boxed();
+    let mut listed = std::collections::HashSet::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Apply(object)) => see(&mut fleet.lock(), &object, false),
+            Ok(Event::Delete(object)) => see(&mut fleet.lock(), &object, true),
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                see(&mut fleet.lock(), &object, false);
+                listed.extend(object.metadata.uid);
+            }
+            Ok(Event::InitDone) if kind == "Pod" => {
+                let state = &mut *fleet.lock();
+                let gone = state.pods.values_mut().filter(|pod| pod.gone_at.is_none() && !listed.contains(&pod.uid));
+                gone.for_each(|pod| removed(pod, &mut state.forced_alive));
+            }
+            Ok(Event::InitDone) => {}
+            Err(_) => pause(0.5).await,
+        }
+    }
+}
+
+fn see_node(state: &mut State, node: &DynamicObject, _deleted: bool) {
+    let name = node.metadata.name.clone().unwrap_or_default();
+    if node.data["spec"]["unschedulable"] == true {
+        state.cordoned_at.entry(name.clone()).or_insert_with(Instant::now);
+    }
+    if items(&node.data["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "Unknown") {
+        state.unreachable_at.entry(name).or_insert_with(Instant::now);
+    }
+}
+
+fn see_pod(state: &mut State, object: &DynamicObject, deleted: bool) {
+    let (metadata, status) = (&object.metadata, &object.data["status"]);
+    let label = |key: &str| metadata.labels.as_ref()?.get(key).cloned();
+    let seconds = |key: &str| {
+        let annotation = metadata.annotations.as_ref().and_then(|annotations| annotations.get(key)?.parse().ok());
+        Duration::from_secs(annotation.unwrap_or(0))
+    };
+    let uid = metadata.uid.clone().unwrap_or_default();
+    let pod = state.pods.entry(uid.clone()).or_insert_with(|| PodLife {
+        uid: uid.clone(),
+        namespace: metadata.namespace.clone().unwrap_or_default(),
+        name: metadata.name.clone().unwrap_or_default(),
+        app: label("app").unwrap_or_default(),
+        created_at: Some(Instant::now()),
+        start_after: seconds(START_SECONDS),
+        stop_after: seconds(STOP_SECONDS),
+        ..PodLife::default()
+    });
+    pod.node = text(&object.data["spec"]["nodeName"]).to_owned();
+    pod.ready = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True");
+    pod.finished = matches!(text(&status["phase"]), "Succeeded" | "Failed");
+    pod.detached = label("lifeboat.sh/detached").is_some();
+    if metadata.deletion_timestamp.is_some() && pod.asked_at.is_none() {
+        pod.asked_at = Some(Instant::now());
+        pod.grace = metadata.deletion_grace_period_seconds.map(|grace| grace as u64);
+    }
+    if deleted {
+        removed(pod, &mut state.forced_alive);
+    }
+    state.unsettled.insert(uid);
+}
+
+fn removed(pod: &mut PodLife, forced_alive: &mut Vec<String>) {
+    if pod.running {
+        forced_alive.push(pod.name.clone());
+    }
+    pod.asked_at.get_or_insert_with(Instant::now);
+    (pod.gone_at, pod.running, pod.ready) = (Some(Instant::now()), false, false);
+}
+
+async fn heartbeat(fleet: Fleet) {
+    let (room, mut beats) = (Arc::new(Semaphore::new(32)), JoinSet::new());
+    loop {
+        let now = Instant::now();
+        let mut due = Vec::new();
+        for (name, machine) in
+            fleet.lock().machines.iter_mut().filter(|(_, m)| m.kubelet_runs && m.next_heartbeat <= now)
+        {
+            machine.next_heartbeat = now + fleet.heartbeat;
+            due.push(name.clone());
+        }
+        for name in due {
+            let (fleet, permit) = (fleet.clone(), room.clone().acquire_owned().await);
+            beats.spawn(async move {
+                if fleet.lock().machines.get(&name).is_some_and(|machine| machine.kubelet_runs) {
+                    let _ = fleet
+                        .api
+                        .patch(&format!("{NODE_LEASES}/{name}"), json!({"spec": {"renewTime": micro_now()}}))
+                        .await;
+                }
+                drop(permit);
+            });
+        }
+        while beats.try_join_next().is_some() {}
+        pause(0.1).await;
+    }
+}
+
+async fn tend_pods(fleet: Fleet) {
+    let (room, mut chores) = (Arc::new(Semaphore::new(16)), JoinSet::new());
+    loop {
+        for pod in due_pods(&mut fleet.lock()) {
+            let (fleet, room) = (fleet.clone(), room.clone());
+            chores.spawn(async move {
+                let _permit = room.acquire().await;
+                let result = if pod.asked_at.is_some() {
+                    report_exit(&fleet, &pod).await
+                } else {
+                    report_start(&fleet, &pod).await
+                };
+                // Until the watch has caught up, the chore would look undone.
+                drop(_permit);
+                pause(if result.is_ok() { 0.1 } else { 0.5 }).await;
+                let state = &mut *fleet.lock();
+                if let Some(known) = state.pods.get_mut(&pod.uid) {
+                    known.busy = false;
+                    let (exited, started) =
+                        (pod.asked_at.is_some() && result.is_ok(), known.asked_at.is_none() && result.is_ok());
+                    if exited || started {
+                        state.unsettled.remove(&pod.uid)
+                    } else {
+                        state.unsettled.insert(pod.uid)
+                    };
+                }
+            });
+        }
+        while chores.try_join_next().is_some() {}
+        pause(0.05).await;
+    }
+}
+
+/// Starts and ends the processes that are due, and returns the pods to report on.
+fn due_pods(state: &mut State) -> Vec<PodLife> {
+    let (State { machines, pods, unsettled, .. }, mut due) = (state, Vec::new());
+    unsettled.retain(|uid| {
+        let Some(pod) = pods.get_mut(uid).filter(|pod| pod.gone_at.is_none()) else { return false };
+        if !machines.get(&pod.node).is_some_and(|machine| machine.kubelet_runs) {
+            return false;
+        }
+        let is_due = match pod.asked_at {
+            Some(asked) => {
+                !pod.running || asked.elapsed() >= pod.stop_after.min(Duration::from_secs(pod.grace.unwrap_or(0)))
+            }
+            None if pod.finished || (pod.ready && pod.running) => return false,
+            None => pod.created_at.is_some_and(|created| created.elapsed() >= pod.start_after),
+        };
+        if is_due && !pod.busy {
+            due.push(pod.clone());
+            (pod.busy, pod.running) = (true, pod.asked_at.is_none());
+        }
+        true
+    });
+    due
+}
+
+fn path(pod: &PodLife) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
+}
+
+async fn report_status(fleet: &Fleet, pod: &PodLife, phase: &str, state: serde_json::Value) -> anyhow::Result<()> {
+    let ready = phase == "Running";
+    let address = format!("10.244.{}.{}", pod.uid.as_bytes()[0], pod.uid.as_bytes()[1]);
+    let status = json!({
+        "phase": phase,
+        "podIP": address,
+        "podIPs": [{"ip": address}],
+        "conditions": [condition("Ready", if ready { "True" } else { "False" }, "", Timestamp::now())],
+        "containerStatuses": [{"name": "app", "image": "app", "imageID": "", "ready": ready, "restartCount": 0, "state": state}],
+    });
+    fleet
+        .api
+        .patch_lists(&format!("{}/status", path(pod)), json!({"metadata": {"uid": pod.uid}, "status": status}))
+        .await
+}
+
+async fn report_start(fleet: &Fleet, pod: &PodLife) -> anyhow::Result<()> {
+    report_status(fleet, pod, "Running", json!({"running": {"startedAt": format!("{:.0}", Timestamp::now())}})).await
+}
+
+async fn report_exit(fleet: &Fleet, pod: &PodLife) -> anyhow::Result<()> {
+    let killed = pod.stop_after > Duration::from_secs(pod.grace.unwrap_or(0));
+    let (phase, code, reason) = if killed { ("Failed", 137, "Error") } else { ("Succeeded", 0, "Completed") };
+    if pod.running {
+        let ended = json!({"exitCode": code, "reason": reason, "finishedAt": format!("{:.0}", Timestamp::now())});
+        report_status(fleet, pod, phase, json!({"terminated": ended})).await?;
+    }
+    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
+    fleet.api.send("DELETE", &path(pod), "application/json", &options).await.map(drop)
+}

@@ -1,0 +1,110 @@
+//! Small HTTP servers on loopback, whose calls are counted and can be made to fail.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode, Uri},
+};
+use parking_lot::Mutex;
+use tokio::{net::TcpListener, task::JoinSet};
+
+pub struct Server {
+    pub url: String,
+    _task: JoinSet<()>,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub uri: Uri,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Denied,
+    Error,
+    Hang,
+}
+
+/// Calls and faults, by the name of the action.
+#[derive(Clone, Default)]
+pub struct Calls(Arc<Mutex<HashMap<String, Tally>>>);
+
+#[derive(Default)]
+struct Tally {
+    calls: usize,
+    fault: Option<Fault>,
+}
+
+impl Server {
+    pub async fn start<F>(handle: impl Fn(Request) -> F + Clone + Send + Sync + 'static) -> Result<Self>
+    where
+        F: Future<Output = (StatusCode, String)> + Send + 'static,
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let router = Router::new().fallback(move |uri, headers, body| handle(Request { uri, headers, body }));
+        let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+        let mut task = JoinSet::new();
+        task.spawn(async { drop(axum::serve(listener, router).await) });
+        Ok(Self { url, _task: task })
+    }
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+}
+
+impl Calls {
+    pub fn count(&self, action: &str) -> usize {
+        self.0.lock().get(action).map_or(0, |tally| tally.calls)
+    }
+
+    pub fn set_fault(&self, action: &str, fault: Option<Fault>) {
+        self.0.lock().entry(action.to_owned()).or_default().fault = fault;
+    }
+
+    /// Counts a call, and returns the fault that it is to answer with. It never returns for a hang.
+    pub async fn enter(&self, action: &str) -> Option<Fault> {
+        let fault = {
+            let mut tallies = self.0.lock();
+            let tally = tallies.entry(action.to_owned()).or_default();
+            tally.calls += 1;
+            tally.fault
+        };
+        if fault == Some(Fault::Hang) {
+            std::future::pending::<()>().await;
+        }
+        fault
+    }
+}
+
+/// A webhook receiver that keeps what it is sent. Its one action is `post`.
+pub struct Sink {
+    pub server: Server,
+    pub calls: Calls,
+    pub received: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Sink {
+    pub async fn start() -> Result<Self> {
+        let (calls, received) = (Calls::default(), Arc::<Mutex<Vec<Request>>>::default());
+        let shared = (calls.clone(), received.clone());
+        let server = Server::start(move |request| {
+            let (calls, received) = shared.clone();
+            async move {
+                if calls.enter("post").await.is_some() {
+                    return (StatusCode::BAD_GATEWAY, String::new());
+                }
+                received.lock().push(request);
+                (StatusCode::OK, String::new())
+            }
+        });
+        Ok(Self { server: server.await?, calls, received })
+    }
+}

@@ -1,0 +1,106 @@
+//! `drain`, `explain` and `check`, as a person runs them.
+
+use lifeboat_testbed::process::{self, Process};
+
+use crate::prelude::*;
+
+#[tokio::test]
+async fn drain_shows_progress_and_explain_works_after_the_node_is_gone() -> Result<()> {
+    let bed = Testbed::with_nodes(&["a", "b", "c", "d"]).await?;
+    let troubled = [pod("slow", "a").grace(3600).stops_in(3600), pod("held", "a").grace(5), shut_budget("held")];
+    run_pods(&bed, pods("a", 8).chain(troubled).chain([pod("plain", "b"), pod("stays", "c").app("held")])).await?;
+    let (drainer, viewer) = (person(&bed, "drain").await?, person(&bed, "view").await?);
+    let alone = bed.cli(&["drain", "d", &drainer]).await?;
+    assert_eq!(alone.code, Some(3));
+    assert_has(&alone.stderr, "no Lifeboat controller is running");
+    let _lifeboat = bed.lifeboat().leading().await?;
+    assert_has(&bed.cli(&["drain", "a", "nowhere"]).await?.stderr, r#"there is no node "nowhere""#);
+    assert_eq!(bed.cli(&["drain", "a", "--deadline=soon"]).await?.code, Some(2));
+    assert_eq!(bed.cli(&["drain", "a", &viewer]).await?.code, Some(1));
+    assert!(bed.records("a").await?.is_empty());
+
+    let drained = bed.cli(&["drain", "a", "--deadline", "20s", &drainer, "--context=testbed"]).await?;
+    assert_eq!(drained.code, Some(3), "a pod overran");
+    assert_has(&drained.stdout, "default/held: held by budget held until");
+    assert_has(&drained.stdout, "a: Drained, 10 pods: 9 stopped, 1 overran (default/slow)");
+    assert!(!drained.stdout.contains('\u{1b}'), "no colour without a terminal");
+    let json = bed.cli(&["drain", "-l", "kubernetes.io/hostname=b", "-o", "json"]).await?.success()?;
+    assert_eq!(serde_json::from_str::<Value>(&json)?["items"][0]["status"]["phase"], "Drained");
+
+    let mut watching = Process::start(&mut bed.command(&["drain", "c"]), &bed.plane.path("drain.log"))?;
+    until("it shows the pod", async || watching.log().contains("held by budget")).await?;
+    watching.signal("INT")?;
+    assert_eq!(eventually("it exits", 30, async || watching.exit_code()).await?, 130);
+    assert_eq!(bed.records("c").await?[0]["status"]["phase"], "Draining");
+
+    bed.delete(&format!("{NODES}/a")).await?;
+    bed.record_in("a", "Completed").await?;
+    std::os::unix::fs::symlink(lifeboat_testbed::replica::binary(), bed.plane.path("kubectl-lifeboat"))?;
+    let mut plugin = bed.plane.command(lifeboat_testbed::tool("kubectl")?);
+    plugin.args(["lifeboat", "explain", "a", &viewer]).env("PATH", bed.plane.path(""));
+    let timeline = process::run(plugin).await?.success()?;
+    let bars: Vec<_> = timeline.lines().filter(|line| line.starts_with("default/")).collect();
+    assert!(
+        bars[0].starts_with("default/slow") && bars[0].ends_with("| Overran") && bars[1].contains("..#"),
+        "{timeline}"
+    );
+    for part in [
+        "s it can get (it asks for 3600 s)",
+        "held by budget held until overridden",
+        "fix: add a replica",
+        "and 3 more",
+    ] {
+        assert_has(&timeline, part);
+    }
+    assert_eq!(bed.cli(&["explain", "nowhere"]).await?.code, Some(1));
+    assert_has(&bed.cli(&["completions", "bash"]).await?.success()?, "--deadline");
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn check_lists_what_would_break_by_workload_and_changes_nothing() -> Result<()> {
+    let bed = Testbed::with_nodes(&["node", "clean"]).await?;
+    let open = json!({"minAvailable": 0});
+    let workloads = [
+        deployment("fine", 1).grace(5),
+        deployment("rescued", 1).grace(5),
+        deployment("recreate", 1).grace(5).with(json!({"spec": {"strategy": {"type": "Recreate"}}})),
+        stateful_set("slow").grace(300),
+        stateful_set("shut").grace(5),
+        stateful_set("double").grace(5),
+    ];
+    let never = json!({"maxUnavailable": 0});
+    let budgets = [
+        budget("shut", "shut", never.clone()),
+        budget("rescued", "rescued", never),
+        budget("one", "double", open.clone()),
+        budget("two", "double", open),
+    ];
+    bed.fleet.place(&["node"], 6, workloads).await?;
+    run_pods(&bed, budgets.into_iter().chain([pod("bare", "node").grace(5)])).await?;
+    // More than one page of pods.
+    bed.apply_all((0..260).map(|index| pod(&format!("a-{index}"), "unknown"))).await?;
+    bed.fleet.lock().cordoned_at.clear();
+
+    let output = bed.cli(&["check", "--notice", "30s", "-o", "json"]).await?;
+    assert_eq!(output.code, Some(3));
+    let report: Value = serde_json::from_str(&output.stdout)?;
+    let kinds = |workload: &Value| {
+        items(&workload["risks"]).iter().map(|risk| text(&risk["kind"])).collect::<Vec<_>>().join(",")
+    };
+    let found: Vec<_> =
+        items(&report["workloads"]).iter().map(|w| format!("{} {}", text(&w["workload"]), kinds(w))).collect();
+    let expected = [
+        "Deployment/recreate Downtime",
+        "Pod/bare BarePod",
+        "StatefulSet/double SeveralBudgets",
+        "StatefulSet/shut BudgetNeverOpens",
+        "StatefulSet/slow GraceCut",
+    ];
+    assert_eq!(found, expected);
+    assert_has(&bed.cli(&["check", "node"]).await?.stdout, "asks for 300 s of grace and can get 115 s");
+    assert_has(&bed.cli(&["check", "clean"]).await?.success()?, "0 workloads at risk");
+    assert!(bed.list(RECORDS).await?.is_empty() && !bed.is_marked("node").await);
+    assert_eq!(bed.fleet.count(|pod| pod.asked_at.is_some() || pod.detached), 0);
+    Ok(())
+}

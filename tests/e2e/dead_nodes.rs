@@ -1,0 +1,346 @@
+//! Dead nodes never hold a pod, and live ones are never forced.
+
+use lifeboat_testbed::cloud::bmc::{FenceWebhook, TOKEN};
+
+use crate::prelude::*;
+
+const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+const NO_BRAKE: &str = "brake: {percent: 100}\n";
+
+async fn is_tainted(bed: &Testbed, node: &str) -> Result<bool> {
+    Ok(bed.node(node).await?["spec"]["taints"].to_string().contains("out-of-service"))
+}
+
+async fn moves_off(bed: &Testbed, app: &str, node: &str) -> Result<()> {
+    bed.fleet.serving(1, |pod| pod.app == app && pod.node != node).await
+}
+
+/// Attaches what the controller manager asks for, as a CSI driver would.
+pub async fn attach_volumes(bed: &Testbed, node: &str, volume: &str) -> Result<String> {
+    let on_node =
+        async || bed.list(ATTACHMENTS).await.ok()?.into_iter().find(|found| found["spec"]["nodeName"] == node);
+    let attachment = eventually(&format!("a volume is to be attached to {node}"), 120, on_node).await?;
+    let path = format!("{ATTACHMENTS}/{}", text(&attachment["metadata"]["name"]));
+    bed.patch(&format!("{path}/status"), json!({"status": {"attached": true}})).await?;
+    let in_use = json!({"status": {"volumesInUse": [format!("kubernetes.io/csi/disk.testbed.example^{volume}")]}});
+    bed.patch(&format!("{NODES}/{node}/status"), in_use).await?;
+    until("the Node lists it", async || bed.node(node).await.is_ok_and(|n| n["status"]["volumesAttached"].is_array()))
+        .await?;
+    Ok(path)
+}
+
+#[tokio::test]
+async fn a_machine_that_dies_mid_drain_with_its_node_deleted_loses_no_pod_from_the_record() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "sudden", "other"]).await?;
+    run_pods(&bed, pods("victim", 45).map(|pod| pod.grace(100).stops_in(100)).chain(pods("sudden", 2))).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+    bed.warn("victim", 120);
+    until("all are asked", async || bed.fleet.asked_on("victim") == 45).await?;
+    pause(3.0).await;
+
+    for node in ["victim", "sudden"] {
+        bed.fleet.set_power(node, Power::Terminated);
+        bed.delete(&format!("{NODES}/{node}")).await?;
+    }
+    let record = bed.record_in("victim", "Completed").await?;
+
+    assert_eq!(outcomes(&record, "Lost"), 45);
+    assert!(items(&record["status"]["pods"]).iter().all(|pod| pod["action"] == "ForceDeleted"));
+    assert_eq!(outcomes(&bed.record_in("sudden", "Completed").await?, "Lost"), 2);
+    assert!(bed.list(PODS).await?.is_empty());
+    assert_has(&bed.event("victim", "DrainFinished").await?, "45 pods: 45 lost");
+    assert_has(
+        &bed.cli(&["explain", "victim"]).await?.success()?,
+        "still there when the machine went; removed after proof",
+    );
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn a_machine_that_stops_unannounced_is_freed_and_cleaned_when_it_returns() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "other"]).await?;
+    let workloads = [
+        stateful_set("db").grace(3600).claiming("data"),
+        stateful_set("leaving").grace(3600).stops_in(3600),
+        job("batch"),
+    ];
+    bed.fleet.place(&["victim"], 3, volume("data").into_iter().chain(workloads).chain([shut_budget("db")])).await?;
+    let attachment = attach_volumes(&bed, "victim", "data").await?;
+    bed.delete(&format!("{PODS}/leaving-0")).await?;
+    let theirs = json!({"key": "example.com/theirs", "effect": "PreferNoSchedule"});
+    let labels = json!({"node.kubernetes.io/exclude-from-external-load-balancers": "theirs"});
+    bed.patch(&format!("{NODES}/victim"), json!({"metadata": {"labels": labels}, "spec": {"taints": [theirs]}}))
+        .await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    bed.fleet.set_power("victim", Power::Stopped);
+    for app in ["db", "leaving", "batch"] {
+        moves_off(&bed, app, "victim").await?;
+    }
+    let record = bed.record_in("victim", "Completed").await?;
+
+    assert_eq!((outcomes(&record, "Lost"), &record["status"]["cause"]), (3, &json!("Unreachable")));
+    assert_eq!(record["status"]["proof"]["witness"], "Cloud");
+    assert!(is_tainted(&bed, "victim").await?);
+    until("the volume is released", async || bed.get(&attachment).await.is_err()).await?;
+    attach_volumes(&bed, "other", "data").await?;
+    assert_eq!(bed.get("/apis/batch/v1/namespaces/default/jobs/batch").await?["status"]["failed"], Value::Null);
+
+    bed.fleet.start_kubelet("victim").await?;
+    bed.event("victim", "NodeReleased").await?;
+    let node = bed.node("victim").await?;
+    assert!(!is_tainted(&bed, "victim").await? && node["spec"]["unschedulable"] != true);
+    assert!(items(&node["spec"]["taints"]).contains(&theirs));
+    assert_eq!(node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"], "theirs");
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn without_proof_only_safe_pods_move_until_repair_powers_the_machine_off() -> Result<()> {
+    let bed = Testbed::with_nodes(&["silent", "a", "b"]).await?;
+    let patient = json!({"tolerations": [{"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 900}]});
+    let moving = [
+        deployment("web", 1),
+        deployment("budgeted", 1),
+        job("opted").annotated("lifeboat.sh/move-without-proof", true),
+    ];
+    let staying = [
+        stateful_set("db").grace(0),
+        job("batch"),
+        deployment("recreate", 1).with(json!({"spec": {"strategy": {"type": "Recreate"}}})),
+        deployment("writer", 1).claiming("data"),
+        deployment("patient", 1).with_spec(patient),
+    ];
+    let budgets = [budget("budgeted", "budgeted", json!({"minAvailable": 1}))];
+    bed.fleet.place(&["silent"], 8, volume("data").into_iter().chain(moving).chain(staying).chain(budgets)).await?;
+    let lifeboat = bed.lifeboat().leading().await?;
+    pause(5.0).await;
+
+    bed.fleet.stop_kubelet("silent");
+    moves_off(&bed, "web", "silent").await?;
+    moves_off(&bed, "budgeted", "silent").await?;
+    assert_has(&bed.event("silent", "NeedsFence").await?, "then run: lifeboat fence silent");
+    until("three pods are asked", async || bed.fleet.asked_on("silent") == 3).await?;
+    let record = waits_for(&bed, "silent", "budgeted", "its kubelet is silent").await?;
+
+    assert!(bed.fleet.first("budgeted").detached);
+    assert_eq!(entry(&record, "budgeted")["action"], "Evicted");
+    for app in ["db", "batch", "recreate", "writer", "patient"] {
+        assert_eq!((bed.fleet.first(app).asked_at, &entry(&record, app)["outcome"]), (None, &json!("Stuck")), "{app}");
+    }
+    assert!(!is_tainted(&bed, "silent").await? && bed.aws.calls.count("StopInstances") == 0);
+    lifeboat.metric_reaches("nodes_needing_fence", 1.0).await?;
+
+    lifeboat.signal("TERM")?;
+    let repairing =
+        bed.lifeboat().policy("rules: [{causes: [Unreachable], repair: true, repairAfter: 1s}]")?.leading().await?;
+    moves_off(&bed, "db", "silent").await?;
+    assert_eq!(bed.fleet.machine("silent").power, Power::Stopped);
+    assert_eq!(outcomes(&bed.record_in("silent", "Completed").await?, "Lost"), 8);
+    assert_eq!(repairing.metric("repairs_total").await, 1.0);
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn an_operator_with_the_fence_role_frees_a_node_that_no_cloud_knows() -> Result<()> {
+    let bed = Testbed::start(Options::default()).await?;
+    bed.fleet.add_all(&["metal", "other"], Platform::Metal).await?;
+    let scratch = json!({"volumes": [{"name": "scratch", "hostPath": {"path": "/scratch"}}]});
+    bed.fleet.place(&["metal"], 2, [stateful_set("db").with_spec(scratch), deployment("web", 1)]).await?;
+    let _lifeboat = bed.lifeboat().cloud(Vec::new()).policy("unreachableDelay: 1h")?.leading().await?;
+    let (drainer, fencer) = (person(&bed, "drain").await?, person(&bed, "fence").await?);
+
+    let refused = bed.cli(&["fence", "metal", "--yes", &fencer]).await?;
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.stderr, "metal still heartbeats");
+    bed.fleet.set_power("metal", Power::Stopped);
+    until("it is unreachable", async || bed.fleet.lock().unreachable_at.contains_key("metal")).await?;
+    assert_has(&bed.cli(&["fence", "metal", "--yes", &drainer]).await?.stderr, "needs the lifeboat-fence role");
+    assert_has(&bed.cli(&["fence", "metal", &fencer]).await?.stderr, "repeat with --yes");
+    pause(2.0).await;
+    assert!(bed.list(RECORDS).await?.is_empty() && !bed.is_marked("metal").await, "the policy's delay has not passed");
+
+    let fenced = bed.cli(&["fence", "metal", "--yes", &fencer]).await?;
+    assert_has(&fenced.stderr, "default/db-0 has a local volume");
+    assert_has(&fenced.success()?, "2 lost");
+    moves_off(&bed, "db", "metal").await?;
+    let status = &bed.record_in("metal", "Completed").await?["status"];
+    assert_eq!(
+        (text(&status["proof"]["witness"]), text(&status["fence"]["by"])),
+        ("Operator", "system:serviceaccount:default:fence")
+    );
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn the_redfish_webhook_gives_proof_and_repairs_under_the_cap() -> Result<()> {
+    let bed = Testbed::start(Options::default()).await?;
+    let nodes = ["off", "hung-1", "hung-2", "other"];
+    bed.fleet.add_all(&nodes, Platform::Metal).await?;
+    for node in &nodes[..3] {
+        bed.fleet.place(&[node], 1, [stateful_set(node)]).await?;
+        // Keeps the other victims' pods off it.
+        bed.cordon(node, true).await?;
+    }
+    let webhook = FenceWebhook::start(&bed, &nodes).await?;
+    let wrong = format!("--fence-webhook-token-file={}", bed.plane.write("wrong-token", "wrong")?);
+    bed.lifeboat()
+        .cloud(Vec::new())
+        .flags(&[&webhook.flags[0], &wrong])
+        .spawn()
+        .await?
+        .logs("refused the token")
+        .await?;
+    let policy =
+        format!("{NO_BRAKE}maxRepairsPerHour: 1\nrules: [{{causes: [Unreachable], repair: true, repairAfter: 0}}]");
+    let lifeboat = bed
+        .lifeboat()
+        .cloud(Vec::new())
+        .flags(&webhook.flags)
+        .flags(&["--log-level=debug"])
+        .policy(&policy)?
+        .leading()
+        .await?;
+    pause(5.0).await;
+
+    bed.fleet.set_power("off", Power::Stopped);
+    bed.fleet.stop_kubelet("hung-1");
+    moves_off(&bed, "off", "off").await?;
+    assert_eq!(bed.record_in("off", "Completed").await?["status"]["proof"]["witness"], "Webhook");
+    bed.fleet.stop_kubelet("hung-2");
+    moves_off(&bed, "hung-1", "hung-1").await?;
+
+    assert_has(text(&bed.record_in("hung-2", "NeedsFence").await?["status"]["message"]), "lifeboat fence hung-2");
+    let capped = |records: Vec<Value>| text(&records[0]["status"]["message"]).contains("hourly cap");
+    until("the record names the cap", async || bed.records("hung-2").await.is_ok_and(capped)).await?;
+    assert_eq!((bed.fleet.machine("hung-1").power, bed.fleet.machine("hung-2").power), (Power::Stopped, Power::On));
+    assert!(!lifeboat.log().contains(TOKEN));
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn nothing_short_of_proof_leads_to_force() -> Result<()> {
+    let nodes = ["untrue", "elsewhere", "hibernated", "restarts", "unreadable"];
+    let bed = Testbed::with_nodes(&nodes).await?;
+    let pods = nodes.map(|node| pod(node, node).app("db").grace(600).stops_in(600));
+    run_pods(&bed, pods.into_iter().chain([shut_budget("db")])).await?;
+    let lifeboat = bed.lifeboat().policy(NO_BRAKE)?.leading().await?;
+    pause(5.0).await;
+
+    bed.fleet.change("elsewhere", |machine| (machine.hidden, machine.kubelet_runs) = (true, false));
+    bed.fleet.set_power("hibernated", Power::Hibernated);
+    bed.fleet.change("restarts", |machine| machine.restarts_when_read = true);
+    bed.fleet.set_power("restarts", Power::Stopped);
+    for node in ["untrue", "elsewhere"] {
+        bed.aws.send(&notices::terminated(&bed.fleet.instance_id(node)));
+    }
+    for node in ["elsewhere", "hibernated", "restarts"] {
+        bed.record_in(node, "NeedsFence").await?;
+    }
+    bed.aws.calls.set_fault("DescribeInstances", Some(Fault::Error));
+    bed.fleet.set_power("unreadable", Power::Terminated);
+    bed.aws.send(&notices::terminated(&bed.fleet.instance_id("unreadable")));
+    lifeboat.logs("RequestLimitExceeded").await?;
+    bed.aws.calls.set_fault("DescribeInstances", Some(Fault::Hang));
+    lifeboat.logs("timeout").await?;
+    bed.record_in("unreadable", "NeedsFence").await?;
+
+    for node in nodes {
+        assert!(bed.pod(node).await.is_ok() && !is_tainted(&bed, node).await?, "{node}");
+    }
+    assert_eq!(bed.fleet.asked_on("untrue"), 0, "a message alone overrides no budget");
+    bed.aws.calls.set_fault("DescribeInstances", None);
+    assert_eq!(outcomes(&bed.record_in("unreadable", "Completed").await?, "Lost"), 1);
+    nothing_was_forced_alive(&bed)
+}
+
+async fn fleet_with_pods_everywhere() -> Result<(Testbed, Vec<String>)> {
+    let nodes: Vec<_> = (0..8).map(|index| format!("node-{index}")).collect();
+    let bed = Testbed::with_nodes(&nodes.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+    bed.apply(deployment("web", 24)).await?;
+    bed.fleet.serving(24, |pod| pod.app == "web").await?;
+    Ok((bed, nodes))
+}
+
+async fn trickle_back(bed: &Testbed, nodes: &[String]) -> Result<()> {
+    for node in nodes {
+        bed.fleet.start_kubelet(node).await?;
+        pause(if nodes.len() > 4 { 4.0 } else { 9.0 }).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_brake_holds_half_a_silent_cluster_but_not_a_machine_that_is_proven_off() -> Result<()> {
+    let (bed, nodes) = fleet_with_pods_everywhere().await?;
+    let lifeboat = bed.lifeboat().policy("rules: [{repair: true, repairAfter: 0}]")?.leading().await?;
+    pause(5.0).await;
+
+    nodes[..4].iter().for_each(|node| bed.fleet.stop_kubelet(node));
+    bed.fleet.set_power("node-7", Power::Terminated);
+    lifeboat.metric_reaches("brake_engaged", 1.0).await?;
+    bed.event("lifeboat", "BrakeEngaged").await?;
+    bed.record_in("node-7", "Completed").await?;
+    until("they are unreachable", async || bed.fleet.lock().unreachable_at.len() == 5).await?;
+    lifeboat.metric_reaches("silent_nodes", 4.0).await?;
+    pause(3.0).await;
+    trickle_back(&bed, &nodes[..4]).await?;
+
+    assert_eq!(bed.fleet.count(|pod| pod.node != "node-7" && (pod.asked_at.is_some() || pod.detached)), 0);
+    assert_eq!((bed.list(RECORDS).await?.len(), bed.aws.calls.count("StopInstances")), (1, 0));
+    assert_eq!(lifeboat.metric("brake_engaged").await, 0.0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_minutes_without_the_api_server_touch_no_pod() -> Result<()> {
+    let (bed, nodes) = fleet_with_pods_everywhere().await?;
+    let lifeboat = bed.lifeboat().policy("rules: [{repair: true, repairAfter: 0}]")?.leading().await?;
+    pause(5.0).await;
+
+    bed.plane.stop_api_server();
+    nodes.iter().for_each(|node| bed.fleet.stop_kubelet(node));
+    pause(120.0).await;
+    bed.plane.start_api_server().await?;
+    lifeboat.metric_reaches("leader", 1.0).await?;
+    trickle_back(&bed, &nodes).await?;
+
+    assert_eq!(bed.fleet.count(|pod| pod.asked_at.is_some() || pod.detached), 0);
+    assert!(bed.list(RECORDS).await?.is_empty() && bed.fleet.lock().cordoned_at.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn unhealthy_nodes_are_drained_and_repaired_as_the_policy_says() -> Result<()> {
+    let bed = Testbed::with_nodes(&["sick", "recovers", "a", "b"]).await?;
+    bed.patch(&format!("{NODES}/sick"), json!({"metadata": {"labels": {"pool": "gpu"}}})).await?;
+    let held = ["sick", "recovers"].map(|node| pod(node, node).app("held").grace(3600));
+    run_pods(&bed, held.into_iter().chain([shut_budget("held")])).await?;
+    let policy = "
+unhealthyConditions: [{type: KernelDeadlock, status: True, for: 3s}]
+rules:
+  - causes: [Unhealthy]
+    nodeSelector: {matchLabels: {pool: gpu}}
+    deadline: 20
+    maxGrace: 4s
+    repair: true";
+    let _lifeboat = bed.lifeboat().policy(policy)?.leading().await?;
+
+    for node in ["sick", "recovers"] {
+        bed.fleet.set_condition(node, "KernelDeadlock", "True", "").await?;
+    }
+    let record = bed.record_in("sick", "Completed").await?;
+    assert_eq!(
+        (text(&record["status"]["cause"]), text(&entry(&record, "sick")["action"])),
+        ("Unhealthy", "Overridden")
+    );
+    assert_eq!(bed.fleet.machine("sick").power, Power::Stopped);
+    assert_eq!(entry(&record, "sick")["graceGiven"], 4);
+
+    assert!(bed.is_marked("recovers").await);
+    bed.fleet.set_condition("recovers", "KernelDeadlock", "False", "").await?;
+    bed.record_in("recovers", "Cancelled").await?;
+    unmarked(&bed, "recovers").await?;
+    assert_eq!((bed.fleet.asked_on("recovers"), bed.fleet.machine("recovers").power), (0, Power::On));
+    nothing_was_forced_alive(&bed)
+}

@@ -1,0 +1,185 @@
+//! The chart, the CloudFormation template and `lifeboat doctor`.
+
+use lifeboat_testbed::{
+    cloud::{
+        gcp::{Gcp, TOPIC},
+        moto::Moto,
+    },
+    process,
+};
+
+use crate::prelude::*;
+
+const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/lifeboat/deployments/lifeboat";
+const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodedrains.lifeboat.sh";
+
+async fn helm(bed: &Testbed, arguments: &[&str]) -> Result<String> {
+    bed.plane.run("helm", &[arguments, &["--namespace", NAMESPACE]].concat()).await?.success()
+}
+
+/// The chart, with a CRD that an upgrade has to change.
+async fn earlier_chart(bed: &Testbed) -> Result<String> {
+    let (copy, mut command) = (bed.plane.path("earlier"), bed.plane.command("cp"));
+    command.args(["-r", "charts/lifeboat"]).arg(&copy);
+    process::run(command).await?.success()?;
+    let crd = std::fs::read_to_string(copy.join("files/crd.yaml"))?;
+    bed.plane.write("earlier/files/crd.yaml", crd.replace("Pods left", "Earlier"))?;
+    Ok(copy.display().to_string())
+}
+
+/// The Deployment's own arguments, with its ConfigMap where a kubelet would mount it.
+async fn rendered_arguments(bed: &Testbed) -> Result<Vec<String>> {
+    let files = bed.get("/api/v1/namespaces/lifeboat/configmaps/lifeboat").await?;
+    let policy = bed.plane.write("mounted.yaml", text(&files["data"]["policy.yaml"]))?;
+    let deployment = bed.get(DEPLOYMENT).await?;
+    let arguments = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
+    assert_eq!(arguments[0], "run");
+    Ok(arguments[1..].iter().map(|argument| text(argument).replace("/etc/lifeboat/policy.yaml", &policy)).collect())
+}
+
+#[tokio::test]
+async fn the_chart_installs_upgrades_and_uninstalls_without_a_trace() -> Result<()> {
+    let bed = Testbed::start(Options { chart: false, ..Options::default() }).await?;
+    bed.fleet.add_all(&["a", "b"], Platform::Ec2).await?;
+    assert_has(&bed.cli(&["doctor"]).await?.stdout, "FAIL  CRD: the NodeDrain CRD is not installed");
+    assert_has(
+        &helm(&bed, &["install", "lifeboat", &earlier_chart(&bed).await?]).await?,
+        "handles dead nodes and manual drains only",
+    );
+    bed.fleet.serving(2, |pod| pod.namespace == NAMESPACE).await?;
+    let bare = bed.lifeboat().cloud(Vec::new()).flags(&rendered_arguments(&bed).await?).leading().await?;
+    bare.signal("TERM")?;
+    assert!(helm(&bed, &["upgrade", "lifeboat", "charts/lifeboat", "--set=policy.rule=1"]).await.is_err());
+
+    let before = bed.get(DEPLOYMENT).await?;
+    let values = json!({
+        "aws": {"queueUrl": bed.aws.queue_url(), "roleArn": "arn:aws:iam::123456789012:role/lifeboat"},
+        "policy": {"rules": [{"causes": ["Rebalance"], "action": "drain", "replaceTimeout": 600}]},
+        "networkPolicy": {"enabled": true},
+        "monitoring": {"dashboard": true},
+    });
+    helm(
+        &bed,
+        &["upgrade", "lifeboat", "charts/lifeboat", "--values", &bed.plane.write("values.json", values.to_string())?],
+    )
+    .await?;
+    assert_ne!(bed.get(DEPLOYMENT).await?["spec"]["template"]["metadata"], before["spec"]["template"]["metadata"]);
+    assert_has(&bed.text(CRD).await?, "Pods left");
+    bed.fleet.add_all(&["victim"], Platform::Ec2).await?;
+    bed.apply(deployment("pinned", 1).with_spec(json!({"nodeSelector": {"kubernetes.io/hostname": "victim"}}))).await?;
+    bed.fleet.serving(1, |pod| pod.app == "pinned").await?;
+    let launch = bed.lifeboat().cloud(vec![("AWS_ENDPOINT_URL".into(), bed.aws.server.url.clone())]);
+    let lifeboat = launch.flags(&rendered_arguments(&bed).await?).leading().await?;
+    bed.aws.send(&notices::aws("rebalance", &bed.fleet.instance_id("victim"), from_now(0)));
+    waits_for(&bed, "victim", "pinned", "serving until").await?;
+
+    drop(lifeboat);
+    let clean_up = async {
+        // A kubelet would run the hook's container; this runs its arguments with its account.
+        let pods = "/api/v1/namespaces/lifeboat/pods";
+        bed.fleet.serving(1, |pod| pod.name.starts_with("lifeboat-cleanup")).await?;
+        let pod = bed.list(&format!("{pods}?labelSelector=job-name=lifeboat-cleanup")).await?.remove(0);
+        let mut command =
+            bed.command(&items(&pod["spec"]["containers"][0]["args"]).iter().map(text).collect::<Vec<_>>());
+        command.env(
+            "KUBECONFIG",
+            bed.plane.kubeconfig_for(NAMESPACE, text(&pod["spec"]["serviceAccountName"]), bed.plane.port).await?,
+        );
+        process::run(command).await?.success()?;
+        bed.patch(
+            &format!("{pods}/{}/status", text(&pod["metadata"]["name"])),
+            json!({"status": {"phase": "Succeeded"}}),
+        )
+        .await
+    };
+    tokio::try_join!(helm(&bed, &["uninstall", "lifeboat"]), clean_up)?;
+
+    assert!(!bed.is_marked("victim").await);
+    assert!(bed.list(&format!("{PODS}?labelSelector=lifeboat.sh/detached")).await?.is_empty());
+    assert_eq!(bed.records("victim").await?[0]["status"]["ending"], "Released", "the CRD and its records survive");
+    assert!(
+        !json!(bed.list("/apis/rbac.authorization.k8s.io/v1/clusterroles").await?).to_string().contains("lifeboat")
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_event_on_eventbridge_drains_a_node_through_the_cloudformation_stack() -> Result<()> {
+    let bed = Testbed::start(Options::default()).await?;
+    let mut moto = Moto::start(&bed).await?;
+    moto.add_node(&bed, "victim").await?;
+    run_pods(&bed, pods("victim", 2)).await?;
+    let event = bed.plane.write("event.json", notices::spot_warning(&bed.fleet.instance_id("victim"), 120))?;
+    let stack = async |arguments: &[&str]| {
+        bed.plane.run("python", &[&["tests/deploy/moto_stack.py", &moto.url], arguments].concat()).await?.success()
+    };
+    let queue_url = stack(&["deploy", "deploy/aws/cloudformation.yaml"]).await?.trim().to_owned();
+    stack(&["put", &event]).await?;
+
+    moto.queue_url = queue_url;
+    let _lifeboat = bed.lifeboat().cloud(moto.environment()).leading().await?;
+    assert_eq!(outcomes(&bed.record_in("victim", "Drained").await?, "Stopped"), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_finds_each_fault_with_its_fix_and_a_drill_harms_nothing() -> Result<()> {
+    let bed = Testbed::with_nodes(&["ec2"]).await?;
+    bed.fleet.add_all(&["gce"], Platform::Gce).await?;
+    run_pods(&bed, [pod("bystander", "ec2")]).await?;
+    bed.apply_all(
+        bed.render_chart(&["--set=replicas=0"]).await?.into_iter().filter(|object| object["kind"] == "Deployment"),
+    )
+    .await?;
+    let unled = bed.cli(&["doctor"]).await?;
+    assert_eq!(unled.code, Some(3));
+    assert_has(&unled.stdout, "FAIL  leader: no replica holds the Lease\n      fix: ");
+    let gcp = Gcp::start(&bed).await?;
+    let clouds = [gcp.environment(), bed.aws.environment()].concat();
+    let (leader, standby) = (bed.lifeboat().cloud(clouds.clone()).leading().await?, bed.lifeboat().ready().await?);
+    let says = async |part: &str| {
+        let report = async || Some(bed.cli(&["doctor"]).await.ok()?).filter(|output| output.stdout.contains(part));
+        eventually(&format!("doctor says {part:?}"), 60, report).await
+    };
+    let healthy = says("ok    subscription").await?.success()?;
+    assert!(healthy.lines().all(|line| line.starts_with("ok")) && healthy.lines().count() == 10, "{healthy}");
+
+    let through_sqs = bed.cli(&["doctor", "--drill=ec2", "--sqs-queue-url", &bed.aws.queue_url()]).await?.success()?;
+    assert_has(&through_sqs, "ok    drill: recorded ");
+    let mut command = bed.command(&["doctor", "--drill=gce", "--pubsub-topic", TOPIC, "-o", "json"]);
+    command.env("PUBSUB_EMULATOR_HOST", &gcp.address);
+    assert_has(&process::run(command).await?.success()?, "s after it was sent");
+    bed.record_in("ec2", "Reported").await?;
+    assert!(bed.fleet.asked_on("ec2") == 0 && bed.fleet.lock().cordoned_at.is_empty());
+
+    drop((leader, standby));
+    bed.aws.calls.set_fault("ReceiveMessage", Some(Fault::Denied));
+    bed.fleet.change("ec2", |machine| machine.hidden = true);
+    gcp.calls.set_fault("get", Some(Fault::Denied));
+    bed.fleet.add_all(&["metal"], Platform::Metal).await?;
+    bed.apply(
+        deployment("nth", 0)
+            .with(json!({"metadata": {"labels": {"app.kubernetes.io/name": "aws-node-termination-handler"}}})),
+    )
+    .await?;
+    let last_rule = json!([{"op": "remove", "path": "/rules/13"}]);
+    bed.send(
+        "PATCH",
+        "/apis/rbac.authorization.k8s.io/v1/clusterroles/lifeboat",
+        "application/json-patch+json",
+        &last_rule,
+    )
+    .await?;
+    let _lifeboat = bed.lifeboat().cloud(clouds).leading().await?;
+    let sick = says("FAIL  Compute power readings: Google refused compute.instances.get").await?;
+    for line in [
+        "FAIL  permissions: lifeboat/lifeboat may not create pods/eviction\n      fix: ",
+        "FAIL  queue: AWS refused sqs:ReceiveMessage",
+        "FAIL  EC2 power readings: it does not know the machine of node ec2",
+        "warn  provider ids: no notice can reach 1 node, such as metal",
+        "warn  other handlers: default/nth",
+    ] {
+        assert_has(&sick.stdout, line);
+    }
+    Ok(())
+}

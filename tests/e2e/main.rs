@@ -1,0 +1,98 @@
+//! The real binary on a real control plane, with the chart's service account. Each test has a testbed of its own.
+
+mod aws;
+mod commands;
+mod dead_nodes;
+mod drain;
+mod gcp;
+mod install;
+mod intake;
+mod leadership;
+mod monitoring;
+mod replace_first;
+
+mod prelude {
+    pub use anyhow::Result;
+    pub use lifeboat_testbed::{
+        NAMESPACE, Options, Replica, Testbed,
+        api::{BUDGETS, DEPLOYMENTS, NODES, PODS, RECORDS, items, text},
+        eventually,
+        fleet::{Machine, Platform, Power},
+        manifests::*,
+        notices::{self, from_now},
+        pause,
+        server::Fault,
+        until,
+    };
+    pub use serde_json::{Value, json};
+
+    /// The entry of the first pod whose name begins with `name`.
+    pub fn entry<'a>(record: &'a Value, name: &str) -> &'a Value {
+        let found = items(&record["status"]["pods"]).iter().find(|pod| text(&pod["name"]).starts_with(name));
+        found.unwrap_or_else(|| panic!("no entry for {name} in {record:#}"))
+    }
+
+    pub fn outcomes(record: &Value, outcome: &str) -> usize {
+        items(&record["status"]["pods"]).iter().filter(|pod| pod["outcome"] == outcome).count()
+    }
+
+    pub fn time(value: &Value) -> lifeboat_core::time::Timestamp {
+        text(value).parse().expect("a time")
+    }
+
+    pub fn path_of(record: &Value) -> String {
+        format!("{RECORDS}/{}", text(&record["metadata"]["name"]))
+    }
+
+    /// Creates pods that name their node, and waits until they are Ready.
+    pub async fn run_pods(bed: &Testbed, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+        let objects: Vec<_> = objects.into_iter().collect();
+        let pods = objects.iter().filter(|object| object["kind"] == "Pod");
+        let names: Vec<_> = pods.map(|pod| text(&pod["metadata"]["name"]).to_owned()).collect();
+        bed.apply_all(objects).await?;
+        bed.fleet.serving(names.len(), |pod| names.contains(&pod.name)).await?;
+        budgets_are_current(bed).await
+    }
+
+    pub async fn budgets_are_current(bed: &Testbed) -> Result<()> {
+        let is_current = |budget: &Value| budget["status"]["observedGeneration"] == budget["metadata"]["generation"];
+        until("the budgets have a status", async || bed.list(BUDGETS).await.is_ok_and(|all| all.iter().all(is_current)))
+            .await
+    }
+
+    /// Waits until a pod's entry gives this reason, and returns the record.
+    pub async fn waits_for(bed: &Testbed, node: &str, pod: &str, reason: &str) -> Result<Value> {
+        let says = |entry: &Value| text(&entry["name"]).starts_with(pod) && text(&entry["reason"]).contains(reason);
+        let find =
+            async || bed.records(node).await.ok()?.into_iter().find(|r| items(&r["status"]["pods"]).iter().any(says));
+        eventually(&format!("{pod} waits for {reason:?}"), 120, find).await
+    }
+
+    pub async fn unmarked(bed: &Testbed, node: &str) -> Result<()> {
+        until(&format!("{node} has no mark"), async || !bed.is_marked(node).await).await
+    }
+
+    pub async fn queue_is_empty(bed: &Testbed) -> Result<()> {
+        until("the queue is empty", async || bed.aws.depth() == 0).await
+    }
+
+    /// The `--kubeconfig` flag of someone who has only the chart's view, drain or fence role.
+    pub async fn person(bed: &Testbed, role: &str) -> Result<String> {
+        let metadata = json!({"name": role, "namespace": "default"});
+        bed.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
+        let flags = [format!("--clusterrole=lifeboat-{role}"), format!("--serviceaccount=default:{role}")];
+        bed.plane.run("kubectl", &["create", "clusterrolebinding", role, &flags[0], &flags[1]]).await?.success()?;
+        Ok(format!("--kubeconfig={}", bed.plane.kubeconfig_for("default", role, bed.plane.port).await?.display()))
+    }
+
+    /// How every test that drains ends.
+    pub fn nothing_was_forced_alive(bed: &Testbed) -> Result<()> {
+        assert_eq!(bed.fleet.lock().forced_alive, Vec::<String>::new(), "removed while their processes ran");
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn assert_has(text: &str, part: &str) {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
