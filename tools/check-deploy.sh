@@ -10,7 +10,8 @@ trap 'rm -rf "$scratch"' EXIT
 tools/render-manifests.sh | diff deploy/lifeboat.yaml - || { echo "deploy/lifeboat.yaml is stale: run make generate" >&2; exit 1; }
 helm lint --quiet --strict charts/lifeboat --kube-version 1.34.3 --values tests/deploy/every-value.yaml
 "$tools/promtool" test rules tests/deploy/alerts.yaml
-cfn-lint deploy/aws/cloudformation.yaml
+# conda-forge's cfn-lint script names a module that the package lacks.
+python -c 'from cfnlint.runner import main; main()' deploy/aws/cloudformation.yaml
 python tests/deploy/test_routes.py
 
 # conda-forge files the providers under Terraform's registry, and OpenTofu looks under its own.

@@ -3,6 +3,7 @@
 mod aws;
 mod commands;
 mod dead_nodes;
+mod docs;
 mod drain;
 mod gcp;
 mod install;

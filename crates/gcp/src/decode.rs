@@ -80,7 +80,8 @@ pub fn decode(data: &[u8]) -> Result<Message, Undecodable> {
     let (_, method) = full_method.split_once("compute.instances.").ok_or_else(unknown)?;
     let logged = timestamp(&entry.timestamp)?;
     let begun = entry.operation.begun().map_or(logged, |begun| begun.min(logged));
-    let id = entry.operation.id.clone().unwrap_or_else(|| format!("{method}/{}", logged.as_millisecond()));
+    let id = entry.operation.id.clone().filter(|id| !id.is_empty());
+    let id = id.unwrap_or_else(|| format!("{method}/{}", logged.as_millisecond()));
     let shutdown = |time, summary| Notice::new(&id, Cause::Shutdown, SOURCE, time, summary);
     let mut spot_deadline = None;
     let notice = match method {

@@ -18,14 +18,16 @@ pub struct Replica {
 /// A controller that is yet to be started.
 pub struct Launch<'a> {
     bed: &'a Testbed,
-    binary: PathBuf,
     arguments: Vec<String>,
     environment: Vec<(String, String)>,
     api_port: u16,
 }
 
-/// The binary that was built with the running test or tool.
+/// The binary that `TESTBED_BINARY` names, or else the one that was built with the running test or tool.
 pub fn binary() -> PathBuf {
+    if let Some(path) = std::env::var_os("TESTBED_BINARY") {
+        return path.into();
+    }
     let own = std::env::current_exe().unwrap_or_default();
     own.ancestors().skip(1).map(|folder| folder.join("lifeboat")).find(|path| path.is_file()).unwrap_or_default()
 }
@@ -34,7 +36,7 @@ impl Testbed {
     /// A controller that reads the emulated queue.
     pub fn lifeboat(&self) -> Launch<'_> {
         let (arguments, environment) = (vec!["run".to_owned()], self.aws.environment());
-        Launch { bed: self, binary: binary(), arguments, environment, api_port: self.plane.port }
+        Launch { bed: self, arguments, environment, api_port: self.plane.port }
     }
 
     /// A command of the binary's, run as a cluster admin.
@@ -74,14 +76,10 @@ impl Launch<'_> {
         Self { api_port, ..self }
     }
 
-    pub fn using(self, binary: PathBuf) -> Self {
-        Self { binary, ..self }
-    }
-
     /// Starts it, with the token of the chart's service account.
     pub async fn spawn(self) -> Result<Replica> {
         let (plane, port) = (&self.bed.plane, free_port());
-        let mut command = plane.command(&self.binary);
+        let mut command = plane.command(binary());
         command.args(&self.arguments).envs(self.environment).current_dir(plane.path(""));
         command.env("KUBECONFIG", plane.kubeconfig_for(NAMESPACE, "lifeboat", self.api_port).await?);
         command.env("LIFEBOAT_NAMESPACE", NAMESPACE).env("LIFEBOAT_LISTEN", format!("127.0.0.1:{port}"));

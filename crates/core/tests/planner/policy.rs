@@ -65,7 +65,8 @@ fn mistakes_are_refused_with_their_line_and_what_is_allowed() {
         ("30%", "130", 2, "0 to 100"),
         ("{matchLabels: {spot: true}}", "{spot: true}", 8, "matchLabels"),
         ("{matchLabels: {spot: true}}", "{matchExpressions: [{key: a, operator: In}]}", 8, "need `values`"),
-        ("{matchLabels: {spot: true}}", "", 8, "leave the key out"),
+        ("{matchLabels: {spot: true}}", "", 8, "mapping"),
+        ("{matchLabels: {spot: true}}", "{}", 8, "leave the key out"),
         (" [Rebalance]", "", 7, ""),
     ] {
         let error = read(SAMPLE.replace(from, to)).expect_err(to);

@@ -167,7 +167,7 @@ fn the_fleet_limits_are_as_designed() {
     );
     let waiting = |nodes, left| (0..nodes).map(|node| (at(left), node)).collect::<Vec<_>>();
     assert_eq!(fleet::maintenance_turns(waiting(5, 7200), 0, at(0)), [0]);
-    assert_eq!(fleet::maintenance_turns(waiting(5, 7200), 1, at(0)), []);
+    assert!(fleet::maintenance_turns(waiting(5, 7200), 1, at(0)).is_empty());
     assert_eq!(fleet::maintenance_turns(waiting(100, 7200), 0, at(0)).len(), 9);
     assert_eq!(fleet::maintenance_turns(waiting(5, 600), 1, at(0)).len(), 5);
 }

@@ -1,0 +1,94 @@
+//! Keeps the reference, the chart's CRD and its schema true to the code.
+
+use std::{collections::BTreeSet, process::Command};
+
+use lifeboat_core::policy::Policy;
+use lifeboat_testbed::{replica::binary, repository};
+
+use crate::prelude::*;
+
+type Names = BTreeSet<String>;
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(repository().join(path)).expect(path)
+}
+
+fn output(arguments: &[&str]) -> Result<String> {
+    Ok(String::from_utf8(Command::new(binary()).args(arguments).env_clear().output()?.stdout)?)
+}
+
+/// The names in the first column of the table under a heading.
+fn documented(page: &str, heading: &str) -> Names {
+    let page = read(page);
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
+    let cells = section.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
+    cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
+}
+
+fn keys(object: &Value) -> Names {
+    object.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect()
+}
+
+#[test]
+fn the_charts_crd_is_the_binarys() -> Result<()> {
+    assert!(output(&["crd"])? == read("charts/lifeboat/files/crd.yaml"), "run `make generate`");
+    Ok(())
+}
+
+#[test]
+fn every_flag_is_documented_and_each_of_runs_has_a_variable() -> Result<()> {
+    let mut flags = Names::new();
+    for command in ["run", "drain", "fence", "explain", "release", "check", "doctor"] {
+        let help = output(&[command, "--help"])?;
+        let declared =
+            help.lines().filter_map(|line| line.split_whitespace().take(2).find(|word| word.starts_with("--")));
+        for flag in declared.filter(|flag| *flag != "--help") {
+            let variable = format!("LIFEBOAT_{}", flag[2..].to_uppercase().replace('-', "_"));
+            assert!(command != "run" || help.contains(&variable), "{variable}");
+            flags.insert(flag.to_owned());
+        }
+    }
+    assert_eq!(documented("docs/reference.md", "Flags"), flags);
+    Ok(())
+}
+
+#[test]
+fn the_policy_page_and_the_schema_have_the_keys_that_the_binary_takes() -> Result<()> {
+    let allowed = |policy: &str| -> Names {
+        let error = Policy::read(policy.as_bytes()).expect_err("an unknown key").to_string();
+        let listed = error.split("one of ").nth(1).and_then(|rest| rest.split(" at line").next()).expect("a list");
+        listed.split(", ").map(|key| key.trim_matches('`').to_owned()).collect()
+    };
+    let schema: Value = serde_json::from_str(&read("charts/lifeboat/values.schema.json"))?;
+    let top = &schema["properties"]["policy"]["properties"];
+    for (heading, policy, schema) in
+        [("Top level", "x: 1", top), ("Rules", "rules: [{x: 1}]", &top["rules"]["items"]["properties"])]
+    {
+        assert_eq!(documented("docs/policy.md", heading), allowed(policy));
+        assert_eq!(keys(schema), allowed(policy));
+    }
+    let page = read("docs/policy.md");
+    assert_eq!(Policy::read(page.split("```").nth(1).expect("an example")["yaml".len()..].as_bytes())?.rules.len(), 3);
+    Ok(())
+}
+
+#[test]
+fn every_value_event_and_alert_is_documented() -> Result<()> {
+    assert_eq!(
+        documented("docs/reference.md", "Chart values"),
+        keys(&serde_saphyr::from_str(&read("charts/lifeboat/values.yaml"))?)
+    );
+    let source = read("crates/cluster/src/events.rs");
+    let reasons = source.split("enum Reason {").nth(1).and_then(|rest| rest.split('}').next()).expect("the reasons");
+    assert_eq!(
+        documented("docs/reference.md", "Events"),
+        reasons.split_whitespace().map(|r| r.replace(',', "")).collect()
+    );
+    let named = |path, prefix| -> Names {
+        read(path).lines().filter_map(|line| line.trim().strip_prefix(prefix)).map(str::to_owned).collect()
+    };
+    let alerts = named("charts/lifeboat/files/alerts.yaml", "- alert: ");
+    assert_eq!(named("docs/runbook.md", "## "), alerts);
+    assert_eq!(named("tests/deploy/alerts.yaml", "- alertname: "), alerts);
+    Ok(())
+}
