@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
-export PATH=$tools/env/bin:$PATH AWS_EC2_METADATA_DISABLED=true
+export PATH=$tools/env/bin:$PATH AWS_EC2_METADATA_DISABLED=true TF_CLI_CONFIG_FILE=/dev/null
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -16,7 +16,7 @@ python tests/deploy/test_routes.py
 
 # conda-forge files the providers under Terraform's registry, and OpenTofu looks under its own.
 mkdir "$scratch/plugins"
-ln -s "$tools"/env/plugins/* "$scratch/plugins/registry.opentofu.org"
+cp -rs "$tools"/env/plugins/* "$scratch/plugins/registry.opentofu.org"
 tofu fmt -check -diff -recursive deploy
 for cloud in aws gcp; do
   cp -r "deploy/$cloud/terraform" "$scratch/$cloud"

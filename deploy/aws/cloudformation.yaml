@@ -82,6 +82,7 @@ Resources:
   Warnings:
     Type: AWS::Events::Rule
     Properties:
+      State: ENABLED
       EventPattern:
         source: [aws.ec2]
         detail-type:
@@ -96,6 +97,7 @@ Resources:
   States:
     Type: AWS::Events::Rule
     Properties:
+      State: ENABLED
       EventPattern:
         source: [aws.ec2]
         detail-type: [EC2 Instance State-change Notification]
@@ -106,6 +108,7 @@ Resources:
   Health:
     Type: AWS::Events::Rule
     Properties:
+      State: ENABLED
       EventPattern:
         source: [aws.health]
         detail-type: [AWS Health Event]
@@ -117,6 +120,7 @@ Resources:
   Hooks:
     Type: AWS::Events::Rule
     Properties:
+      State: ENABLED
       EventPattern:
         source: [aws.autoscaling]
         detail-type: [EC2 Instance-terminate Lifecycle Action, EC2 Instance-launch Lifecycle Action]

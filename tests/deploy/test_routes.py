@@ -6,7 +6,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from cfnlint.decode import cfn_yaml
+from cfnlint.decode import cfn_yaml  # type: ignore[import-untyped]
 from moto.events.models import EventPattern
 
 ROOT = Path(__file__).parents[2]

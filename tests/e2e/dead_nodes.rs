@@ -48,6 +48,9 @@ async fn a_machine_that_dies_mid_drain_with_its_node_deleted_loses_no_pod_from_t
     assert!(items(&record["status"]["pods"]).iter().all(|pod| pod["action"] == "ForceDeleted"));
     assert_eq!(outcomes(&bed.record_in("sudden", "Completed").await?, "Lost"), 2);
     assert!(bed.list(PODS).await?.is_empty());
+    bed.aws.send(&notices::terminated(&bed.fleet.instance_id("victim")));
+    queue_is_empty(&bed).await?;
+    assert_eq!(bed.records("victim").await?.len(), 1, "late news of the machine starts no other drain");
     assert_has(&bed.event("victim", "DrainFinished").await?, "45 pods: 45 lost");
     assert_has(
         &bed.cli(&["explain", "victim"]).await?.success()?,
@@ -82,6 +85,9 @@ async fn a_machine_that_stops_unannounced_is_freed_and_cleaned_when_it_returns()
     assert_eq!((outcomes(&record, "Lost"), &record["status"]["cause"]), (3, &json!("Unreachable")));
     assert_eq!(record["status"]["proof"]["witness"], "Cloud");
     assert!(is_tainted(&bed, "victim").await?);
+    bed.aws.send(&notices::terminated(&bed.fleet.instance_id("victim")));
+    queue_is_empty(&bed).await?;
+    assert_eq!(bed.records("victim").await?.len(), 1, "late news of the machine starts no other drain");
     until("the volume is released", async || bed.get(&attachment).await.is_err()).await?;
     attach_volumes(&bed, "other", "data").await?;
     assert_eq!(bed.get("/apis/batch/v1/namespaces/default/jobs/batch").await?["status"]["failed"], Value::Null);

@@ -32,7 +32,7 @@ pub enum Handling {
     Duplicate,
     /// Its machine has no Node here.
     Foreign,
-    /// It concerns an earlier boot.
+    /// It concerns an earlier boot, or a machine that is already dealt with.
     Stale,
     Ignored,
     Undecodable,

@@ -224,7 +224,7 @@ impl Arena {
         }
         until("no pod is detached", async || bed.fleet.count(|pod| pod.detached && pod.gone_at.is_none()) == 0).await?;
         until("the queue is empty", async || bed.aws.depth() == 0).await?;
-        for node in [reclaimed, removed, dies] {
+        for node in [reclaimed, removed] {
             ensure!(
                 json!(bed.records(node).await?).to_string().contains("Interruption"),
                 "the warning for {node} was lost"

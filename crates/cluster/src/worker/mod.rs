@@ -15,9 +15,9 @@ use std::{sync::Arc, time::Duration};
 use lifeboat_core::{
     marks,
     node::Machine,
-    notice::Notice,
+    notice::{Cause, Notice},
     policy::Action,
-    proof::{Evidence, Finding, Reading},
+    proof::{Evidence, Finding, PowerState, Reading},
     pulse::Pulse,
     signals,
     status::Status,
@@ -192,8 +192,7 @@ impl Worker {
         };
         let mut changes = signals::changes(node, sight.pulse, &term.config.policy, dead, &recorded, sight.now);
         // What a deleted Node last said is no news.
-        changes
-            .retain(|notice| known.deleted_at.is_none() || notice.cause == lifeboat_core::notice::Cause::Unreachable);
+        changes.retain(|notice| known.deleted_at.is_none() || notice.cause == Cause::Unreachable);
         for notice in changes {
             let (source, time) = (notice.source.clone(), notice.time);
             if self.store(notice, node.machine.clone()).await? == Handling::Recorded {
@@ -202,6 +201,15 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    /// The machine is gone and its pods with it. The cloud goes on sending news of it, which is worth no record.
+    async fn is_past_caring(&mut self) -> Result<bool, Failure> {
+        let Sight { known: Some(known), pulse, .. } = self.look() else { return Ok(false) };
+        let is_off = |reading: &Reading| matches!(reading.report.state, PowerState::Stopped | PowerState::Destroyed);
+        let at_rest =
+            marks::is_laid_to_rest(&known.view, pulse.heartbeat) && self.readings.latest().is_some_and(is_off);
+        Ok(at_rest || (known.deleted_at.is_some() && !self.has_pods_left(pulse).await?))
     }
 
     /// A machine whose Node is gone deserves a record only if it left pods behind.

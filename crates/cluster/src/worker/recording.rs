@@ -25,6 +25,9 @@ impl Worker {
         if term.cache.lock().is_dealt_with(&self.name, &notice, dry_run) {
             return Ok(Handling::Duplicate);
         }
+        if notice.is_terminal() && self.drain.is_none() && self.is_past_caring().await? {
+            return Ok(Handling::Stale);
+        }
         let open = term.cache.lock().open(&self.name).to_vec();
         let same_boot = |record: &&Arc<NodeDrain>| record.machine().is_some_and(|own| own.is_same_boot(&machine));
         let holder = open.iter().filter(same_boot).find(|record| record.spec.notices.iter().any(|n| n.id == notice.id));
