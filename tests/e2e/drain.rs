@@ -4,6 +4,13 @@ use lifeboat_testbed::cloud::moto::Moto;
 
 use crate::prelude::*;
 
+/// The API server's count of pod lists that it read from etcd and not from its cache.
+async fn pod_scans(bed: &Testbed) -> Result<String> {
+    let metrics = bed.text("/metrics").await?;
+    let is_count = |line: &&str| line.starts_with("apiserver_storage_list_total") && line.contains("pods\"");
+    Ok(metrics.lines().find(is_count).expect("the server counts them").to_owned())
+}
+
 #[tokio::test]
 async fn a_spot_warning_on_moto_drains_110_pods_and_leaves_what_should_stay() -> Result<()> {
     let bed = Testbed::with_nodes(&["other"]).await?;
@@ -20,11 +27,13 @@ async fn a_spot_warning_on_moto_drains_110_pods_and_leaves_what_should_stay() ->
     bed.fleet.serving(2, |pod| pod.app == "agent").await?;
     let _lifeboat = bed.lifeboat().cloud(moto.environment()).leading().await?;
 
+    let scans_before = pod_scans(&bed).await?;
     let warning = notices::spot_warning(&bed.fleet.instance_id("victim"), 120);
     moto.send(&warning).await?;
     let record = bed.record_in("victim", "Drained").await?;
 
     assert_eq!(outcomes(&record, "Stopped"), 110);
+    assert_eq!(pod_scans(&bed).await?, scans_before, "a drain's cost must not follow the cluster's pod count");
     let issued = time(&serde_json::from_str::<Value>(&warning)?["time"]);
     assert_eq!(time(&record["status"]["deadline"]).duration_since(issued).as_secs(), 120);
     assert_eq!(bed.fleet.count(|pod| pod.asked_at.is_some()), 110, "static, DaemonSet and other nodes' pods stay");

@@ -12,7 +12,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use crate::client::Failure;
 
-const FIRST_WINDOW: f64 = 24.0;
+const FIRST_WINDOW: f64 = 32.0;
 const WINDOWS: (f64, f64) = (4.0, 64.0);
 /// Evictions under one budget all write to it, so more than this only makes conflicts.
 const PER_BUDGET: usize = 8;
@@ -221,7 +221,7 @@ impl Permit {
                 state.narrowed_at = Some(now);
                 state.paused_until = (failure.code() == Some(429)).then(|| now + Duration::from_millis(200));
             }
-            None if state.running.get(&self.1).is_some_and(|(since, _)| now - *since < SLOW / 10) => {
+            None if state.running.get(&self.1).is_some_and(|(since, _)| now - *since < SLOW / 4) => {
                 state.window = (state.window + 1.0 / state.window).min(WINDOWS.1);
             }
             _ => {}

@@ -11,7 +11,7 @@ use crate::{gate::Class, power, release, term::Term};
 
 const KEEP_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MOST_KEPT: usize = 2000;
-const WARM_CONNECTIONS: usize = 24;
+const WARM_CONNECTIONS: usize = 32;
 
 pub fn start(term: &Arc<Term>) {
     fn every<F: Future<Output = ()> + Send + 'static>(term: &Arc<Term>, seconds: u64, chore: fn(Arc<Term>) -> F) {

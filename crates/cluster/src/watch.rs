@@ -35,7 +35,13 @@ pub enum Change<K> {
     Listed(HashSet<Key>),
 }
 
-pub fn config() -> watcher::Config {
+/// Lists from the server's cache, which has an index by node. Where that could be too old, the plan asks for more.
+pub fn pods_on(node: &str) -> watcher::Config {
+    // With a page size, kube asks for a consistent list, which reads every pod of the cluster from etcd.
+    watcher::Config { page_size: None, ..config().fields(&format!("spec.nodeName={node}")).any_semantic() }
+}
+
+fn config() -> watcher::Config {
     watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE)
 }
 

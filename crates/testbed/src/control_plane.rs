@@ -61,12 +61,13 @@ impl ControlPlane {
             "--endpoint-reconciler-type=none".into(),
             "--service-cluster-ip-range=10.96.0.0/16".into(),
             "--authorization-mode=RBAC".into(),
+            "--delete-collection-workers=16".into(),
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection".into(),
         ];
         let kubeconfig = write_kubeconfig(folder.path(), "admin", port, ADMIN_TOKEN)?;
         let mut plane = Self {
             api: connect(&kubeconfig).await?,
-            api_server_flags: [&api_server_flags[..], &options.api_server_flags].concat(),
+            api_server_flags: api_server_flags.into(),
             api_server: Mutex::new(None),
             others: Vec::new(),
             port,

@@ -48,13 +48,12 @@ pub struct Options {
     pub controllers: bool,
     /// Install the chart's CRD and roles.
     pub chart: bool,
-    pub api_server_flags: Vec<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (node_grace, heartbeat) = (Duration::from_secs(25), Duration::from_secs(4));
-        Self { node_grace, heartbeat, controllers: true, chart: true, api_server_flags: Vec::new() }
+        Self { node_grace, heartbeat, controllers: true, chart: true }
     }
 }
 

@@ -70,8 +70,7 @@ pub struct Books<'a> {
 impl Pods {
     pub fn watch(tasks: &Tasks, node: &str) -> Self {
         let (term, inputs, running) = (tasks.term.clone(), tasks.inputs.clone(), tasks.over.child_token());
-        // From the server's cache, which has an index by node. Where that could be too old, the plan asks for more.
-        let config = watch::config().fields(&format!("spec.nodeName={node}")).any_semantic();
+        let config = watch::pods_on(node);
         spawn_until(&running, async move {
             // The list takes its turn like any other read; the watch that follows needs none.
             let mut permit = term.gate.admit(Class::Read, None).await;

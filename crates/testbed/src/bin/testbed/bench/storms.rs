@@ -38,13 +38,13 @@ pub const STORM: Race = Race {
     nodes: 50,
     pods_each: 30,
     rounds: 3,
-    floors: &[16, 64],
+    floors: &[32, 128],
     kubectl: false,
     peers: true,
     deployments: false,
     foreign_messages: 0,
 };
-pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, rounds: 7, floors: &[16, 32, 110], kubectl: true, ..STORM };
+pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, rounds: 5, floors: &[32, 110], kubectl: true, ..STORM };
 pub const LARGE: Race = Race { nodes: 500, rounds: 1, floors: &[64], peers: false, ..STORM };
 pub const BUDGETS: Race = Race { rounds: 2, floors: &[32], deployments: true, ..STORM };
 pub const FLOOD: Race = Race { nodes: 1, floors: &[], foreign_messages: 10_000, ..STORM };
@@ -81,7 +81,6 @@ pub async fn race(race: Race, peers: &Peers) -> Result<()> {
         for (contender, score) in scores.iter_mut().filter(|(contender, score)| is_due(contender, score)) {
             let pods = populate(&bed, &race, &nodes).await?;
             run_once(&bed, &race, &nodes, &pods, contender, score).await?;
-            reset(&bed, &nodes, round + 1 == race.rounds && *contender == Contender::Lifeboat && !race.peers).await?;
         }
     }
     let floors = scores.iter().filter(|(contender, _)| matches!(contender, Contender::Floor(_)));
@@ -103,6 +102,7 @@ pub async fn race(race: Race, peers: &Peers) -> Result<()> {
 }
 
 async fn populate(bed: &Testbed, race: &Race, nodes: &[String]) -> Result<Vec<PodLife>> {
+    reset(bed, nodes).await?;
     let total = nodes.len() * race.pods_each;
     let lingering = |workload: serde_json::Value| workload.grace(600).stops_in(600);
     let on_victims = |pod: &PodLife| pod.node != "spare" && pod.gone_at.is_none();
@@ -165,12 +165,14 @@ async fn run_once(
     // Status and Events follow the evictions, and count too.
     pause(1.0).await;
     score.requests_per_pod.push((requests(bed).await? - requests_before) / pods.len() as f64);
+    eprintln!("{contender}: {}", score.all_asked);
     score.peak_memory = ready.stop().await?.map(|peak| peak.max(score.peak_memory.unwrap_or(0.0)));
     Ok(())
 }
 
-async fn reset(bed: &Testbed, nodes: &[String], last: bool) -> Result<()> {
-    if last {
+/// Clears away the run before, if there was one.
+async fn reset(bed: &Testbed, nodes: &[String]) -> Result<()> {
+    if bed.fleet.count(|_| true) == 0 {
         return Ok(());
     }
     bed.aws.purge();
@@ -200,7 +202,7 @@ pub async fn urgent() -> Result<()> {
     bed.fleet.add_all(&["spare"], Platform::Ec2).await?;
     let (urgent, relaxed) = (&nodes[0], &nodes[1..]);
     let (mut took, mut behind) = (Samples::default(), Samples::default());
-    for round in 1..=STORM.rounds {
+    for _ in 0..STORM.rounds {
         populate(&bed, &STORM, &nodes).await?;
         let ready = Contender::Lifeboat.prepare(&bed).await?;
         bed.apply_all(relaxed.iter().map(|node| node_drain(node, node))).await?;
@@ -213,7 +215,6 @@ pub async fn urgent() -> Result<()> {
         took.push((last - began).as_secs_f64());
         behind.push(bed.fleet.count(|pod| pod.asked_at > Some(last)) as f64);
         ready.stop().await?;
-        reset(&bed, &nodes, round == STORM.rounds).await?;
     }
     println!("the urgent node's 30 pods asked in {took}, ahead of {} of the 1500 others", behind.median());
     Ok(())
