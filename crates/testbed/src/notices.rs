@@ -19,6 +19,8 @@ pub fn from_now(seconds: i64) -> Timestamp {
 /// An AWS sample about `instance`, issued at `time`.
 pub fn aws(name: &str, instance: &str, time: Timestamp) -> String {
     let body = sample(&format!("aws/{name}")).replace(SAMPLE_INSTANCE, instance);
+    // Each event has an id of its own, which is how NTH tells them apart.
+    let body = body.replacen(r#""id": ""#, &format!(r#""id": "{:08x}"#, fastrand::u32(..)), 1);
     let body = body.replace("2026-03-02T12:00:00.123Z", &format!("{time:.3}"));
     body.replace("2026-03-02T12:00:00Z", &format!("{time:.0}")).replace("2026-03-02T12:00:40Z", &format!("{time:.0}"))
 }
