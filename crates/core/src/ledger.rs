@@ -94,7 +94,7 @@ fn enter<'a>(status: &'a mut Status, pod: &PodView) -> &'a mut PodEntry {
             name: pod.name.clone(),
             uid: pod.uid.clone(),
             workload: pod.workload_label(),
-            late: status.started_at.is_some_and(|start| pod.created.as_second() >= start.as_second()),
+            late: status.is_late(pod.created),
             grace_wanted: pod.grace,
             ..PodEntry::default()
         });

@@ -27,6 +27,8 @@ pub struct PodView {
     pub mirror: bool,
     pub node_critical: bool,
     pub termination: Option<Termination>,
+    /// Kubernetes has evicted it for a taint of its node.
+    pub evicted_by_taint: bool,
     /// Set once every container has ended.
     pub exit: Option<Exit>,
     /// When the newest of its running containers started.

@@ -235,6 +235,11 @@ impl Status {
         self.phase.is_some_and(Phase::is_final)
     }
 
+    /// Whether a pod was created after the drain began. Kubernetes stamps whole seconds.
+    pub fn is_late(&self, created: Timestamp) -> bool {
+        self.started_at.is_some_and(|start| created.as_second() >= start.as_second())
+    }
+
     pub fn pods_with(&self, outcome: Outcome) -> impl Iterator<Item = &PodEntry> {
         self.pods.iter().filter(move |pod| pod.outcome == Some(outcome))
     }

@@ -166,6 +166,8 @@ impl Pod {
             mirror: annotation("kubernetes.io/config.mirror").is_some(),
             node_critical: self.spec.priority_class_name == "system-node-critical",
             termination: self.termination(),
+            evicted_by_taint: self.metadata.deletion_timestamp.is_some()
+                && self.condition("DisruptionTarget").is_some_and(|target| target.reason == "DeletionByTaintManager"),
             exit: self.exit(),
             running_since: running.filter_map(|state| state.started_at).max(),
             finalizers: self.finalizers().to_vec(),

@@ -15,6 +15,9 @@ use crate::{
 const RETRY_REFUSED: SignedDuration = secs(5);
 /// How long a finalizer's controller gets before the pod counts as stuck.
 const FINALIZER_PATIENCE: SignedDuration = secs(10);
+/// How long after the taint a pod whose name comes back is forced, once Kubernetes has evicted it, and if it has not.
+const TAINT_EVICTION_SEEN: SignedDuration = secs(1);
+const TAINT_EVICTION_PATIENCE: SignedDuration = secs(10);
 /// How many late pods of one workload are evicted before it counts as pinned to the node.
 const MOST_LATE_EVICTIONS: usize = 3;
 
@@ -60,11 +63,22 @@ pub(super) fn force(plan: &mut Plan, s: &Situation, pods: &[PodView], proof: Pro
         let fail_first = pod.is_owned_by("Job") && !pod.finished;
         let decision = match finalizer_hold(plan, s, pod) {
             Some(decision) if !fail_first => decision,
-            _ if go => plan.send(s, pod, PodStep::Force { proof, fail_first }),
+            _ if go && is_clear_of_taint_eviction(plan, s, pod, since) => {
+                plan.send(s, pod, PodStep::Force { proof, fail_first })
+            }
             _ => Decision::Queued,
         };
         plan.pods.push(PodPlan::new(pod, decision));
     }
+}
+
+/// The taint has Kubernetes delete each pod by its name alone. If the pod were forced first and its controller made
+/// another of that name, that delete would hit the replacement.
+fn is_clear_of_taint_eviction(plan: &mut Plan, s: &Situation, pod: &PodView, proven_at: Timestamp) -> bool {
+    let name_is_unique =
+        pod.workload.is_none() || ["Deployment", "ReplicaSet", "Job"].iter().any(|kind| pod.is_owned_by(kind));
+    let wait = if pod.evicted_by_taint { TAINT_EVICTION_SEEN } else { TAINT_EVICTION_PATIENCE };
+    name_is_unique || plan.marks.is_none() || plan.reached(Some(s.tainted_at.unwrap_or(proven_at).plus(wait)), s.now)
 }
 
 /// A pod that has had its last delete, and is kept by finalizers alone.
@@ -144,8 +158,7 @@ impl Decider<'_> {
 
     fn came_back(&self) -> Option<&'static str> {
         let (status, pod) = (self.s.status, self.pod);
-        status.pods.iter().find(|entry| entry.late && entry.uid == pod.uid)?;
-        let workload = Some(pod.workload_label()?);
+        let workload = Some(pod.workload_label().filter(|_| status.is_late(pod.created))?);
         let asked = status
             .pods
             .iter()

@@ -1,6 +1,7 @@
 //! The planners and the policy as pure functions: examples, seeded properties, and a simulation under faults.
 
 mod controller;
+mod examples;
 mod policy;
 mod properties;
 mod simulation;

@@ -28,7 +28,9 @@ pub async fn dead_nodes() -> Result<()> {
         bed.fleet.place(&[cloud], 1, [stateful_set(cloud)]).await?;
         bed.fleet.place(&[metal], 1, [deployment(metal, 1)]).await?;
     }
-    bed.apply_all(told.iter().flat_map(|node| pods(node, 30))).await?;
+    for node in &told {
+        bed.fleet.place(&[node], 30, pods(node, 29).chain([stateful_set(node)])).await?;
+    }
     bed.fleet.serving(ROUNDS * 32, |_| true).await?;
     // Enough healthy nodes to keep the brake off, and room for the replacements away from the next victims.
     bed.fleet.add_all(&names("healthy", 60), Platform::Ec2).await?;
