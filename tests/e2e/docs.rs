@@ -68,7 +68,8 @@ fn the_policy_page_and_the_schema_have_the_keys_that_the_binary_takes() -> Resul
         assert_eq!(keys(schema), allowed(policy));
     }
     let page = read("docs/policy.md");
-    assert_eq!(Policy::read(page.split("```").nth(1).expect("an example")["yaml".len()..].as_bytes())?.rules.len(), 3);
+    let example = page.split("```").nth(1).and_then(|block| block.strip_prefix("yaml")).expect("an example");
+    assert_eq!(Policy::read(example.as_bytes())?.rules.len(), 3);
     Ok(())
 }
 

@@ -162,6 +162,11 @@ impl Situation<'_> {
         self.pulse.silent || self.node.is_none_or(|node| node.unreachable_since().is_some())
     }
 
+    /// Kubernetes and Lifeboat have both stopped hearing from the kubelet.
+    fn is_lost_to_kubernetes(&self) -> bool {
+        self.pulse.silent && self.node.is_some_and(|node| node.unreachable_since().is_some())
+    }
+
     fn fresh_reading(&self) -> Option<&Reading> {
         self.reading.filter(|reading| self.now < reading.asked_at.plus(READING_LIFE))
     }
@@ -271,12 +276,17 @@ impl Plan {
     }
 
     fn settle(&mut self, s: &Situation) {
-        let all = |test: fn(&Decision) -> bool| self.pods.iter().all(|pod| test(&pod.decision));
-        let at_a_standstill = all(|decision| matches!(decision, Decision::Stuck(_) | Decision::NeedsFence(_)));
-        if self.pods.iter().any(|pod| matches!(pod.decision, Decision::NeedsFence(_))) {
-            if at_a_standstill || all(|decision| !matches!(decision, Decision::Send(_) | Decision::Queued)) {
+        let at_a_standstill = self.pods.iter().all(|pod| matches!(pod.decision, Decision::Stuck(_)));
+        // On a node that is given up, a budget may never open, and only proof gets past it.
+        let needs_fence = |pod: &&PodPlan| {
+            matches!(pod.decision, Decision::NeedsFence(_)) || (pod.blocked_by.is_some() && s.is_lost_to_kubernetes())
+        };
+        let held = self.pods.iter().filter(needs_fence).count();
+        let is_moving =
+            |pod: &PodPlan| matches!(pod.decision, Decision::Send(_) | Decision::Queued) && pod.blocked_by.is_none();
+        if held > 0 {
+            if !self.pods.iter().any(is_moving) {
                 self.phase = Phase::NeedsFence;
-                let held = self.pods.iter().filter(|pod| matches!(pod.decision, Decision::NeedsFence(_))).count();
                 let (held, node) = (text::count(held, "pod"), s.node.map_or("NODE", |node| &node.name));
                 let how = format!("Make sure that the machine is off, then run: lifeboat fence {node}");
                 self.note.get_or_insert(format!("{held} cannot be freed without proof. {how}"));

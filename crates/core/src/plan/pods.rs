@@ -149,8 +149,7 @@ impl Decider<'_> {
     }
 
     fn stopping(&self) -> Decision {
-        let given_up = self.s.node.is_some_and(|node| node.unreachable_since().is_some());
-        if !(given_up && self.s.pulse.silent) {
+        if !self.s.is_lost_to_kubernetes() {
             return Decision::Stopping;
         }
         Decision::NeedsFence("asked to stop, but its kubelet is silent and there is no proof".to_owned())

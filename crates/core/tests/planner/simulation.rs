@@ -39,7 +39,11 @@ fn live(seed: u64, policy: &Policy, flaw: Flaw) -> Result<Stored, String> {
         // Only a machine that runs on without its kubelet can keep a record open, since nothing can prove it off.
         let phase = record.status.phase;
         check!(!is_off && !world.kubelet_runs(), "3: the drain never ended: {phase:?}");
-        check!(matches!(phase, Some(Phase::NeedsFence | Phase::Drained)), "3: the drain never settled: {phase:?}");
+        check!(
+            matches!(phase, Some(Phase::NeedsFence | Phase::Drained)),
+            "3: the drain never settled: {:?}",
+            record.status
+        );
     }
     if world.kubelet_runs() {
         let node = &world.node;
