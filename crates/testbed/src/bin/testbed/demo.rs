@@ -32,7 +32,7 @@ pub async fn run(cloud: Cloud) -> Result<()> {
     let emulator = Emulator::start(&bed, cloud).await?;
     let workers = (0..36).map(|index| pod(&format!("worker-{index}"), NODE).stops_in(1 + index % 4));
     let notable = [
-        deployment("web", 1).annotated(START_SECONDS, 2),
+        deployment("web", 1).grace(5).annotated(START_SECONDS, 2),
         pod("slow", NODE).grace(5).stops_in(60),
         stateful_set("held").grace(10).stops_in(1),
         stateful_set("db").grace(600).stops_in(600),

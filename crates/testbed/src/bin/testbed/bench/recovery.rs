@@ -29,7 +29,7 @@ pub async fn dead_nodes() -> Result<()> {
         bed.fleet.place(&[metal], 1, [deployment(metal, 1)]).await?;
     }
     for node in &told {
-        bed.fleet.place(&[node], 30, pods(node, 29).chain([stateful_set(node)])).await?;
+        bed.fleet.place(&[node], 30, pods(node, 29).chain([stateful_set(&format!("db-{node}"))])).await?;
     }
     bed.fleet.serving(ROUNDS * 32, |_| true).await?;
     // Enough healthy nodes to keep the brake off, and room for the replacements away from the next victims.
