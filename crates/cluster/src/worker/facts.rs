@@ -12,7 +12,7 @@ use lifeboat_core::{
 };
 use tokio::time::Instant;
 
-use super::drain::{Input, Tasks};
+use super::tasks::{Input, Tasks};
 use crate::{
     gate::Class,
     lookups::{self, DeploymentReading, lookup},

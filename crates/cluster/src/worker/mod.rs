@@ -5,41 +5,28 @@ mod drain;
 mod facts;
 mod marking;
 mod pods;
+mod raising;
 mod readings;
 mod recording;
 mod registry;
 mod status;
+mod tasks;
 
 use std::{sync::Arc, time::Duration};
 
-use lifeboat_core::{
-    marks,
-    node::Machine,
-    notice::{Cause, Notice},
-    policy::Action,
-    proof::{Evidence, Finding, PowerState, Reading},
-    pulse::Pulse,
-    signals,
-    status::Status,
-    time::Timestamp,
-};
+use lifeboat_core::{node::Machine, notice::Notice, proof::Reading, pulse::Pulse, time::Timestamp};
 pub use registry::Workers;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::{Instant, sleep_until},
 };
 
-use self::{drain::Drain, marking::Marking, readings::Readings};
-use crate::{
-    cache::Known,
-    client::Failure,
-    fleet::Standing,
-    gate::{Class, Hold},
-    intake::Handling,
-    objects::Pod,
-    power, release,
-    term::Term,
+use self::{
+    drain::{Drain, HeadStart},
+    marking::Marking,
+    readings::Readings,
 };
+use crate::{cache::Known, client::Failure, fleet::Standing, gate::Hold, intake::Handling, power, term::Term};
 
 /// The least time between two plans that pod events alone cause. It lets a burst of them share one plan.
 const PLAN_SPACING: Duration = Duration::from_millis(50);
@@ -62,6 +49,7 @@ struct Worker {
     term: Arc<Term>,
     name: String,
     drain: Option<Box<Drain>>,
+    head_start: Option<HeadStart>,
     marking: Marking,
     readings: Readings,
     /// The heartbeat after which the machine went and left no pod behind.
@@ -79,7 +67,16 @@ struct Sight {
 impl Worker {
     async fn run(term: Arc<Term>, name: String, wake: Arc<Notify>, mut requests: mpsc::UnboundedReceiver<Request>) {
         let (marking, readings) = (Marking::new(&wake), Readings::new(&wake));
-        let mut worker = Self { term, name, drain: None, marking, readings, left_nothing: None, proven_off: false };
+        let mut worker = Self {
+            term,
+            name,
+            drain: None,
+            head_start: None,
+            marking,
+            readings,
+            left_nothing: None,
+            proven_off: false,
+        };
         loop {
             while let Ok(request) = requests.try_recv() {
                 worker.serve(request).await;
@@ -110,6 +107,9 @@ impl Worker {
             Request::Tidy => self.marking.suspect_strays(),
             Request::Store(offer, reply) => {
                 let Offer { notice, machine, reading, hold } = *offer;
+                if hold.is_some() && self.drain.is_none() {
+                    self.head_start.get_or_insert_with(|| HeadStart::new(&self.term, &self.name));
+                }
                 self.marking.hold(hold);
                 self.readings.prompt(reading);
                 let stored = Box::pin(self.store(notice, machine)).await;
@@ -128,7 +128,9 @@ impl Worker {
 
     async fn reconcile(&mut self) -> Result<(), Failure> {
         self.readings.collect();
-        Box::pin(self.follow_records()).await?;
+        let followed = Box::pin(self.follow_records()).await;
+        self.head_start = None;
+        followed?;
         // A signal that cannot be stored must not hold up the drain that is under way.
         let raised = Box::pin(self.raise_signals()).await;
         let sight = self.look();
@@ -152,77 +154,6 @@ impl Worker {
         self.readings.keep_up(&term, machine.filter(|_| wanted).map(|machine| power::subject(&self.name, machine)));
         term.set_standing(&self.name, Some(Standing { proven_off: self.proven_off, ..standing }));
         raised
-    }
-
-    /// Stores the notices that the Node and its silence give, and withdraws those that have ceased.
-    async fn raise_signals(&mut self) -> Result<(), Failure> {
-        let sight = self.look();
-        let Some(known) = &sight.known else { return Ok(()) };
-        let (term, node, drain) = (self.term.clone(), &known.view, self.drain.as_deref());
-        if drain.is_some_and(|drain| !drain.machine.is_same_boot(&node.machine) || drain.status.is_final()) {
-            return Ok(());
-        }
-        let recorded = drain.map(Drain::notices).unwrap_or_default();
-        let evidence = Evidence {
-            machine: &node.machine,
-            notices: &recorded,
-            status: &drain
-                .map(|drain| Status { proof: drain.status.proof.clone(), ..Status::default() })
-                .unwrap_or_default(),
-            pulse: sight.pulse,
-            node_exists: known.deleted_at.is_none(),
-            reading: self.readings.latest(),
-            fence: drain.and_then(Drain::fence),
-        };
-        let proof = evidence.proof(sight.now);
-        self.proven_off = proof.is_some();
-        let draining = drain.is_some_and(|drain| drain.action() == Some(Action::Drain));
-        let dead = match proof {
-            _ if marks::is_laid_to_rest(node, sight.pulse.heartbeat) => false,
-            Some(_) if draining => false,
-            Some(proof) if known.deleted_at.is_some() || proof.finding == Finding::Replaced => {
-                self.has_pods_left(sight.pulse).await?
-            }
-            Some(_) => true,
-            None => {
-                known.deleted_at.is_none()
-                    && signals::is_given_up(node, sight.pulse, &term.config.policy, sight.now)
-                    && !term.clearance(&self.name).braked
-            }
-        };
-        let mut changes = signals::changes(node, sight.pulse, &term.config.policy, dead, &recorded, sight.now);
-        // What a deleted Node last said is no news.
-        changes.retain(|notice| known.deleted_at.is_none() || notice.cause == Cause::Unreachable);
-        for notice in changes {
-            let (source, time) = (notice.source.clone(), notice.time);
-            if self.store(notice, node.machine.clone()).await? == Handling::Recorded {
-                term.metrics.notice(&source, Handling::Recorded, Some(time));
-                self.follow_records().await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The machine is gone and its pods with it. The cloud goes on sending news of it, which is worth no record.
-    async fn is_past_caring(&mut self) -> Result<bool, Failure> {
-        let Sight { known: Some(known), pulse, .. } = self.look() else { return Ok(false) };
-        let is_off = |reading: &Reading| matches!(reading.report.state, PowerState::Stopped | PowerState::Destroyed);
-        let at_rest =
-            marks::is_laid_to_rest(&known.view, pulse.heartbeat) && self.readings.latest().is_some_and(is_off);
-        Ok(at_rest || (known.deleted_at.is_some() && !self.has_pods_left(pulse).await?))
-    }
-
-    /// A machine whose Node is gone deserves a record only if it left pods behind.
-    async fn has_pods_left(&mut self, pulse: Pulse) -> Result<bool, Failure> {
-        if self.left_nothing == Some(pulse.heartbeat) {
-            return Ok(false);
-        }
-        let (kube, params) = (&self.term.kube, release::on_node(&self.name).match_any());
-        let api = kube.all();
-        let left = kube.list(&api, params, |pod: Pod| (!pod.view().stays()).then_some(()));
-        let any = !self.term.gate.run(Class::Read, left).await?.is_empty();
-        self.left_nothing = (!any).then_some(pulse.heartbeat);
-        Ok(any)
     }
 
     fn is_done(&self) -> bool {

@@ -13,7 +13,7 @@ use tokio_util::sync::DropGuard;
 
 use super::{
     announce::Announcer,
-    drain::{Input, Tasks},
+    tasks::{Input, Tasks},
 };
 use crate::{
     dispatch::{self, Accepted, PodRef},
@@ -68,12 +68,12 @@ pub struct Books<'a> {
 }
 
 impl Pods {
-    pub fn watch(tasks: &Tasks, node: &str) -> Self {
+    pub fn watch(tasks: &Tasks, node: &str, class: Class) -> Self {
         let (term, inputs, running) = (tasks.term.clone(), tasks.inputs.clone(), tasks.over.child_token());
         let config = watch::pods_on(node);
         spawn_until(&running, async move {
-            // The list takes its turn like any other read; the watch that follows needs none.
-            let mut permit = term.gate.admit(Class::Read, None).await;
+            // The list takes its turn like any other request; the watch that follows needs none.
+            let mut permit = term.gate.admit(class, None).await;
             let on_change = |change: Change<Pod>| {
                 permit = None;
                 let _ = inputs.send(Input::Pod(match change {

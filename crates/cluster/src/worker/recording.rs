@@ -81,7 +81,9 @@ impl Worker {
                 // An earlier leader wrote the final status, and went before it could label the record.
                 _ if !record.is_open() => self.file_away(&record, &record.status.clone().unwrap_or_default()).await?,
                 (Some(drain), Some(machine)) if drain.machine.is_same_boot(machine) => drain.join(record),
-                (None, Some(machine)) => self.drain = Some(Box::new(Drain::new(&term, machine.clone(), record))),
+                (None, Some(machine)) => {
+                    self.drain = Some(Box::new(Drain::new(&term, machine.clone(), record, self.head_start.take())));
+                }
                 // The wait is for a Node that has registered but is not cached yet.
                 (_, None) if Timestamp::now().duration_since(record.created()) > secs(3) => {
                     term.gate.run(Class::Record, records::close(&term.kube, &record, Ending::NoSuchNode)).await?;
