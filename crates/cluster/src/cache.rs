@@ -6,7 +6,7 @@ use std::{
 };
 
 use kube::ResourceExt;
-use lifeboat_api::{NodeDrain, receipts};
+use lifeboat_api::{NodeDrain, names, receipts};
 use lifeboat_core::{
     node::{NodeView, provider_key},
     notice::Notice,
@@ -18,7 +18,7 @@ use lifeboat_provider::message::Target;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, watch};
 
-use crate::objects::Lease;
+use crate::{objects::Lease, records};
 
 /// How long a deleted Node or record is remembered. Kubernetes removes a deleted Node's pods within this time.
 const MEMORY: SignedDuration = secs(120);
@@ -59,6 +59,15 @@ pub struct Finished {
     pub uid: String,
     pub managed: bool,
     pub digest: receipts::Digest,
+}
+
+impl Finished {
+    pub fn of(record: &impl ResourceExt) -> Self {
+        let digest = records::digest_of(record);
+        // Without a digest its age is unknown, so it is not Lifeboat's to remove.
+        let managed = digest.is_some() && record.labels().get(names::MANAGED_BY).is_some_and(|by| by == names::MANAGER);
+        Self { uid: record.uid().unwrap_or_default(), managed, digest: digest.unwrap_or_default() }
+    }
 }
 
 impl Cache {

@@ -15,6 +15,7 @@ pub mod survey;
 mod cache;
 mod dispatch;
 mod events;
+mod feeds;
 mod fleet;
 mod gate;
 mod hooks;
@@ -113,7 +114,7 @@ impl Controller {
 
     /// Runs until `shutdown`, and hands the Lease over before it returns.
     pub async fn run(self: &Arc<Self>, shutdown: &CancellationToken) {
-        let _watches = watch::start(self);
+        let _watches = feeds::start(self);
         if shutdown.run_until_cancelled(self.cache.synced()).await.is_some() {
             tracing::info!("caches are synced");
             leader::run(self, shutdown).await;

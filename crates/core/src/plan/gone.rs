@@ -1,0 +1,71 @@
+//! Plans for a machine that is proven off or has been replaced.
+
+use super::{Need, Plan, PodPlan, PodStep, Situation, pods};
+use crate::{
+    marks::{self, ProvenOff, Wanted},
+    order::Grace,
+    pod::PodView,
+    proof::{Finding, Proof, Witness},
+    status::{Ending, Phase},
+    time::{Shift, SignedDuration, Timestamp, secs},
+};
+
+const SWEEP_PATIENCE: SignedDuration = secs(60);
+
+impl Plan {
+    /// The machine is proven off: take its pods away by force.
+    pub(super) fn free(&mut self, s: &Situation, proof: Proof) {
+        self.phase = Phase::Draining;
+        self.machine_gone = true;
+        self.needs.insert(Need::Pods);
+        // After a replacement the Node is about to belong to the newcomer, so it gets no mark.
+        let node = s.node.filter(|_| proof.finding != Finding::Replaced);
+        let out_of_service = Some(ProvenOff { heartbeat: proof.heartbeat });
+        self.marks = node.map(|_| Wanted { exclusion: true, out_of_service });
+        let first = s.status.proof.as_ref().filter(|first| first.heartbeat == proof.heartbeat).map(|first| first.at);
+        let marked_at = if node.is_some() { s.tainted_at } else { first };
+        let confirmed = match (proof.finding, proof.witness) {
+            (Finding::Stopped, Witness::Operator) => node.is_none() || marked_at.is_some(),
+            (Finding::Stopped, _) => marked_at.is_some_and(|marked| proof.at > marked),
+            _ => true,
+        };
+        if !confirmed && marked_at.is_some() {
+            self.needs.insert(Need::ReadingNow);
+        }
+        if proof.witness != Witness::Operator {
+            self.needs.insert(Need::Reading);
+        }
+        let Some(pods) = s.pods else { return };
+        pods::force(self, s, pods, proof, first.unwrap_or(proof.at), confirmed);
+        if confirmed && node.is_none_or(|node| marks::is_laid_to_rest(node, s.pulse.heartbeat)) {
+            self.settle(s);
+        }
+        if self.phase == Phase::Drained {
+            self.end(if proof.finding == Finding::Replaced { Ending::MachineReplaced } else { Ending::MachineOff });
+        }
+    }
+
+    /// Another boot has the name. Once its kubelet is up, that kubelet clears what the old one left, without force.
+    pub(super) fn sweep(&mut self, s: &Situation, start: Timestamp) {
+        self.phase = Phase::Draining;
+        self.machine_gone = true;
+        self.needs.extend([Need::Pods, Need::Reading]);
+        let Some(pods) = s.pods else { return };
+        if s.pulse.heartbeat < Some(start) && pods.iter().any(|pod| !pod.stays()) {
+            self.note = Some("another machine took the name; waiting to see whether its kubelet is up".to_owned());
+            return;
+        }
+        let is_leftover = |pod: &&PodView| {
+            let before = |at: Timestamp| at.as_second() < start.as_second();
+            !pod.stays() && pod.termination.is_none() && before(pod.created) && pod.running_since.is_some_and(before)
+        };
+        for pod in pods.iter().filter(is_leftover) {
+            let decision = self.send(s, pod, PodStep::Delete { grace: Grace::own(pod.grace) });
+            self.pods.push(PodPlan::new(pod, decision));
+        }
+        // The node's next drain waits behind this one, so a delete that keeps failing must not hold it open.
+        if self.pods.is_empty() || s.status.started_at.is_some_and(|began| s.now >= began.plus(SWEEP_PATIENCE)) {
+            self.end(Ending::MachineReplaced);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Plans for a machine that may still be running.
+
+use super::{Decision, Need, Plan, PodPlan, Situation, pods};
+use crate::{
+    marks::{self, Wanted},
+    node::NodeView,
+    notice::Cause,
+    order::{Order, Repair},
+    proof::{PowerState, Reading},
+    signals,
+    status::{Ending, Phase},
+    text,
+    time::{Shift, SignedDuration, secs},
+};
+
+const CORDON_PATIENCE: SignedDuration = secs(5);
+
+impl Plan {
+    pub(super) fn cordon(&mut self, s: &Situation) {
+        match s.node {
+            None => self.end(Ending::NodeDeleted),
+            Some(node) => {
+                self.marks = Some(Wanted { exclusion: false, out_of_service: None });
+                self.phase = if node.is_victim() { Phase::Cordoned } else { Phase::Pending };
+            }
+        }
+    }
+
+    /// The machine may be running: cordon it and ask its pods to leave.
+    pub(super) fn drain(&mut self, s: &Situation, order: &Order) {
+        let restarted = s.fresh_reading().is_some_and(|reading| reading.report.state == PowerState::On);
+        let at_rest = s.node.filter(|node| !restarted && marks::is_laid_to_rest(node, s.pulse.heartbeat));
+        let out_of_service = at_rest.and_then(|node| node.marks.as_ref()?.proven_off);
+        let given_up = s.node.is_some_and(|node| signals::is_given_up(node, s.pulse, s.policy, s.now));
+        let unproven = order.only_silence || (order.firm.is_none() && s.is_unresponsive());
+        let held = unproven && (s.clearance.braked || !given_up);
+        let marked = s.node.is_some_and(|node| node.marks.is_some());
+        if held && order.only_silence && !marked && s.node.is_some() {
+            self.note = Some("the node is silent; waiting for proof, or for Kubernetes to give it up".to_owned());
+            return;
+        }
+        self.phase = Phase::Draining;
+        self.needs.insert(Need::Pods);
+        let cordoned = s.node.is_none_or(NodeView::is_victim);
+        let serves_alone = s.pods.is_none_or(|pods| {
+            // A Node that cannot be patched must not cost the pods their notice.
+            let patience = s.status.started_at.unwrap_or(s.now).plus(CORDON_PATIENCE);
+            let ready_to_send = (cordoned || self.reached(Some(patience), s.now)) && !order.awaits_hook;
+            let mode = pods::Mode { unproven, held, ready_to_send };
+            pods::decide(self, s, order, pods, mode)
+        });
+        let excluded = s.node.is_some_and(|node| node.marks.as_ref().is_some_and(|marks| marks.exclusion));
+        self.marks = Some(Wanted { exclusion: excluded || !serves_alone, out_of_service });
+        if unproven && s.clearance.braked {
+            self.note = Some("held by the brake: too many nodes are silent at once".to_owned());
+        }
+        if s.pods.is_some() && cordoned {
+            self.settle(s);
+        }
+        if s.node.is_none() && s.pods.is_some() && self.pods.is_empty() {
+            self.end(Ending::NodeDeleted);
+        }
+        self.repair(s, order, given_up);
+    }
+
+    pub(super) fn settle(&mut self, s: &Situation) {
+        let at_a_standstill = self.pods.iter().all(|pod| matches!(pod.decision, Decision::Stuck(_)));
+        // On a node that is given up, a budget may never open, and only proof gets past it.
+        let needs_fence = |pod: &&PodPlan| {
+            matches!(pod.decision, Decision::NeedsFence(_)) || (pod.blocked_by.is_some() && s.is_lost_to_kubernetes())
+        };
+        let held = self.pods.iter().filter(needs_fence).count();
+        let is_moving =
+            |pod: &PodPlan| matches!(pod.decision, Decision::Send(_) | Decision::Queued) && pod.blocked_by.is_none();
+        if held > 0 {
+            if !self.pods.iter().any(is_moving) {
+                self.phase = Phase::NeedsFence;
+                let (held, node) = (text::count(held, "pod"), s.node.map_or("NODE", |node| &node.name));
+                let how = format!("Make sure that the machine is off, then run: lifeboat fence {node}");
+                self.note.get_or_insert(format!("{held} cannot be freed without proof. {how}"));
+            }
+        } else if at_a_standstill && !s.pods_seen_since_cordon {
+            self.needs.insert(Need::FreshPods);
+        } else if at_a_standstill {
+            self.phase = if self.pods.is_empty() { Phase::Drained } else { Phase::Stuck };
+        }
+    }
+
+    fn repair(&mut self, s: &Situation, order: &Order, given_up: bool) {
+        let Some((repair, node)) = order.repair.zip(s.node) else { return };
+        let due = match repair {
+            Repair::Silent { after } => {
+                given_up && self.reached(node.unreachable_since().map(|since| since.plus(after)), s.now)
+            }
+            Repair::Unhealthy => {
+                let ailing = signals::announced(node, s.policy, s.now).iter().any(|n| n.cause == Cause::Unhealthy);
+                let emptied = self.phase.is_settled() || self.reached(order.deadline, s.now);
+                ailing && emptied && !s.clearance.unhealthy_braked
+            }
+        };
+        if !due || s.clearance.braked {
+            return;
+        }
+        if s.status.repaired_at.is_none() && !s.clearance.repair_allowed {
+            let rest = self.note.take().map(|note| format!(". {note}")).unwrap_or_default();
+            self.note = Some(format!("repair waits, since the hourly cap is used up{rest}"));
+            return;
+        }
+        self.needs.insert(Need::Reading);
+        // A machine that started after its last heartbeat is another boot, which may be about to join.
+        let this_boot = |reading: &Reading| reading.report.started_at.is_none_or(|at| Some(at) <= s.pulse.heartbeat);
+        self.power_off = s.fresh_reading().is_some_and(|r| r.report.state == PowerState::On && this_boot(r));
+    }
+}

@@ -1,0 +1,95 @@
+//! What the planner knows of one node.
+
+use std::collections::HashMap;
+
+use super::{Attempt, Need, Plan};
+use crate::{
+    fleet::Clearance,
+    node::{Machine, NodeView},
+    notice::Notice,
+    order::{Grounds, Order},
+    pod::{BudgetView, Facts, Key, PodView},
+    policy::Policy,
+    proof::{Evidence, READING_LIFE, Reading},
+    pulse::Pulse,
+    selector::Labels,
+    signals,
+    status::{Fence, Status},
+    time::{Shift, Timestamp},
+};
+
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    pub machine: &'a Machine,
+    pub notices: &'a [Notice],
+    pub status: &'a Status,
+    pub node: Option<&'a NodeView>,
+    /// The node's labels, or the last known if it is gone.
+    pub labels: &'a Labels,
+    pub pulse: Pulse,
+    pub reading: Option<&'a Reading>,
+    pub fence: Option<&'a Fence>,
+    /// When the out-of-service taint was first seen on the Node.
+    pub tainted_at: Option<Timestamp>,
+    pub clearance: Clearance,
+    /// `None` until the pods have been listed.
+    pub pods: Option<&'a [PodView]>,
+    pub pods_seen_since_cordon: bool,
+    pub volumes_detached: bool,
+    pub budgets: &'a [BudgetView],
+    pub facts: &'a Facts,
+    /// The last refused or failed request for each pod UID.
+    pub attempts: &'a HashMap<String, Attempt>,
+    /// Lifeboat's own pod, which goes last.
+    pub own_pod: Option<&'a Key>,
+}
+
+impl Situation<'_> {
+    pub fn evidence(&self) -> Evidence<'_> {
+        let Self { machine, notices, status, pulse, reading, fence, .. } = *self;
+        Evidence { machine, notices, status, pulse, node_exists: self.node.is_some(), reading, fence }
+    }
+
+    /// Whether the plan was made with the pods and lookups that it asks for.
+    pub fn is_informed(&self, plan: &Plan) -> bool {
+        plan.needs.iter().all(|need| match need {
+            Need::Pods => self.pods.is_some(),
+            Need::Deployment(key) => self.facts.deployments.contains_key(key),
+            Need::Claim(key) => self.facts.single_writer.contains_key(key),
+            _ => true,
+        })
+    }
+
+    pub(super) fn grounds(&self) -> Grounds<'_> {
+        let Self { notices, policy, labels, pulse, reading, clearance, status, .. } = *self;
+        let started = status.started_at.is_some();
+        Grounds { notices, hooks: &status.hooks, policy, labels, pulse, reading, clearance, started }
+    }
+
+    pub(super) fn is_suspect(&self, order: &Order) -> bool {
+        self.pulse.silent
+            || self.node.is_none()
+            || order.deadline.is_some_and(|deadline| self.now >= deadline)
+            || order.only_silence
+            || self.status.repaired_at.is_some()
+            || self.machine.replaced_at.is_some()
+            // A reading can confirm an inferred deadline, and a preempted machine often goes before its time.
+            || (order.terminal && order.firm.is_none_or(|firm| self.now >= firm.deadline.minus(signals::INFERRED_NOTICE)))
+    }
+
+    /// The kubelet cannot be counted on to stop a pod.
+    pub(super) fn is_unresponsive(&self) -> bool {
+        self.pulse.silent || self.node.is_none_or(|node| node.unreachable_since().is_some())
+    }
+
+    /// Kubernetes and Lifeboat have both stopped hearing from the kubelet.
+    pub(super) fn is_lost_to_kubernetes(&self) -> bool {
+        self.pulse.silent && self.node.is_some_and(|node| node.unreachable_since().is_some())
+    }
+
+    pub(super) fn fresh_reading(&self) -> Option<&Reading> {
+        self.reading.filter(|reading| self.now < reading.asked_at.plus(READING_LIFE))
+    }
+}
