@@ -90,6 +90,11 @@ impl ControlPlane {
         Ok(plane)
     }
 
+    /// The CPU time that all its programs have used.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        self.api_server.lock().iter().chain(&self.others).map(Process::cpu_seconds).sum()
+    }
+
     fn start_controllers(&mut self, options: &Options) -> Result<()> {
         let kubeconfig = format!("--kubeconfig={}", self.kubeconfig.display());
         let common =

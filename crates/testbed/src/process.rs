@@ -25,6 +25,12 @@ pub struct Output {
     pub stderr: String,
 }
 
+pub fn cpu_seconds(process_id: u32) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{process_id}/stat"))?;
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    Ok(fields.skip(11).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0)
+}
+
 impl Process {
     pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
         let file = File::options().create(true).append(true).open(log)?;
@@ -56,9 +62,7 @@ impl Process {
     }
 
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-        Ok(fields.skip(11).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0)
+        cpu_seconds(self.child.id())
     }
 
     pub fn open_files(&self) -> Result<usize> {

@@ -86,7 +86,7 @@ async fn start_nth(bed: &Testbed, binary: &PathBuf, tuned: bool) -> Result<Proce
 
 impl Ready {
     /// Sets the drain going. Only the floor does its work here.
-    pub async fn go(&mut self, bed: &Testbed, nodes: &[String], pods: &[PodLife]) -> Result<()> {
+    pub async fn go(&mut self, bed: &Testbed, nodes: &[String], pods: &[PodLife], notice: u16) -> Result<()> {
         match self {
             Self::Floor(api, concurrency) => {
                 stream::iter(nodes)
@@ -101,9 +101,17 @@ impl Ready {
                 command.env("KUBECONFIG", bed.plane.kubeconfig_for(NAMESPACE, "peer", bed.plane.port).await?);
                 *process = Some(Process::start(&mut command, &bed.plane.path("kubectl.log"))?);
             }
-            Self::Lifeboat(_) | Self::Nth(_) => nodes.iter().for_each(|node| drop(bed.warn(node, 120))),
+            Self::Lifeboat(_) | Self::Nth(_) => nodes.iter().for_each(|node| drop(bed.warn(node, notice.into()))),
         }
         Ok(())
+    }
+
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        match self {
+            Self::Lifeboat(replica) => replica.cpu_seconds(),
+            Self::Nth(process) | Self::Kubectl(Some(process)) => process.cpu_seconds(),
+            Self::Floor(..) | Self::Kubectl(None) => Ok(0.0),
+        }
     }
 
     /// Stops it, and returns its peak resident memory.

@@ -1,9 +1,11 @@
 //! The benchmark. Every time is taken from outside, by the testbed's own watch on the API server.
 
 mod contender;
+mod race;
 mod recovery;
 mod rest;
-mod storms;
+mod stage;
+mod urgent;
 
 use std::{fmt, path::PathBuf, time::Duration};
 
@@ -33,12 +35,12 @@ pub async fn run(only: Vec<Workload>, peers: Peers) -> Result<()> {
     for workload in Workload::value_variants().iter().filter(|workload| only.is_empty() || only.contains(workload)) {
         println!("\n== {workload:?}");
         match workload {
-            Workload::Node => storms::race(storms::ONE_NODE, &peers).await?,
-            Workload::Storm => storms::race(storms::STORM, &peers).await?,
-            Workload::Large => storms::race(storms::LARGE, &peers).await?,
-            Workload::Budgets => storms::race(storms::BUDGETS, &peers).await?,
-            Workload::Flood => storms::race(storms::FLOOD, &peers).await?,
-            Workload::Urgent => storms::urgent().await?,
+            Workload::Node => race::run(race::ONE_NODE, &peers).await?,
+            Workload::Storm => race::run(race::STORM, &peers).await?,
+            Workload::Large => race::run(race::LARGE, &peers).await?,
+            Workload::Budgets => race::run(race::BUDGETS, &peers).await?,
+            Workload::Flood => race::run(race::FLOOD, &peers).await?,
+            Workload::Urgent => urgent::run().await?,
             Workload::Rest => rest::run().await?,
             Workload::Dead => recovery::dead_nodes().await?,
             Workload::Failover => recovery::failover().await?,
