@@ -3,7 +3,7 @@
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::api::ListParams;
 use lifeboat_api::names;
-use lifeboat_core::{marks, order::Grace, pod::PodView, policy::Policy};
+use lifeboat_core::{marks, order::Grace, pod::PodView};
 
 use crate::{
     client::{Failure, Kube},
@@ -40,7 +40,7 @@ pub async fn hand_back(kube: &Kube, pod: &PodView) -> Result<(), Failure> {
 pub async fn unmark(kube: &Kube, name: &str) -> Result<bool, Failure> {
     let mut conflicts = 0;
     loop {
-        let node = kube.get(&kube.all::<Node>(), name).await?.map(|node| node.into_view(&Policy::default()));
+        let node = kube.get(&kube.all::<Node>(), name).await?.map(Node::into_default_view);
         let Some(node) = node.filter(|node| node.marks.is_some()) else { return Ok(false) };
         match patch_marks(kube, &node, &marks::remark(&node, None)).await {
             Err(failure) if failure.code() == Some(409) && conflicts < 10 => conflicts += 1,

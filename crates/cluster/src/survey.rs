@@ -48,17 +48,18 @@ pub async fn survey(
         budgets.entry(budget.namespace.clone()).or_default().push(budget);
     }
     let mut pods: HashMap<String, Vec<PodView>> = HashMap::new();
-    let leaving = |pod: Pod| Some((pod.node_name().to_owned(), pod.view())).filter(|(_, view)| !view.stays());
+    let leaving = |pod: Pod| Some((pod.node_name().to_owned(), pod.leaving()?));
     for (node, pod) in kube.list(&kube.all(), only.map(on_node).unwrap_or_default(), leaving).await? {
         pods.entry(node).or_default().push(pod);
     }
     let in_deployments = || pods.values().flatten().filter(|pod| pod.lineage.is_some());
-    let claim_keys = |pod: &PodView| pod.claims.iter().map(|c| (pod.namespace.clone(), c.clone())).collect::<Vec<_>>();
     let deployments =
         read_all(in_deployments().filter_map(PodView::deployment), async |key| lookups::deployment(kube, key).await)
             .await?;
-    let claims =
-        read_all(in_deployments().flat_map(claim_keys), async |key| lookups::is_single_writer(kube, key).await).await?;
+    let claims = read_all(in_deployments().flat_map(PodView::claim_keys), async |key| {
+        lookups::is_single_writer(kube, key).await
+    })
+    .await?;
     let mut survey = Survey { nodes: nodes.len(), pods: Vec::new() };
     let mut facts = Facts { single_writer: claims, ..Facts::default() };
     for node in &nodes {

@@ -114,10 +114,8 @@ fn risks(s: &Situation, plan: &Plan, pod: &PodView, decision: &Decision) -> Vec<
         _ => None,
     });
     if let Some(view) = alone {
-        let shared = |claim: &String| {
-            s.facts.single_writer.get(&(pod.namespace.clone(), claim.clone())) == Some(&Lookup::Found(false))
-        };
-        let why = plan::obstacle(pod, view, pod.inline_disk || !pod.claims.iter().all(shared));
+        let shared = |claim| s.facts.single_writer.get(&claim) == Some(&Lookup::Found(false));
+        let why = plan::obstacle(pod, view, pod.inline_disk || !pod.claim_keys().all(shared));
         let why = why.unwrap_or(if order.settings.replace_first { "there is no time" } else { "the policy opts out" });
         let detail = format!("it has no Ready pod on another node, and cannot be replaced first: {why}");
         risk(RiskKind::Downtime, detail, "run a replica on another node, or remove the obstacle");

@@ -95,6 +95,10 @@ impl PodView {
         self.lineage.as_ref().and(self.workload.as_ref()).map(|owner| (self.namespace.clone(), owner.name.clone()))
     }
 
+    pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
+        self.claims.iter().map(|claim| (self.namespace.clone(), claim.clone()))
+    }
+
     /// `Kind/name`, as records show it.
     pub fn workload_label(&self) -> Option<String> {
         self.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name))

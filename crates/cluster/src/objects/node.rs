@@ -54,6 +54,11 @@ struct NodeCondition {
 }
 
 impl Node {
+    /// For callers that read nothing which a policy decides.
+    pub fn into_default_view(self) -> NodeView {
+        self.into_view(&Policy::default())
+    }
+
     pub fn into_view(self, policy: &Policy) -> NodeView {
         let Self { metadata, spec, status } = self;
         let (labels, mut annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());

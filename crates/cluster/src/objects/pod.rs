@@ -141,6 +141,11 @@ impl Pod {
         })
     }
 
+    /// The view of a pod that a drain would move.
+    pub fn leaving(self) -> Option<PodView> {
+        Some(self.view()).filter(|pod| !pod.stays())
+    }
+
     pub fn view(&self) -> PodView {
         let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
         let choice = |key| annotation(key).and_then(|value| value.trim().to_lowercase().parse().ok());

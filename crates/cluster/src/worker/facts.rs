@@ -103,10 +103,11 @@ impl Inquiries {
             }
             self.asked.insert(need.clone(), None);
             let (term, need, node) = (tasks.term.clone(), need.clone(), node.to_owned());
-            let claims =
-                |pod: &PodView| pod.claims.iter().map(|c| (pod.namespace.clone(), c.clone())).collect::<Vec<_>>();
-            let staying: Vec<_> =
-                pods.iter().filter(|pod| need == Need::Volumes && !pod.finished).flat_map(claims).collect();
+            let staying: Vec<_> = pods
+                .iter()
+                .filter(|pod| need == Need::Volumes && !pod.finished)
+                .flat_map(PodView::claim_keys)
+                .collect();
             tasks.spawn(async move { Input::Answer(ask(&term, need, &node, &staying).await) });
         }
     }
@@ -128,7 +129,7 @@ async fn ask(term: &Term, need: Need, node: &str, staying: &[Key]) -> Answer {
             gate.run(Class::Read, lookups::volumes_detached(kube, node, staying)).await.unwrap_or(false),
         ),
         _ => {
-            let leaving = |pod: Pod| Some(pod.view()).filter(|pod| !pod.stays()).map(|pod| pod.uid);
+            let leaving = |pod: Pod| pod.leaving().map(|pod| pod.uid);
             Answer::FreshPods(gate.run(Class::Pod, kube.list(&kube.all(), release::on_node(node), leaving)).await.ok())
         }
     }

@@ -79,7 +79,7 @@ impl Worker {
         }
         let (kube, params) = (&self.term.kube, release::on_node(&self.name).match_any());
         let api = kube.all();
-        let left = kube.list(&api, params, |pod: Pod| (!pod.view().stays()).then_some(()));
+        let left = kube.list(&api, params, |pod: Pod| pod.leaving().map(drop));
         let any = !self.term.gate.run(Class::Read, left).await?.is_empty();
         self.left_nothing = (!any).then_some(pulse.heartbeat);
         Ok(any)

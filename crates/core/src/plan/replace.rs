@@ -79,8 +79,7 @@ pub(super) fn deployment<'a>(plan: &mut Plan, s: &Situation<'a>, pod: &PodView) 
 /// A claim that cannot be read counts as single-writer.
 pub(super) fn has_single_writer(plan: &mut Plan, s: &Situation, pod: &PodView) -> Option<bool> {
     let mut answer = Some(pod.inline_disk);
-    for claim in &pod.claims {
-        let key = (pod.namespace.clone(), claim.clone());
+    for key in pod.claim_keys() {
         let known = s.facts.single_writer.get(&key);
         answer = answer.zip(known).map(|(so_far, known)| so_far || *known != Lookup::Found(false));
         if !matches!(known, Some(Lookup::Found(_))) {

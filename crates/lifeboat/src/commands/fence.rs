@@ -31,7 +31,7 @@ use lifeboat_core::{
 };
 use serde_json::json;
 
-use super::{NO_CONTROLLER, about_records, drain::follow, no_controller_runs};
+use super::{NO_CONTROLLER, about_records, no_controller_runs, progress::follow};
 use crate::{
     cli::{Fence, Format},
     terminal::{self, Exit, note, say_json},
@@ -41,8 +41,7 @@ pub async fn fence(kube: &Kube, args: Fence) -> anyhow::Result<Exit> {
     ensure!(may_fence(kube).await?, "fencing needs the lifeboat-fence role: you may not patch nodedrains/status");
     let node = super::node(kube, &args.node).await?;
     let heartbeat = last_heartbeat(kube, &node).await?;
-    let pods =
-        kube.list(&kube.all(), on_node(&node.name), |pod: Pod| Some(pod.view()).filter(|pod| !pod.stays())).await?;
+    let pods = kube.list(&kube.all(), on_node(&node.name), Pod::leaving).await?;
     for pod in &pods {
         if has_local_data(kube, pod).await {
             terminal::warn(format!(

@@ -5,6 +5,7 @@ mod doctor;
 mod drain;
 mod explain;
 mod fence;
+mod progress;
 mod release;
 mod run;
 mod timeline;
@@ -19,7 +20,6 @@ use lifeboat_cluster::{
 };
 use lifeboat_core::{
     node::NodeView,
-    policy::Policy,
     time::{Timestamp, secs},
 };
 
@@ -57,7 +57,7 @@ pub async fn execute(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
 
 async fn node(kube: &Kube, name: &str) -> anyhow::Result<NodeView> {
     let node = kube.get(&kube.all::<Node>(), name).await?.with_context(|| format!("there is no node {name:?}"))?;
-    Ok(node.into_view(&Policy::default()))
+    Ok(node.into_default_view())
 }
 
 /// The records that match and that `keep` wants, oldest first.

@@ -25,7 +25,9 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
     let status = record.status.clone().unwrap_or_default();
     let phase = status.phase.map_or("not yet seen by a controller".to_owned(), |phase| format!("{phase:?}"));
     let mut lines = vec![format!("{}: {phase} (record {})", paint(STRONG, &record.spec.node_name), record.name_any())];
-    for notice in record.notices() {
+    let mut notices = record.notices();
+    notices.sort_by_key(|notice| notice.time);
+    for notice in notices {
         let deadline = notice.deadline.map(|at| format!(", deadline {}", to_second(at))).unwrap_or_default();
         let withdrawn = if notice.withdrawn { " (withdrawn)" } else { "" };
         lines.push(format!(

@@ -12,7 +12,7 @@ use lifeboat_cluster::{
     objects::Node,
     report::Report,
 };
-use lifeboat_core::{node::provider_key, policy::Policy, text::count};
+use lifeboat_core::{node::provider_key, text::count};
 use serde::Serialize;
 use serde_json::json;
 
@@ -156,7 +156,7 @@ async fn provider_ids(kube: &Kube, report: &Report) -> anyhow::Result<Finding> {
     }
     let is_mapped = |id: &String| (has("sqs") && provider_key(id) != id) || (has("pubsub") && id.starts_with("gce://"));
     let mapped = |node: Node| {
-        let node = node.into_view(&Policy::default());
+        let node = node.into_default_view();
         Some((node.machine.provider_id.as_ref().is_some_and(is_mapped), node.name))
     };
     let nodes = kube.list(&kube.all(), ListParams::default(), mapped).await?;
