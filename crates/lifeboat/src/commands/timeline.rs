@@ -115,3 +115,24 @@ impl Axis {
         (0..WIDTH).map(mark).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn notices_are_listed_as_they_were_issued() {
+        let notices = json!([
+            {"id": "b", "cause": "Shutdown", "source": "sqs", "time": "2026-01-01T00:02:00Z", "summary": "second"},
+            {"id": "a", "cause": "Interruption", "source": "sqs", "time": "2026-01-01T00:00:00Z", "summary": "first"},
+        ]);
+        let spec = serde_json::from_value(json!({"nodeName": "a", "notices": notices})).unwrap();
+
+        let page = draw(&NodeDrain::new("a-1", spec), false, Timestamp::UNIX_EPOCH);
+
+        let lines: Vec<_> = page.lines().skip(1).take(2).collect();
+        assert_eq!(lines, ["  2026-01-01T00:00:00Z Interruption: first", "  2026-01-01T00:02:00Z Shutdown: second"]);
+    }
+}
