@@ -33,7 +33,7 @@ pub struct Race {
 pub const STORM: Race = Race {
     nodes: 50,
     pods_each: 30,
-    rounds: 3,
+    rounds: 9,
     notice: 120,
     floors: &[32, 128],
     kubectl: false,
@@ -41,10 +41,10 @@ pub const STORM: Race = Race {
     deployments: false,
     foreign_messages: 0,
 };
-pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, rounds: 9, floors: &[32, 110], kubectl: true, ..STORM };
-pub const LARGE: Race = Race { nodes: 500, rounds: 1, notice: 600, floors: &[64], peers: false, ..STORM };
-pub const BUDGETS: Race = Race { rounds: 2, floors: &[32], deployments: true, ..STORM };
-pub const FLOOD: Race = Race { nodes: 1, floors: &[], foreign_messages: 10_000, ..STORM };
+pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, floors: &[32, 110], kubectl: true, ..STORM };
+pub const LARGE: Race = Race { nodes: 500, rounds: 3, notice: 600, floors: &[64], peers: false, ..STORM };
+pub const BUDGETS: Race = Race { rounds: 3, floors: &[32], deployments: true, ..STORM };
+pub const FLOOD: Race = Race { nodes: 1, rounds: 3, floors: &[], foreign_messages: 10_000, ..STORM };
 
 #[derive(Default)]
 struct Score {
@@ -118,6 +118,8 @@ async fn run_once(
         (0..race.foreign_messages).map(|index| notices::spot_warning(&format!("i-f{index:016x}"), 120)).collect();
     let mut ready = contender.prepare(bed).await?;
     let requests_before = requests(bed).await?;
+    // A collection costs the API server about a second, and would land in one contender's run by chance.
+    bed.text("/debug/pprof/heap?gc=1&debug=1").await?;
     pause(1.0).await;
     bed.fleet.lock().cordoned_at.clear();
     let (cpu_before, began, limit) = (cpu(bed, &ready)?, Instant::now(), f64::from(race.notice));
@@ -137,13 +139,14 @@ async fn run_once(
     if times.len() < pods.len() {
         score.fewest_asked = Some(times.len());
     }
-    score.all_asked.push(times.iter().max().filter(|_| times.len() == pods.len()).map_or(limit, since));
+    let took = times.iter().max().filter(|_| times.len() == pods.len()).map_or(limit, since);
+    score.all_asked.push(took);
     let cordoned = nodes.iter().map(|node| bed.fleet.lock().cordoned_at.get(node).map_or(f64::INFINITY, since));
     score.all_cordoned.push(cordoned.fold(0.0, f64::max));
     // Status and Events follow the evictions, and count too.
     pause(1.0).await;
     score.requests_per_pod.push((requests(bed).await? - requests_before) / pods.len() as f64);
-    eprintln!("{contender}: {}", score.all_asked);
+    eprintln!("{contender}: {took:.2} s");
     score.peak_memory = ready.stop().await?.map(|peak| peak.max(score.peak_memory.unwrap_or(0.0)));
     Ok(())
 }
