@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use crate::{leader::Leadership, metrics::Metrics, report::Reports};
 
-/// Longer than a healthy API server ever takes, and short against a 30 s notice.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// Short against a 30 s notice, but past the 10 s that the API server gives a hung admission webhook by default.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(12);
 pub(crate) const PAGE: u32 = 250;
 pub const MISSING_CRD: &str =
     "the NodeDrain CRD is not installed: install the Helm chart, or run `lifeboat crd | kubectl apply -f -`";
@@ -66,21 +66,31 @@ impl Kube {
     }
 
     pub async fn read<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-        let result = bounded(TIMEOUT, call).await;
-        if let (Err(failure), Some(Leader { metrics, reports, .. })) = (&result, self.leader.as_deref()) {
+        bounded(TIMEOUT, call).await.inspect_err(|failure| self.count(failure))
+    }
+
+    pub async fn write<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+        self.write_within(TIMEOUT, call).await
+    }
+
+    pub(crate) async fn write_within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Failure> {
+        if self.leader.as_deref().is_some_and(|leader| !leader.leadership.holds()) {
+            return Err(Failure::NotLeader);
+        }
+        bounded(limit, call).await.inspect_err(|failure| self.count(failure))
+    }
+
+    fn count(&self, failure: &Failure) {
+        if let Some(Leader { metrics, reports, .. }) = self.leader.as_deref() {
             metrics.api_error(failure);
             if failure.is_forbidden_by_rbac() {
                 reports.complain("rbac", failure);
             }
         }
-        result
-    }
-
-    pub async fn write<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-        if self.leader.as_deref().is_some_and(|leader| !leader.leadership.holds()) {
-            return Err(Failure::NotLeader);
-        }
-        self.read(call).await
     }
 
     pub async fn get<K: Resource + Clone + DeserializeOwned + Debug>(

@@ -26,6 +26,9 @@ use crate::{
 
 /// At the last safe moment, the lesser requests get this long before the delete goes anyway.
 const COURTESY: Duration = Duration::from_secs(1);
+/// Past the API server's own 34 s. An eviction that is cut short may have charged its budget, which then stays shut
+/// for two minutes. An override does not wait for it.
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(35);
 
 /// What is needed to address one pod.
 #[derive(Clone, Debug)]
@@ -84,7 +87,8 @@ impl PodRef {
             "deleteOptions": {"gracePeriodSeconds": grace, "preconditions": {"uid": self.uid}},
         });
         let (api, params) = (self.api(kube), PostParams::default());
-        kube.write(api.create_subresource::<_, IgnoredAny>("eviction", &self.name, &params, &eviction)).await?;
+        let call = api.create_subresource::<_, IgnoredAny>("eviction", &self.name, &params, &eviction);
+        kube.write_within(EVICTION_TIMEOUT, call).await?;
         Ok(Accepted { action: PodAction::Evicted, grace, at })
     }
 

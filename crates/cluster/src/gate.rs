@@ -10,12 +10,12 @@ use lifeboat_core::time::Timestamp;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
-use crate::client::Failure;
+use crate::client::{Failure, TIMEOUT};
 
 const FIRST_WINDOW: f64 = 32.0;
 const WINDOWS: (f64, f64) = (4.0, 64.0);
-/// Evictions under one budget all write to it, so more than this only makes conflicts.
-const PER_BUDGET: usize = 8;
+/// Evictions under one budget all write to it, and the API server sleeps 500 ms on each conflict.
+const PER_BUDGET: usize = 3;
 /// A request that takes this long, as under a hung webhook, gives its place in the window to another.
 const SLOW: Duration = Duration::from_secs(1);
 /// Bounds connections whatever hangs. The classes ahead of `Pod` may go a quarter beyond it.
@@ -190,7 +190,8 @@ impl State {
     }
 
     fn is_open(&self, lane: &Lane, id: u64, waited: Duration, now: Instant) -> bool {
-        let in_lane = || self.running.values().filter(|(_, other)| other == lane).count();
+        // Evictions outlast the usual timeout, and a few dead connections must not shut a budget's lane for that long.
+        let in_lane = || self.running.values().filter(|(since, other)| other == lane && now - *since < TIMEOUT).count();
         let held = || self.holds.range(..id).next_back().is_some_and(|(_, (since, _))| now - *since < HOLD_LIMIT);
         let room = self.running.len() < MOST_IN_FLIGHT + if lane.class < Class::Pod { MOST_IN_FLIGHT / 4 } else { 0 };
         room && match lane.class {
@@ -276,6 +277,16 @@ mod tests {
         let permits = fill(&gate, &Lane { class: Class::Pod, budget: Some("web".into()) });
         assert_eq!(permits.len(), PER_BUDGET);
         assert!(gate.admit(Class::Pod, None).now_or_never().is_some());
+    }
+
+    #[test]
+    fn evictions_that_hang_give_up_their_budgets_lane() {
+        let (gate, lane) = (Gate::default(), Lane { class: Class::Pod, budget: Some("web".into()) });
+        let _hung = fill(&gate, &lane);
+        let _next = gate.admit(lane, None);
+        let mut state = gate.0.lock();
+        assert!(state.grant_next(Instant::now() + SLOW).is_none());
+        assert!(state.grant_next(Instant::now() + TIMEOUT).is_some());
     }
 
     #[test]
