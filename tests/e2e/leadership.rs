@@ -59,6 +59,24 @@ async fn a_leader_that_is_cut_off_stands_by_before_another_leads() -> Result<()>
 }
 
 #[tokio::test]
+async fn a_pool_of_dead_connections_is_not_tried_one_by_one() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim"]).await?;
+    run_pods(&bed, [pod("web", "victim")]).await?;
+    let proxy = Proxy::start(bed.plane.port).await?;
+    let lifeboat = bed.lifeboat().through(proxy.port).leading().await?;
+    until("its connections are warm", async || lifeboat.open_files().is_ok_and(|open| open > 32)).await?;
+    pause(2.0).await;
+    proxy.cut();
+    proxy.mend();
+
+    bed.warn("victim", 120);
+    let record = bed.record_in("victim", "Drained").await?;
+
+    assert_eq!(entry(&record, "web")["action"], "Evicted", "it was asked before its last safe moment");
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
 async fn a_leader_on_a_victim_hands_over_and_a_lone_one_goes_last() -> Result<()> {
     let bed = Testbed::with_nodes(&["first", "second"]).await?;
     let unrestricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": null}}});

@@ -6,8 +6,9 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource, api::ListParams, core::Status};
 use lifeboat_core::text;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
-use crate::{leader::Leadership, metrics::Metrics, report::Reports};
+use crate::{leader::Leadership, metrics::Metrics, pool::Pool, report::Reports};
 
 /// Short against a 30 s notice, but past the 10 s that the API server gives a hung admission webhook by default.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(12);
@@ -18,6 +19,7 @@ pub const MISSING_CRD: &str =
 #[derive(Clone)]
 pub struct Kube {
     client: Client,
+    pool: Pool,
     leader: Option<Arc<Leader>>,
 }
 
@@ -44,7 +46,8 @@ impl Kube {
         // The default retries a budget's 429 for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
-        Ok(Self { client: Client::try_from(config)?, leader: None })
+        let pool = Pool::open(config)?;
+        Ok(Self { client: pool.client(), pool, leader: None })
     }
 
     /// Writes only while leading, and counts failures.
@@ -66,7 +69,7 @@ impl Kube {
     }
 
     pub async fn read<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-        bounded(TIMEOUT, call).await.inspect_err(|failure| self.count(failure))
+        self.call(TIMEOUT, call).await
     }
 
     pub async fn write<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
@@ -81,16 +84,22 @@ impl Kube {
         if self.leader.as_deref().is_some_and(|leader| !leader.leadership.holds()) {
             return Err(Failure::NotLeader);
         }
-        bounded(limit, call).await.inspect_err(|failure| self.count(failure))
+        self.call(limit, call).await
     }
 
-    fn count(&self, failure: &Failure) {
-        if let Some(Leader { metrics, reports, .. }) = self.leader.as_deref() {
+    async fn call<T>(&self, limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+        let sent_at = Instant::now();
+        let result = bounded(limit, call).await;
+        if matches!(result, Err(Failure::TimedOut)) {
+            self.pool.reopen_if_older_than(sent_at);
+        }
+        if let (Err(failure), Some(Leader { metrics, reports, .. })) = (&result, self.leader.as_deref()) {
             metrics.api_error(failure);
             if failure.is_forbidden_by_rbac() {
                 reports.complain("rbac", failure);
             }
         }
+        result
     }
 
     pub async fn get<K: Resource + Clone + DeserializeOwned + Debug>(

@@ -24,6 +24,7 @@ mod intake;
 mod leader;
 mod lookups;
 mod parked;
+mod pool;
 mod power;
 mod term;
 mod watch;
