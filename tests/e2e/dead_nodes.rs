@@ -1,5 +1,7 @@
 //! Dead nodes never hold a pod, and live ones are never forced.
 
+use std::time::Duration;
+
 use lifeboat_testbed::cloud::bmc::{FenceWebhook, TOKEN};
 
 use crate::prelude::*;
@@ -56,6 +58,32 @@ async fn a_machine_that_dies_mid_drain_with_its_node_deleted_loses_no_pod_from_t
         &bed.cli(&["explain", "victim"]).await?.success()?,
         "still there when the machine went; removed after proof",
     );
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
+async fn a_force_gives_way_to_the_pod_collector_whose_delete_would_hit_the_replacement() -> Result<()> {
+    // The real collector waits for the node to be marked unreachable, so the test can play its part.
+    let bed = Testbed::start(Options { node_grace: Duration::from_secs(600), ..Options::default() }).await?;
+    bed.fleet.add_all(&["victim", "other"], Platform::Ec2).await?;
+    bed.fleet.place(&["victim"], 1, [stateful_set("db")]).await?;
+    let (path, hung) = (format!("{PODS}/db-0"), HungWebhooks::install(&bed, &[(30, &["pods"])]).await?);
+    let (dry_run, label) = (format!("{path}?dryRun=All"), json!({"metadata": {"labels": {"probe": "yes"}}}));
+    hung.catch(async || bed.patch(&dry_run, label.clone()).await).await?;
+    bed.fleet.set_power("victim", Power::Terminated);
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    bed.aws.send(&notices::terminated(&bed.fleet.instance_id("victim")));
+    let force = hung.hold_next().await?;
+    bed.patch(&format!("{path}/status"), json!({"status": {"phase": "Failed"}})).await?;
+    drop((force, hung));
+    waits_for(&bed, "victim", "db-0", "left to Kubernetes's pod collector").await?;
+    bed.send("DELETE", &path, "application/json", &json!({"gracePeriodSeconds": 0})).await?;
+
+    let record = bed.record_in("victim", "Completed").await?;
+    assert_ne!(entry(&record, "db-0")["action"], "ForceDeleted");
+    assert_eq!(entry(&record, "db-0")["outcome"], "Lost");
+    moves_off(&bed, "db", "victim").await?;
     nothing_was_forced_alive(&bed)
 }
 

@@ -138,28 +138,10 @@ async fn held_pods_leave_when_their_budget_opens_or_else_at_their_last_safe_mome
 async fn writes_outlast_hung_admission_webhooks_that_the_api_server_ignores() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim"]).await?;
     run_pods(&bed, [pod("web", "victim"), budget("web", "web", json!({"minAvailable": 0}))]).await?;
-    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("https://{}/", silent.local_addr()?);
-    let hung = |name: &str, seconds: u8, resources: &[&str]| {
-        json!({
-            "name": format!("{name}.example.com"), "clientConfig": {"url": url}, "timeoutSeconds": seconds,
-            "rules": [{"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources}],
-            "failurePolicy": "Ignore", "sideEffects": "None", "admissionReviewVersions": ["v1"],
-        })
-    };
     // They are called in turn: a cordon takes 10 s, and an eviction 15 s.
-    let webhooks = [hung("first", 10, &["nodes", "pods/eviction"]), hung("second", 5, &["pods/eviction"])];
-    let configuration = json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": "hung"}, "webhooks": webhooks,
-    });
-    bed.apply(configuration).await?;
+    let hung = HungWebhooks::install(&bed, &[(10, &["nodes", "pods/eviction"]), (5, &["pods/eviction"])]).await?;
     let probe = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web"}});
-    let dry_run = format!("{PODS}/web/eviction?dryRun=All");
-    until("the webhooks are called", async || {
-        tokio::select! { _ = silent.accept() => true, _ = bed.post(&dry_run, &probe) => false }
-    })
-    .await?;
+    hung.catch(async || bed.post(&format!("{PODS}/web/eviction?dryRun=All"), &probe).await).await?;
     let _lifeboat = bed.lifeboat().leading().await?;
 
     bed.warn("victim", 120);

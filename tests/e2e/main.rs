@@ -16,6 +16,7 @@ mod prelude {
     pub use anyhow::Result;
     pub use lifeboat_testbed::{
         NAMESPACE, Options, Replica, Testbed,
+        admission::HungWebhooks,
         api::{BUDGETS, DEPLOYMENTS, NODES, PODS, RECORDS, items, text},
         eventually,
         fleet::{Machine, Platform, Power},

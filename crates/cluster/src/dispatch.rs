@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
-    Api,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use lifeboat_api::names;
 use lifeboat_core::{
@@ -37,6 +37,8 @@ pub struct PodRef {
     pub name: String,
     pub uid: String,
     pub lineage: Option<Lineage>,
+    /// If set, a delete applies only to the pod as it was then.
+    version: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,11 +51,34 @@ pub struct Accepted {
 impl From<&PodView> for PodRef {
     fn from(pod: &PodView) -> Self {
         let PodView { namespace, name, uid, lineage, .. } = pod;
-        Self { namespace: namespace.clone(), name: name.clone(), uid: uid.clone(), lineage: lineage.clone() }
+        Self {
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: uid.clone(),
+            lineage: lineage.clone(),
+            version: None,
+        }
     }
 }
 
 impl PodRef {
+    /// Ties a force to the pod as it is now, unless it has ended. Then either the force or the pod collector's mark
+    /// lands, never both, and the collector's delete by name follows only its mark.
+    pub async fn pin_unless_ended(&mut self, kube: &Kube) -> Result<(), Refusal> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", self.name));
+        let this = |pod: Pod| {
+            let view = pod.view();
+            (view.uid == self.uid).then_some((view.finished, pod.resource_version()))
+        };
+        let found = kube.list(&self.api(kube), named, this).await;
+        match found.map_err(|failure| Refusal::Failed(failure.to_string()))?.pop() {
+            Some((true, _)) => return Err(Refusal::Failed("it has just ended".to_owned())),
+            Some((false, version)) => self.version = version,
+            None => {}
+        }
+        Ok(())
+    }
+
     pub async fn send(&self, kube: &Kube, step: &PodStep) -> Result<Accepted, Failure> {
         match *step {
             PodStep::Evict { grace, .. } => self.evict(kube, grace).await,
@@ -96,7 +121,7 @@ impl PodRef {
         let at = Timestamp::now();
         let params = DeleteParams {
             grace_period_seconds: Some(u32::try_from(grace).unwrap_or(u32::MAX)),
-            preconditions: Some(Preconditions { uid: Some(self.uid.clone()), resource_version: None }),
+            preconditions: Some(Preconditions { uid: Some(self.uid.clone()), resource_version: self.version.clone() }),
             ..DeleteParams::default()
         };
         kube.write(self.api(kube).delete(&self.name, &params)).await?;

@@ -86,6 +86,11 @@ impl PodView {
         self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
     }
 
+    /// Whether its controller may give its replacement the same name.
+    pub fn name_comes_back(&self) -> bool {
+        self.workload.is_some() && !["Deployment", "ReplicaSet", "Job"].iter().any(|kind| self.is_owned_by(kind))
+    }
+
     /// DaemonSet, static and finished pods are no business of a drain.
     pub fn stays(&self) -> bool {
         self.mirror || self.is_owned_by("DaemonSet") || (self.finished && self.termination.is_none())

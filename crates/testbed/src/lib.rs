@@ -4,6 +4,7 @@
 //! notice any that are removed while they still run. The `cloud` emulators answer from the same machines. [`Replica`]
 //! runs the real binary with the chart's service account.
 
+pub mod admission;
 pub mod api;
 pub mod availability;
 pub mod chaos;

@@ -215,10 +215,17 @@ impl Pods {
             (requests.step, requests.queued) = (Some(step.clone()), Some(wanted.clone().drop_guard()));
             requests.unanswered += 1;
             requests.after_cordon |= cordoned && pod.termination.is_none();
-            let (term, pod, step, node) = (tasks.term.clone(), PodRef::from(pod), step.clone(), node.to_owned());
+            let must_pin = matches!(step, PodStep::Force { .. }) && pod.name_comes_back() && !pod.finished;
+            let (term, mut pod, step, node) = (tasks.term.clone(), PodRef::from(pod), step.clone(), node.to_owned());
             let budget_version = budget.map(|budget| budget.version.clone());
             tasks.spawn_write(async move {
                 let permit = wanted.run_until_cancelled(admitted).await.flatten().filter(|_| !wanted.is_cancelled());
+                if must_pin
+                    && permit.is_some()
+                    && let Err(refusal) = Box::pin(pod.pin_unless_ended(&term.kube)).await
+                {
+                    return Input::Pod(PodEvent::Answered { uid: pod.uid, answer: Answer::Refused(refusal) });
+                }
                 let allowed = match &step {
                     PodStep::Force { proof, .. } => proof.holds(term.cache.lock().pulse(&node), Timestamp::now()),
                     _ => true,

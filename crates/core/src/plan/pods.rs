@@ -18,6 +18,8 @@ const FINALIZER_PATIENCE: SignedDuration = secs(10);
 /// How long after the taint a pod whose name comes back is forced, once Kubernetes has evicted it, and if it has not.
 const TAINT_EVICTION_SEEN: SignedDuration = secs(1);
 const TAINT_EVICTION_PATIENCE: SignedDuration = secs(10);
+/// The pod collector passes every 20 s, once the node has been silent for 50 s.
+const COLLECTOR_PATIENCE: SignedDuration = secs(90);
 /// How many late pods of one workload are evicted before it counts as pinned to the node.
 const MOST_LATE_EVICTIONS: usize = 3;
 
@@ -63,6 +65,9 @@ pub(super) fn force(plan: &mut Plan, s: &Situation, pods: &[PodView], proof: Pro
         let fail_first = pod.is_owned_by("Job") && !pod.finished;
         let decision = match finalizer_hold(plan, s, pod) {
             Some(decision) if !fail_first => decision,
+            _ if is_left_to_collector(plan, s, pod, since) => {
+                Decision::Wait("left to Kubernetes's pod collector".to_owned())
+            }
             _ if go && is_clear_of_taint_eviction(plan, s, pod, since) => {
                 plan.send(s, pod, PodStep::Force { proof, fail_first })
             }
@@ -75,10 +80,18 @@ pub(super) fn force(plan: &mut Plan, s: &Situation, pods: &[PodView], proof: Pro
 /// The taint has Kubernetes delete each pod by its name alone. If the pod were forced first and its controller made
 /// another of that name, that delete would hit the replacement.
 fn is_clear_of_taint_eviction(plan: &mut Plan, s: &Situation, pod: &PodView, proven_at: Timestamp) -> bool {
-    let name_is_unique =
-        pod.workload.is_none() || ["Deployment", "ReplicaSet", "Job"].iter().any(|kind| pod.is_owned_by(kind));
     let wait = if pod.evicted_by_taint { TAINT_EVICTION_SEEN } else { TAINT_EVICTION_PATIENCE };
-    name_is_unique || plan.marks.is_none() || plan.reached(Some(s.tainted_at.unwrap_or(proven_at).plus(wait)), s.now)
+    !pod.name_comes_back()
+        || plan.marks.is_none()
+        || plan.reached(Some(s.tainted_at.unwrap_or(proven_at).plus(wait)), s.now)
+}
+
+/// The collector marks a pod failed, under its UID, and then force-deletes it by name alone. So once a pod has ended,
+/// that delete may be on its way, and would remove a running replacement.
+fn is_left_to_collector(plan: &mut Plan, s: &Situation, pod: &PodView, proven_at: Timestamp) -> bool {
+    let collects = s.node.is_none() || plan.marks.is_some();
+    let patience = s.tainted_at.unwrap_or(proven_at).plus(COLLECTOR_PATIENCE);
+    collects && pod.name_comes_back() && pod.finished && !plan.reached(Some(patience), s.now)
 }
 
 /// A pod that has had its last delete, and is kept by finalizers alone.

@@ -5,7 +5,7 @@ use lifeboat_core::{
     node::NodeView,
     notice::{Cause, Notice},
     plan::{self, Decision, PodStep, Situation},
-    pod::{PodView, Workload},
+    pod::{PodView, Termination, Workload},
     proof::{PowerReport, PowerState, Reading, Witness},
     pulse::Pulse,
     status::{PodEntry, Status},
@@ -65,4 +65,15 @@ fn a_pod_whose_name_comes_back_is_forced_only_after_kubernetes_has_deleted_it_by
     assert!(is_forced("ReplicaSet", false, 0));
     assert!(!is_forced("StatefulSet", true, 0) && is_forced("StatefulSet", true, 1));
     assert!(!is_forced("StatefulSet", false, 9) && is_forced("StatefulSet", false, 10));
+}
+
+#[test]
+fn a_failed_pod_whose_name_comes_back_is_left_to_the_collector_for_90_s() {
+    let is_forced = |kind, second| {
+        let termination = Some(Termination { asked_at: at(0), grace: 30, action: None });
+        let pod = PodView { finished: true, termination, evicted_by_taint: true, ..pod_of(kind) };
+        matches!(decide(pod, &[], PowerState::Destroyed, second), Decision::Send(PodStep::Force { .. }))
+    };
+    assert!(is_forced("ReplicaSet", 0));
+    assert!(!is_forced("StatefulSet", 89) && is_forced("StatefulSet", 90));
 }
