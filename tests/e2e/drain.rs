@@ -192,6 +192,27 @@ async fn a_pod_recreated_under_the_same_name_is_untouched() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_eviction_in_flight_spares_a_newcomer_of_the_same_name() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "other"]).await?;
+    run_pods(&bed, [pod("twin", "victim")]).await?;
+    let hung = HungWebhooks::install(&bed, &[(30, &["pods/eviction"])]).await?;
+    let probe = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "twin"}});
+    hung.catch(async || bed.post(&format!("{PODS}/twin/eviction?dryRun=All"), &probe).await).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+    bed.warn("victim", 120);
+
+    let eviction = hung.hold_next().await?;
+    bed.delete(&format!("{PODS}/twin")).await?;
+    until("the first twin is gone", async || bed.pod("twin").await.is_err()).await?;
+    run_pods(&bed, [pod("twin", "other").stops_in(30)]).await?;
+    drop(eviction);
+
+    bed.record_in("victim", "Drained").await?;
+    assert_eq!(bed.pod("twin").await?["metadata"]["deletionTimestamp"], Value::Null);
+    nothing_was_forced_alive(&bed)
+}
+
+#[tokio::test]
 async fn late_pods_are_drained_but_not_chased_and_a_finalizer_is_named() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim"]).await?;
     let clinging = deployment("clinging", 1).annotated("lifeboat.sh/replace-first", false);
