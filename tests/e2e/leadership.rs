@@ -1,5 +1,7 @@
 //! Failover and handover.
 
+use kube::config::Kubeconfig;
+use lifeboat_cluster::client::{Failure, Kube};
 use lifeboat_testbed::proxy::Proxy;
 
 use crate::prelude::*;
@@ -60,20 +62,22 @@ async fn a_leader_that_is_cut_off_stands_by_before_another_leads() -> Result<()>
 
 #[tokio::test]
 async fn a_pool_of_dead_connections_is_not_tried_one_by_one() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    run_pods(&bed, [pod("web", "victim")]).await?;
+    let bed = Testbed::start(Options { controllers: false, ..Options::default() }).await?;
     let proxy = Proxy::start(bed.plane.port).await?;
-    let lifeboat = bed.lifeboat().through(proxy.port).leading().await?;
-    until("its connections are warm", async || lifeboat.open_files().is_ok_and(|open| open > 32)).await?;
-    pause(2.0).await;
+    let kubeconfig = Kubeconfig::read_from(bed.plane.kubeconfig_for(NAMESPACE, "lifeboat", proxy.port).await?)?;
+    let kube = Kube::connect(kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?)?;
+    // A watch keeps its client like this.
+    let client = kube.client();
+    let ask = || kube.read(client.apiserver_version());
+    tokio::try_join!(ask(), ask(), ask(), ask())?;
+
     proxy.cut();
+    pause(1.0).await;
     proxy.mend();
 
-    bed.warn("victim", 120);
-    let record = bed.record_in("victim", "Drained").await?;
-
-    assert_eq!(entry(&record, "web")["action"], "Evicted", "it was asked before its last safe moment");
-    nothing_was_forced_alive(&bed)
+    assert!(matches!(ask().await, Err(Failure::TimedOut)));
+    assert_eq!(ask().await?.major, "1");
+    Ok(())
 }
 
 #[tokio::test]
