@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: build-disk.sh FOLDER KUBERNETES_BIN
-# Makes FOLDER/{disk.raw,vmlinuz}, and FOLDER/bin with QEMU and ip, from Debian's packages. It installs none of them.
+# Makes FOLDER/{disk.raw,vmlinuz,initrd}, and FOLDER/bin with QEMU and ip, from Debian's packages. It installs none of them.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 out=$1 kubernetes=$2
@@ -44,6 +44,27 @@ wrap() {
   chmod +x "$out/bin/$(basename "$1")"
 }
 
+busybox() {
+  local libraries=$root/usr/lib/x86_64-linux-gnu
+  "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$root/usr/bin/busybox" "$@"
+}
+
+# The kernel's only built-in disk driver is NVMe's, which gives up a disk that is slow to answer. virtio's waits.
+make_initrd() {
+  local modules=usr/lib/modules/$1 early=$work/initrd
+  mkdir -p "$early"/{dev,root}
+  (cd "$root" && cp --parents --dereference --target-directory "$early" usr/bin/busybox lib64/ld-linux-x86-64.so.2 \
+    usr/lib/x86_64-linux-gnu/lib{c.so.6,resolv.so.2} "$modules"/modules.dep "$modules"/kernel/drivers/{virtio/*,block/virtio_blk.*})
+  ln -s usr/lib "$early/lib"
+  cat >"$early/init" <<'END'
+#!/usr/bin/busybox sh
+busybox modprobe -a virtio_pci virtio_blk && busybox mount -t devtmpfs none /dev && busybox mount -t ext4 /dev/vdb /root &&
+  exec busybox switch_root /root /lib/systemd/systemd
+END
+  chmod +x "$early/init"
+  (cd "$early" && find . | busybox cpio -o -H newc) >"$out/initrd"
+}
+
 rm -rf "$work" "$out/host" "${out:?}/bin" "$out/disk.raw"
 mkdir -p "$work"/{lists/partial,cache/archives/partial} "$out/bin"
 # The rest of the host's sources are not needed, so one that is down does not matter.
@@ -65,10 +86,10 @@ kernel=$(private_apt apt-cache depends linux-image-cloud-amd64 | awk '/Depends: 
 unpack "$root"
 mv "$root"/boot/vmlinuz-* "$out/vmlinuz"
 "$out/bin/depmod" -b "$root" "${kernel#linux-image-}"
+make_initrd "${kernel#linux-image-}"
 
 # What the packages' own scripts would have done.
-for applet in $("$out/host/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2" --library-path "$root/usr/lib/x86_64-linux-gnu" \
-  "$root/usr/bin/busybox" --list); do
+for applet in $(busybox --list); do
   [ -e "$root/usr/bin/$applet" ] || [ -L "$root/usr/sbin/$applet" ] || [ -e "$root/usr/sbin/$applet" ] ||
     ln -sf busybox "$root/usr/bin/$applet"
 done

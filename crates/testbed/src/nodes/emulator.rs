@@ -20,8 +20,7 @@ use crate::{
 };
 
 /// All but the first line only spare the emulator work.
-const KERNEL_FLAGS: &str = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 init=/lib/systemd/systemd \
-    systemd.unit=node.service systemd.default_timeout_start_sec=600 \
+const KERNEL_FLAGS: &str = "console=ttyS0 quiet panic=-1 systemd.unit=node.service systemd.default_timeout_start_sec=600 \
     mitigations=off no_timer_check tsc=reliable norandmaps highres=off init_on_alloc=0 apparmor=0 audit=0 psi=0";
 
 pub struct Emulator {
@@ -45,10 +44,11 @@ impl Emulator {
             ("-uuid", bed.fleet.machine(&node).system_uuid),
             ("-display", "none".to_owned()),
             ("-kernel", built("vmlinuz")?.display().to_string()),
+            ("-initrd", built("initrd")?.display().to_string()),
             ("-append", format!("{KERNEL_FLAGS} systemd.hostname={node}")),
-            ("-drive", format!("file={},if=none,id=disk", disk.display())),
-            ("-device", "nvme,drive=disk,serial=disk".to_owned()),
+            // The machine names its drives in this order.
             ("-drive", format!("file={},if=virtio,format=raw,readonly=on", seed.display())),
+            ("-drive", format!("file={},if=virtio,cache=writethrough", disk.display())),
             ("-netdev", format!("tap,id=net,ifname={node},script=no,downscript=no")),
             ("-device", format!("virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:{number:02x}")),
             ("-serial", "stdio".to_owned()),

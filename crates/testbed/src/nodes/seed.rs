@@ -1,4 +1,4 @@
-//! A machine's second drive: a tar archive of its boot script, settings, credentials and images.
+//! A machine's own drive: a tar archive of its boot script, settings, credentials and images.
 
 use std::path::PathBuf;
 
