@@ -18,7 +18,7 @@ use crate::{
     Options, Testbed,
     api::{NODES, items},
     eventually,
-    fleet::{Machine, Platform, PodLife},
+    fleet::{Machine, NODE_LEASES, Platform, PodLife},
     repository,
 };
 
@@ -66,6 +66,9 @@ impl Cluster {
         cluster.emulators.keys().try_for_each(|node| cluster.power_on(node))?;
         for node in cluster.emulators.keys() {
             cluster.node_is(node, "True").await?;
+            // A kubelet makes its Lease up to 10 s after its Node, and a death before that takes longer to notice.
+            let has_lease = async || cluster.get(&format!("{NODE_LEASES}/{node}")).await.is_ok();
+            until(&format!("{node} has a Lease"), has_lease).await?;
         }
         Ok(cluster)
     }
