@@ -14,6 +14,8 @@ use tempfile::TempDir;
 use crate::{
     Options,
     api::Api,
+    audit,
+    etcd::Etcd,
     eventually,
     nodes::{self, network::HOST},
     process::{self, Output, Process, free_port},
@@ -30,6 +32,7 @@ pub struct ControlPlane {
     pub kubeconfig: PathBuf,
     api_server_flags: Vec<String>,
     pub api_server: Mutex<Option<Process>>,
+    pub etcd: Etcd,
     others: Vec<Process>,
     folder: TempDir,
     sweeper: Child,
@@ -44,7 +47,7 @@ impl ControlPlane {
         let folder = tempfile::Builder::new().prefix("lifeboat-testbed-").tempdir_in(parent)?;
         let sweeper = process::on_exit("sleep 1; rm -rf \"$0\"", folder.path())?;
         let path = |name: &str| folder.path().join(name).display().to_string();
-        let (port, etcd, peer) = (free_port(), format!("http://127.0.0.1:{}", free_port()), free_port());
+        let (port, etcd) = (free_port(), Etcd::new(folder.path().join("etcd")));
         let users =
             nodes::users(options.real_nodes).map(|(user, group)| format!("token-of-{user},{user},{user},{group}\n"));
         std::fs::write(
@@ -54,8 +57,8 @@ impl ControlPlane {
         let mut key = Command::new(tool("openssl")?);
         key.args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", &path("account.key")]);
         process::run(key).await?.success()?;
-        let api_server_flags = [
-            format!("--etcd-servers={etcd}"),
+        let mut api_server_flags = vec![
+            format!("--etcd-servers={}", etcd.url),
             format!("--secure-port={port}"),
             format!("--cert-dir={}", path("certs")),
             format!("--token-auth-file={}", path("tokens.csv")),
@@ -65,25 +68,24 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.96.0.0/16".into(),
             "--delete-collection-workers=16".into(),
         ];
+        api_server_flags.extend(flags_for_nodes(options));
+        api_server_flags.extend(options.api_server_flags.iter().map(|flag| (*flag).to_owned()));
+        if options.audit {
+            api_server_flags.extend(audit::flags(folder.path())?);
+        }
         let kubeconfig = write_kubeconfig(folder.path(), "admin", port, ADMIN_TOKEN)?;
         let mut plane = Self {
             api: connect(&kubeconfig).await?,
-            api_server_flags: api_server_flags.into_iter().chain(flags_for_nodes(options)).collect(),
+            api_server_flags,
             api_server: Mutex::new(None),
+            etcd,
             others: Vec::new(),
             port,
             kubeconfig,
             folder,
             sweeper,
         };
-        let etcd_flags = [
-            format!("--data-dir={}", plane.path("etcd").display()),
-            format!("--listen-client-urls={etcd}"),
-            format!("--advertise-client-urls={etcd}"),
-            format!("--listen-peer-urls=http://127.0.0.1:{peer}"),
-            "--quota-backend-bytes=8000000000".into(),
-        ];
-        plane.others.push(plane.spawn("etcd", &etcd_flags)?);
+        plane.start_etcd()?;
         plane.start_api_server().await?;
         if options.controllers {
             plane.start_controllers(options)?;
@@ -91,9 +93,22 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    /// The CPU time that all its programs have used.
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        self.api_server.lock().iter().chain(&self.others).map(Process::cpu_seconds).sum()
+    /// The CPU time that the API server has used, and that of the other programs together.
+    pub fn cpu_seconds(&self) -> Result<[f64; 2]> {
+        let api_server = self.api_server.lock().iter().map(Process::cpu_seconds).sum::<Result<_>>()?;
+        Ok([
+            api_server,
+            self.etcd.process.lock().iter().chain(&self.others).map(Process::cpu_seconds).sum::<Result<_>>()?,
+        ])
+    }
+
+    pub fn start_etcd(&self) -> Result<()> {
+        *self.etcd.process.lock() = Some(self.spawn("etcd", &self.etcd.flags)?);
+        Ok(())
+    }
+
+    pub fn stop_etcd(&self) {
+        *self.etcd.process.lock() = None;
     }
 
     fn start_controllers(&mut self, options: &Options) -> Result<()> {

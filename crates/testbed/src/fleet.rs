@@ -13,7 +13,9 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use crate::{
+    Options,
     api::{Api, NODES, text},
+    lifelike,
     manifests::{With, cluster_object},
     notices::from_now,
     process::Process,
@@ -119,6 +121,7 @@ pub struct State {
 pub struct Fleet {
     pub(crate) api: Api,
     pub(crate) heartbeat: Duration,
+    pub(crate) lifelike: bool,
     state: Arc<Mutex<State>>,
 }
 
@@ -194,8 +197,8 @@ impl State {
 }
 
 impl Fleet {
-    pub(crate) fn new(api: Api, heartbeat: Duration) -> Self {
-        Self { api, heartbeat, state: Arc::default() }
+    pub(crate) fn new(api: Api, options: &Options) -> Self {
+        Self { api, heartbeat: options.heartbeat, lifelike: options.lifelike, state: Arc::default() }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -223,8 +226,15 @@ impl Fleet {
         let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
         let node = cluster_object("v1", "Node", name, json!({"providerID": provider_id}))
             .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
-        self.api.apply(node.with(report(&machine, machine.started_at))).await?;
-        let lease = json!({"metadata": {"name": name}, "spec": {"holderIdentity": name, "renewTime": micro_now()}});
+        let node = node.with(report(&machine, machine.started_at));
+        let mut lease = json!({"metadata": {"name": name}, "spec": {"holderIdentity": name, "renewTime": micro_now()}});
+        if self.lifelike {
+            let uid = self.api.post(NODES, &lifelike::node(node)).await?["metadata"]["uid"].take();
+            let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
+            lease = lease.with(json!({"metadata": {"ownerReferences": [owner]}, "spec": {"leaseDurationSeconds": 40}}));
+        } else {
+            self.api.apply(node).await?;
+        }
         if self.api.post(NODE_LEASES, &lease).await.is_err() {
             self.api.patch(&format!("{NODE_LEASES}/{name}"), lease).await?;
         }

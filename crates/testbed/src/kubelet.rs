@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
-    api::{items, text},
+    api::{NODES, items, text},
     fleet::{Fleet, NODE_LEASES, PodLife, State, condition, micro_now},
     manifests::{DEAF_SIDECAR, START_SECONDS, STOP_SECONDS, UNKILLABLE},
     pause,
@@ -24,6 +24,8 @@ use crate::{
 
 /// A kubelet never gives a container less, whatever the grace.
 const LEAST_GRACE: u64 = 2;
+/// How often a kubelet reports a Node's status that has not changed.
+const STATUS_EVERY: Duration = Duration::from_secs(300);
 
 pub fn start(fleet: &Fleet) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
@@ -134,6 +136,11 @@ async fn heartbeat(fleet: Fleet) {
                         .api
                         .patch(&format!("{NODE_LEASES}/{name}"), json!({"spec": {"renewTime": micro_now()}}))
                         .await;
+                    if fleet.lifelike && fastrand::f64() < fleet.heartbeat.div_duration_f64(STATUS_EVERY) {
+                        let ready = json!({"type": "Ready", "lastHeartbeatTime": format!("{:.0}", Timestamp::now())});
+                        let status = json!({"status": {"conditions": [ready]}});
+                        let _ = fleet.api.patch_lists(&format!("{NODES}/{name}/status"), status).await;
+                    }
                 }
                 drop(permit);
             });

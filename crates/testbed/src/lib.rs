@@ -6,14 +6,17 @@
 
 pub mod admission;
 pub mod api;
+pub mod audit;
 pub mod autoscaler;
 pub mod availability;
 pub mod chaos;
 pub mod cloud;
 pub mod control_plane;
+pub mod etcd;
 pub mod fleet;
 pub mod guard;
 mod kubelet;
+pub mod lifelike;
 pub mod manifests;
 pub mod nodes;
 pub mod notices;
@@ -57,12 +60,26 @@ pub struct Options {
     pub values: &'static [&'static str],
     /// How many real nodes will join. The API server then listens on their bridge.
     pub real_nodes: usize,
+    /// Nodes are as large as real ones, and report their status every five minutes.
+    pub lifelike: bool,
+    /// The API server logs Lifeboat's writes.
+    pub audit: bool,
+    pub api_server_flags: &'static [&'static str],
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (node_grace, heartbeat) = (Duration::from_secs(25), Duration::from_secs(4));
-        Self { node_grace, heartbeat, controllers: true, chart: true, values: &[], real_nodes: 0 }
+        Self {
+            node_grace: Duration::from_secs(25),
+            heartbeat: Duration::from_secs(4),
+            controllers: true,
+            chart: true,
+            values: &[],
+            real_nodes: 0,
+            lifelike: false,
+            audit: false,
+            api_server_flags: &[],
+        }
     }
 }
 
@@ -84,7 +101,7 @@ impl Deref for Testbed {
 impl Testbed {
     pub async fn start(options: Options) -> Result<Self> {
         let plane = ControlPlane::start(&options).await?;
-        let fleet = Fleet::new(plane.api.clone(), options.heartbeat);
+        let fleet = Fleet::new(plane.api.clone(), &options);
         let bed = Self { _kubelets: kubelet::start(&fleet), aws: Aws::start(&fleet).await?, fleet, plane };
         let restricted = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         bed.apply(

@@ -19,6 +19,7 @@ pub struct Replica {
 /// A controller that is yet to be started.
 pub struct Launch<'a> {
     bed: &'a Testbed,
+    binary: PathBuf,
     arguments: Vec<String>,
     environment: Vec<(String, String)>,
     api_port: u16,
@@ -37,7 +38,7 @@ impl Testbed {
     /// A controller that reads the emulated queue.
     pub fn lifeboat(&self) -> Launch<'_> {
         let (arguments, environment) = (vec!["run".to_owned()], self.aws.environment());
-        Launch { bed: self, arguments, environment, api_port: self.plane.port }
+        Launch { bed: self, binary: binary(), arguments, environment, api_port: self.plane.port }
     }
 
     /// A command of the binary's, run as a cluster admin.
@@ -73,6 +74,10 @@ impl Launch<'_> {
         self
     }
 
+    pub fn binary(self, binary: PathBuf) -> Self {
+        Self { binary, ..self }
+    }
+
     pub fn through(self, api_port: u16) -> Self {
         Self { api_port, ..self }
     }
@@ -80,7 +85,7 @@ impl Launch<'_> {
     /// Starts it, with the token of the chart's service account.
     pub async fn spawn(self) -> Result<Replica> {
         let (plane, port) = (&self.bed.plane, free_port());
-        let mut command = plane.command(binary());
+        let mut command = plane.command(self.binary);
         command.args(&self.arguments).envs(self.environment).current_dir(plane.path(""));
         command.env("KUBECONFIG", plane.kubeconfig_for(NAMESPACE, "lifeboat", self.api_port).await?);
         command.env("LIFEBOAT_NAMESPACE", NAMESPACE).env("LIFEBOAT_LISTEN", format!("127.0.0.1:{port}"));

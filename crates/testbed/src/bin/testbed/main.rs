@@ -4,8 +4,6 @@ mod bench;
 mod demo;
 mod soak;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::Parser;
 use lifeboat_testbed::chaos;
@@ -16,16 +14,7 @@ enum Command {
         #[arg(long, default_value = "aws")]
         cloud: demo::Cloud,
     },
-    Bench {
-        #[arg(long, value_delimiter = ',')]
-        only: Vec<bench::Workload>,
-        /// Path of an aws-node-termination-handler v1.25.6 binary
-        #[arg(long)]
-        nth: Option<PathBuf>,
-        /// Path of a later one, which has the flags that lift its rate limit
-        #[arg(long)]
-        nth_tuned: Option<PathBuf>,
-    },
+    Bench(bench::Setup),
     Chaos {
         #[arg(long, default_value_t = 100)]
         rounds: u64,
@@ -45,7 +34,7 @@ const CHAOS_ARENAS: u64 = 5;
 async fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo { cloud } => demo::run(cloud).await,
-        Command::Bench { only, nth, nth_tuned } => bench::run(only, bench::Peers { nth, nth_tuned }).await,
+        Command::Bench(setup) => bench::run(setup).await,
         Command::Chaos { rounds, seed } => {
             let share = |arena| chaos::play((seed + arena..seed + rounds).step_by(CHAOS_ARENAS as usize));
             futures::future::try_join_all((0..CHAOS_ARENAS.min(rounds)).map(share)).await?;

@@ -11,7 +11,7 @@ use lifeboat_testbed::{
     fleet::PodLife,
     pause,
     process::Process,
-    tool, until,
+    replica, tool, until,
 };
 use serde_json::json;
 
@@ -19,7 +19,8 @@ use serde_json::json;
 pub enum Contender {
     /// Knows the pods already, and sends only a cordon per node and an eviction per pod, this many at a time.
     Floor(usize),
-    Lifeboat,
+    /// With the path of another build than the present one.
+    Lifeboat(Option<PathBuf>),
     Kubectl,
     Nth {
         binary: PathBuf,
@@ -43,14 +44,22 @@ pub async fn add_peer_account(bed: &Testbed) -> Result<()> {
 }
 
 impl Contender {
-    pub async fn prepare(&self, bed: &Testbed) -> Result<Ready> {
+    pub fn is_peer(&self) -> bool {
+        matches!(self, Self::Kubectl | Self::Nth { .. })
+    }
+
+    /// The floor and Lifeboat reach the API server on `port`, with the chart's service account.
+    pub async fn prepare(&self, bed: &Testbed, port: u16) -> Result<Ready> {
         Ok(match self {
             Self::Floor(concurrency) => {
-                let api = connect(&bed.plane.kubeconfig_for(NAMESPACE, "peer", bed.plane.port).await?).await?;
+                let api = connect(&bed.plane.kubeconfig_for(NAMESPACE, "lifeboat", port).await?).await?;
                 futures::future::try_join_all((0..*concurrency).map(|_| api.text("/version"))).await?;
                 Ready::Floor(api, *concurrency)
             }
-            Self::Lifeboat => Ready::Lifeboat(bed.lifeboat().leading().await?),
+            Self::Lifeboat(variant) => {
+                let launch = bed.lifeboat().binary(variant.clone().unwrap_or_else(replica::binary));
+                Ready::Lifeboat(launch.through(port).leading().await?)
+            }
             Self::Kubectl => Ready::Kubectl(None),
             Self::Nth { binary, tuned } => Ready::Nth(start_nth(bed, binary, *tuned).await?),
         })
@@ -144,7 +153,8 @@ impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match self {
             Self::Floor(concurrency) => format!("floor, {concurrency} at once"),
-            Self::Lifeboat => "Lifeboat".to_owned(),
+            Self::Lifeboat(None) => "Lifeboat".to_owned(),
+            Self::Lifeboat(Some(path)) => path.file_name().unwrap_or_default().display().to_string(),
             Self::Kubectl => "kubectl drain".to_owned(),
             Self::Nth { tuned, .. } => if *tuned { "NTH, tuned" } else { "NTH" }.to_owned(),
         })

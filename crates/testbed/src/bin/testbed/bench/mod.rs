@@ -9,19 +9,22 @@ mod race;
 mod recovery;
 mod rest;
 mod roll;
+mod score;
 mod stage;
 mod urgent;
 
 use std::{fmt, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use lifeboat_testbed::{Options, Testbed};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Workload {
     Node,
     Storm,
+    Latency,
+    Fairness,
     Large,
     Budgets,
     Urgent,
@@ -36,22 +39,41 @@ pub enum Workload {
     Commands,
 }
 
-pub struct Peers {
-    pub nth: Option<PathBuf>,
-    pub nth_tuned: Option<PathBuf>,
+#[derive(Args)]
+pub struct Setup {
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Workload>,
+    /// In place of each race's own number
+    #[arg(long)]
+    rounds: Option<usize>,
+    /// Path of another build of Lifeboat, which races beside this one
+    #[arg(long)]
+    variant: Vec<PathBuf>,
+    /// A folder for a CPU profile of the API server in each run of a race but the first
+    #[arg(long)]
+    profile: Option<PathBuf>,
+    /// Path of an aws-node-termination-handler v1.25.6 binary
+    #[arg(long)]
+    nth: Option<PathBuf>,
+    /// Path of a later one, which has the flags that lift its rate limit
+    #[arg(long)]
+    nth_tuned: Option<PathBuf>,
 }
 
-pub async fn run(only: Vec<Workload>, peers: Peers) -> Result<()> {
-    for workload in Workload::value_variants().iter().filter(|workload| only.is_empty() || only.contains(workload)) {
+pub async fn run(setup: Setup) -> Result<()> {
+    let is_chosen = |workload: &&Workload| setup.only.is_empty() || setup.only.contains(workload);
+    for workload in Workload::value_variants().iter().filter(is_chosen) {
         println!("\n== {workload:?}");
         match workload {
-            Workload::Node => race::run(race::ONE_NODE, &peers).await?,
-            Workload::Storm => race::run(race::STORM, &peers).await?,
-            Workload::Large => race::run(race::LARGE, &peers).await?,
-            Workload::Budgets => race::run(race::BUDGETS, &peers).await?,
-            Workload::Flood => race::run(race::FLOOD, &peers).await?,
+            Workload::Node => race::run(race::ONE_NODE, &setup).await?,
+            Workload::Storm => race::run(race::STORM, &setup).await?,
+            Workload::Latency => race::run(race::LATENCY, &setup).await?,
+            Workload::Fairness => race::run(race::FAIRNESS, &setup).await?,
+            Workload::Large => race::run(race::LARGE, &setup).await?,
+            Workload::Budgets => race::run(race::BUDGETS, &setup).await?,
+            Workload::Flood => race::run(race::FLOOD, &setup).await?,
             Workload::Urgent => urgent::run().await?,
-            Workload::Rest => rest::run().await?,
+            Workload::Rest => rest::run(&setup).await?,
             Workload::Memory => memory::run().await?,
             Workload::Dead => recovery::dead_nodes().await?,
             Workload::Failover => recovery::failover().await?,
@@ -80,8 +102,16 @@ fn names(prefix: &str, count: usize) -> Vec<String> {
 
 /// Requests from service accounts so far. The testbed's own go as an administrator's.
 async fn requests(bed: &Testbed) -> Result<f64> {
+    flow_control(bed, "dispatched_requests_total{").await
+}
+
+async fn seconds_queued(bed: &Testbed) -> Result<f64> {
+    flow_control(bed, "request_wait_duration_seconds_sum{execute=\"true\",").await
+}
+
+async fn flow_control(bed: &Testbed, metric: &str) -> Result<f64> {
     let series = ["service-accounts", "lifeboat-lease"]
-        .map(|schema| format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{schema}\""));
+        .map(|schema| format!("apiserver_flowcontrol_{metric}flow_schema=\"{schema}\""));
     let metrics = bed.text("/metrics").await?;
     Ok(metrics
         .lines()
@@ -103,11 +133,22 @@ impl Samples {
         let middle = |index: usize| self.0.get(index / 2).copied().unwrap_or(f64::NAN);
         f64::midpoint(middle(self.0.len().saturating_sub(1)), middle(self.0.len()))
     }
+
+    fn range(&self) -> String {
+        format!("{:.2}-{:.2}", self.0.first().unwrap_or(&f64::NAN), self.0.last().unwrap_or(&f64::NAN))
+    }
+}
+
+impl FromIterator<f64> for Samples {
+    fn from_iter<T: IntoIterator<Item = f64>>(values: T) -> Self {
+        let mut samples = Self::default();
+        values.into_iter().for_each(|value| samples.push(value));
+        samples
+    }
 }
 
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (least, most) = (self.0.first().unwrap_or(&f64::NAN), self.0.last().unwrap_or(&f64::NAN));
-        f.pad(&format!("{:.2} s ({least:.2}-{most:.2}, n={})", self.median(), self.0.len()))
+        f.pad(&format!("{:.2} s ({}, n={})", self.median(), self.range(), self.0.len()))
     }
 }

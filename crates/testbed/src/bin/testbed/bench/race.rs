@@ -1,20 +1,25 @@
 //! From the notice being sent to every pod having been asked to stop.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lifeboat_testbed::{
-    Testbed,
-    fleet::{Platform, PodLife},
+    Options, Testbed,
+    api::{NODES, PODS},
+    fleet::PodLife,
     notices, pause,
-    process::cpu_seconds,
+    process::{Process, cpu_seconds},
+    proxy::Proxy,
+    tool,
 };
 
 use super::{
-    Peers, Samples,
+    Setup,
     contender::{Contender, Ready, add_peer_account},
-    names, options, requests,
-    stage::populate,
+    options, requests,
+    score::{self, Run},
+    seconds_queued,
+    stage::Stage,
 };
 
 pub struct Race {
@@ -28,129 +33,129 @@ pub struct Race {
     peers: bool,
     deployments: bool,
     foreign_messages: usize,
+    latency: Duration,
+    api_server_flags: &'static [&'static str],
 }
 
 pub const STORM: Race = Race {
     nodes: 50,
     pods_each: 30,
-    rounds: 9,
+    rounds: 7,
     notice: 120,
     floors: &[32, 128],
     kubectl: false,
     peers: true,
     deployments: false,
     foreign_messages: 0,
+    latency: Duration::ZERO,
+    api_server_flags: &[],
 };
-pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, floors: &[32, 110], kubectl: true, ..STORM };
-pub const LARGE: Race = Race { nodes: 500, rounds: 3, notice: 600, floors: &[64], peers: false, ..STORM };
+pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, rounds: 9, floors: &[32, 110], kubectl: true, ..STORM };
+pub const LATENCY: Race =
+    Race { rounds: 5, floors: &[64, 256], peers: false, latency: Duration::from_millis(50), ..STORM };
+/// A tenth of the usual seats, of which service accounts get 25.
+pub const FAIRNESS: Race = Race {
+    rounds: 5,
+    peers: false,
+    api_server_flags: &["--max-requests-inflight=40", "--max-mutating-requests-inflight=20"],
+    ..STORM
+};
+pub const LARGE: Race = Race { nodes: 500, rounds: 5, notice: 600, floors: &[128], peers: false, ..STORM };
 pub const BUDGETS: Race = Race { rounds: 3, floors: &[32], deployments: true, ..STORM };
-pub const FLOOD: Race = Race { nodes: 1, rounds: 3, floors: &[], foreign_messages: 10_000, ..STORM };
+pub const FLOOD: Race = Race { nodes: 1, rounds: 5, floors: &[], foreign_messages: 10_000, ..STORM };
 
-#[derive(Default)]
-struct Score {
-    all_asked: Samples,
-    all_cordoned: Samples,
-    fewest_asked: Option<usize>,
-    requests_per_pod: Samples,
-    peak_memory: Option<f64>,
-    /// The control plane's, the testbed's and the contender's. The floor runs inside the testbed.
-    cpu: [Samples; 3],
-}
-
-pub async fn run(race: Race, peers: &Peers) -> Result<()> {
-    let bed = Testbed::start(options(race.nodes <= STORM.nodes)).await?;
+pub async fn run(race: Race, setup: &Setup) -> Result<()> {
+    let options = options(race.nodes <= STORM.nodes);
+    let bed = Testbed::start(Options { api_server_flags: race.api_server_flags, lifelike: true, ..options }).await?;
     add_peer_account(&bed).await?;
-    let nodes = names("victim", race.nodes);
-    bed.fleet.add_all(&nodes, Platform::Ec2).await?;
-    bed.fleet.add_all(&["spare"], Platform::Ec2).await?;
-    let nth = [(&peers.nth_tuned, true), (&peers.nth, false)].into_iter().filter(|_| race.peers);
+    let proxy = Proxy::with_latency(bed.plane.port, race.latency).await?;
+    let port = if race.latency.is_zero() { bed.plane.port } else { proxy.port };
+    let mut stage = Stage::new(&bed, race.nodes, race.pods_each, race.deployments).await?;
+    let nth = [(&setup.nth_tuned, true), (&setup.nth, false)].into_iter().filter(|_| race.peers);
     let mut scores: Vec<_> = (race.floors.iter().map(|concurrency| Contender::Floor(*concurrency)))
-        .chain([Contender::Lifeboat])
+        .chain([Contender::Lifeboat(None)])
+        .chain(setup.variant.iter().cloned().map(Some).map(Contender::Lifeboat))
         .chain(race.kubectl.then_some(Contender::Kubectl))
         .chain(nth.filter_map(|(binary, tuned)| Some(Contender::Nth { binary: binary.clone()?, tuned })))
-        .map(|contender| (contender, Score::default()))
+        .map(|contender| (contender, Vec::<Run>::new()))
         .collect();
-    for round in 0..race.rounds {
-        // A contender that its own rate limit holds back gives the same time in every round.
-        let is_due = |contender: &Contender, score: &Score| {
-            round == 0
-                || matches!(contender, Contender::Floor(_) | Contender::Lifeboat)
-                || score.all_asked.median() < 10.0
-        };
-        for (contender, score) in scores.iter_mut().filter(|(contender, score)| is_due(contender, score)) {
-            let pods = populate(&bed, &nodes, race.pods_each, race.deployments).await?;
-            run_once(&bed, &race, &nodes, &pods, contender, score).await?;
+    for round in 0..setup.rounds.unwrap_or(race.rounds) {
+        // The order turns, so that nobody is always first or always follows the same one.
+        for index in (round..round + scores.len()).map(|place| place % scores.len()).collect::<Vec<_>>() {
+            let (contender, runs) = &mut scores[index];
+            if contender.is_peer() && runs.iter().any(|run| run.all_asked >= 10.0) {
+                continue;
+            }
+            let pods = stage.set().await?;
+            let ready = contender.prepare(&bed, port).await?;
+            // The profile has to be given its length beforehand.
+            let profile = setup.profile.as_ref().zip(runs.last()).map(|(folder, last)| {
+                (
+                    folder.join(format!("{}-{round}.pprof", contender.to_string().replace([' ', ','], ""))),
+                    last.all_asked,
+                )
+            });
+            runs.push(run_once(&stage, &race, &pods, ready, profile).await?);
+            eprintln!("{contender}: {:.2} s", runs[runs.len() - 1].all_asked);
         }
     }
-    let floors = scores.iter().filter(|(contender, _)| matches!(contender, Contender::Floor(_)));
-    let floor = floors.map(|(_, score)| score.all_asked.median()).reduce(f64::min);
-    let kubectl = scores.iter().find(|(contender, _)| *contender == Contender::Kubectl);
-    let kubectl = kubectl.map(|(_, score)| score.all_asked.median());
-    println!("{} nodes with {} pods each", race.nodes, race.pods_each);
-    for (contender, score) in &scores {
-        let mut line = format!("{contender:<19} {:<28}", score.all_asked);
-        line.extend(floor.map(|floor| format!(" {:6.2} x floor;", score.all_asked.median() / floor)));
-        line.extend(
-            kubectl.map(|kubectl| format!(" {:.0} x faster than kubectl;", kubectl / score.all_asked.median())),
-        );
-        line += &format!(
-            " cordoned by {:.2} s; {:.2} requests a pod",
-            score.all_cordoned.median(),
-            score.requests_per_pod.median()
-        );
-        line.extend(score.peak_memory.map(|peak| format!("; peak {peak:.0} MiB")));
-        line.extend(score.fewest_asked.map(|asked| format!("; only {asked} pods asked in time")));
-        let [plane, testbed, own] = score.cpu.each_ref().map(Samples::median);
-        println!("{line}\n{:19} CPU: control plane {plane:.2} s, testbed {testbed:.2} s, own process {own:.2} s", "");
-    }
+    let size = async |path: &str| anyhow::Ok(bed.list(&format!("{path}?limit=1")).await?[0].to_string().len() / 1000);
+    let (node, pod) = (size(NODES).await?, size(PODS).await?);
+    println!("{} nodes of {node} kB, with {} pods of {pod} kB each", race.nodes, race.pods_each);
+    score::print(&scores, race.nodes * race.pods_each);
     Ok(())
 }
 
 async fn run_once(
-    bed: &Testbed,
+    stage: &Stage<'_>,
     race: &Race,
-    nodes: &[String],
     pods: &[PodLife],
-    contender: &Contender,
-    score: &mut Score,
-) -> Result<()> {
+    mut ready: Ready,
+    profile: Option<(std::path::PathBuf, f64)>,
+) -> Result<Run> {
+    let (bed, nodes) = (stage.bed, &stage.nodes);
     let foreign: Vec<_> =
         (0..race.foreign_messages).map(|index| notices::spot_warning(&format!("i-f{index:016x}"), 120)).collect();
-    let mut ready = contender.prepare(bed).await?;
-    let requests_before = requests(bed).await?;
+    let (requests_before, queued_before) = (requests(bed).await?, seconds_queued(bed).await?);
     // A collection costs the API server about a second, and would land in one contender's run by chance.
     bed.text("/debug/pprof/heap?gc=1&debug=1").await?;
-    pause(1.0).await;
+    let mut profiler = None;
+    if let Some((file, seconds)) = profile {
+        let path = format!("/debug/pprof/profile?seconds={}", (seconds + 1.0).ceil());
+        profiler = Some(Process::start(bed.plane.command(tool("kubectl")?).args(["get", "--raw", &path]), &file)?);
+    }
+    stage.settle().await?;
     bed.fleet.lock().cordoned_at.clear();
     let (cpu_before, began, limit) = (cpu(bed, &ready)?, Instant::now(), f64::from(race.notice));
     foreign.iter().for_each(|message| bed.aws.send(message));
     ready.go(bed, nodes, pods, race.notice).await?;
-    let asked = || {
+    let mut times = Vec::new();
+    while times.len() < pods.len() && began.elapsed().as_secs_f64() < limit {
+        pause(0.02).await;
         let fleet = bed.fleet.lock();
-        pods.iter().filter_map(|pod| fleet.pods.get(&pod.uid)?.asked_at).collect::<Vec<_>>()
-    };
-    while asked().len() < pods.len() && began.elapsed().as_secs_f64() < limit {
-        pause(if pods.len() > 1000 { 0.1 } else { 0.02 }).await;
+        times.extend(pods[times.len()..].iter().map_while(|pod| fleet.pods.get(&pod.uid)?.asked_at));
     }
-    for ((samples, after), before) in score.cpu.iter_mut().zip(cpu(bed, &ready)?).zip(cpu_before) {
-        samples.push(after - before);
-    }
-    let (times, since) = (asked(), |at: &Instant| (*at - began).as_secs_f64());
-    if times.len() < pods.len() {
-        score.fewest_asked = Some(times.len());
-    }
-    let took = times.iter().max().filter(|_| times.len() == pods.len()).map_or(limit, since);
-    score.all_asked.push(took);
+    let (cpu_after, since) = (cpu(bed, &ready)?, |at: &Instant| (*at - began).as_secs_f64());
+    let missed = pods.iter().filter(|pod| bed.fleet.lock().pods[&pod.uid].asked_at.is_none()).count();
     let cordoned = nodes.iter().map(|node| bed.fleet.lock().cordoned_at.get(node).map_or(f64::INFINITY, since));
-    score.all_cordoned.push(cordoned.fold(0.0, f64::max));
+    let all_cordoned = cordoned.fold(0.0, f64::max);
     // Status and Events follow the evictions, and count too.
-    pause(1.0).await;
-    score.requests_per_pod.push((requests(bed).await? - requests_before) / pods.len() as f64);
-    eprintln!("{contender}: {took:.2} s");
-    score.peak_memory = ready.stop().await?.map(|peak| peak.max(score.peak_memory.unwrap_or(0.0)));
-    Ok(())
+    stage.settle().await?;
+    while profiler.as_mut().is_some_and(|profiler| profiler.exit_code().is_none()) {
+        pause(0.1).await;
+    }
+    Ok(Run {
+        all_asked: times.iter().max().filter(|_| missed == 0).map_or(limit, since),
+        all_cordoned,
+        missed,
+        cpu: std::array::from_fn(|index| cpu_after[index] - cpu_before[index]),
+        requests: requests(bed).await? - requests_before,
+        queued: seconds_queued(bed).await? - queued_before,
+        peak_memory: ready.stop().await?,
+    })
 }
 
-fn cpu(bed: &Testbed, ready: &Ready) -> Result<[f64; 3]> {
-    Ok([bed.plane.cpu_seconds()?, cpu_seconds(std::process::id())?, ready.cpu_seconds()?])
+fn cpu(bed: &Testbed, ready: &Ready) -> Result<[f64; 4]> {
+    let [api_server, others] = bed.plane.cpu_seconds()?;
+    Ok([api_server, others, cpu_seconds(std::process::id())?, ready.cpu_seconds()?])
 }

@@ -2,21 +2,22 @@
 
 use anyhow::Result;
 use lifeboat_testbed::{
-    Testbed,
+    Options, Replica, Testbed,
     fleet::Platform,
     manifests::{START_SECONDS, With, node_drain, pods},
     notices::from_now,
-    pause,
+    pause, replica,
 };
 use serde_json::json;
 
-use super::{names, options, requests};
+use super::{Samples, Setup, names, options, requests};
 
 const PODS: usize = 3000;
-const SECONDS: f64 = 30.0;
+const SECONDS: f64 = 10.0;
+const ROUNDS: usize = 5;
 
-pub async fn run() -> Result<()> {
-    let bed = Testbed::start(options(false)).await?;
+pub async fn run(setup: &Setup) -> Result<()> {
+    let bed = Testbed::start(Options { lifelike: true, ..options(false) }).await?;
     let nodes = names("node", 5000);
     let finished = |node: &String| {
         let digest = json!({"node": node, "finishedAt": from_now(0), "receipts": "ba7816bf8f01cfea:1798221600000"});
@@ -31,19 +32,32 @@ pub async fn run() -> Result<()> {
     .await?;
     for (from, to) in [(0, 100), (100, 5000)] {
         bed.fleet.add_all(&nodes[from..to], Platform::Ec2).await?;
-        let lifeboat = bed.lifeboat().leading().await?;
-        pause(5.0).await;
-        let before = (requests(&bed).await?, lifeboat.cpu_seconds()?);
-        pause(SECONDS).await;
-        let cpu = (lifeboat.cpu_seconds()? - before.1) / SECONDS * 1000.0;
-        let rate = (requests(&bed).await? - before.0) / SECONDS;
-        let (resident, peak, silent) =
-            (lifeboat.memory("VmRSS")?, lifeboat.memory("VmHWM")?, lifeboat.metric("silent_nodes").await);
-        println!(
-            "{to} nodes, {PODS} pods, 2000 records: {resident:.1} MiB (peak {peak:.1}), {cpu:.0} millicores, {rate:.1} requests/s, {silent} silent"
-        );
-        lifeboat.signal("TERM")?;
-        lifeboat.logs("handed over").await?;
+        for binary in [replica::binary()].iter().chain(&setup.variant) {
+            print!("{}, {to} nodes, {PODS} pods, 2000 records: ", binary.file_name().unwrap_or_default().display());
+            measure(&bed, bed.lifeboat().binary(binary.clone()).leading().await?, setup.rounds.unwrap_or(ROUNDS))
+                .await?;
+        }
     }
     Ok(())
+}
+
+async fn measure(bed: &Testbed, lifeboat: Replica, rounds: usize) -> Result<()> {
+    pause(5.0).await;
+    let (requests_before, mut millicores) = (requests(bed).await?, Samples::default());
+    for _ in 0..rounds {
+        let before = lifeboat.cpu_seconds()?;
+        pause(SECONDS).await;
+        millicores.push((lifeboat.cpu_seconds()? - before) / SECONDS * 1000.0);
+    }
+    let rate = (requests(bed).await? - requests_before) / SECONDS / rounds as f64;
+    println!(
+        "{:.1} MiB (peak {:.1}), {:.0} millicores ({}), {rate:.1} requests/s, {} silent",
+        lifeboat.memory("VmRSS")?,
+        lifeboat.memory("VmHWM")?,
+        millicores.median(),
+        millicores.range(),
+        lifeboat.metric("silent_nodes").await
+    );
+    lifeboat.signal("TERM")?;
+    lifeboat.logs("handed over").await.map(drop)
 }

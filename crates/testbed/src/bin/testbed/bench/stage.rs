@@ -1,70 +1,131 @@
-//! Fills the nodes with pods before a run.
+//! Nodes full of pods, which are the same at the start of each run.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lifeboat_testbed::{
     Testbed,
     api::{BUDGETS, DEPLOYMENTS, NODES, PODS, RECORDS},
+    etcd::Snapshot,
     eventually,
-    fleet::PodLife,
+    fleet::{Platform, PodLife},
+    lifelike,
     manifests::{With, budget, deployment, pods},
     pause,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::names;
 
 const DEPLOYMENT_COUNT: usize = 10;
+/// The control plane is at rest when it uses less than this share of a core.
+const AT_REST: f64 = 0.3;
 
-pub async fn populate(bed: &Testbed, nodes: &[String], pods_each: usize, deployments: bool) -> Result<Vec<PodLife>> {
-    reset(bed, nodes).await?;
-    let total = nodes.len() * pods_each;
-    let lingering = |workload: serde_json::Value| workload.grace(600).stops_in(600);
-    let on_victims = |pod: &PodLife| pod.node != "spare" && pod.gone_at.is_none();
-    if deployments {
-        // One replica of each is safe, and the budgets are open, so that every contender has the same work.
-        let apps = names("app", DEPLOYMENT_COUNT);
-        let budgets = apps.iter().map(|app| budget(app, app, json!({"minAvailable": 1})));
-        bed.fleet
-            .place(&["spare"], apps.len(), apps.iter().map(|app| lingering(deployment(app, 1))).chain(budgets))
-            .await?;
-        bed.cordon("spare", true).await?;
-        for app in &apps {
-            bed.patch(&format!("{DEPLOYMENTS}/{app}"), json!({"spec": {"replicas": 1 + total / apps.len()}})).await?;
-        }
-    } else {
-        bed.apply_all(nodes.iter().flat_map(|node| pods(node, pods_each)).map(lingering)).await?;
-    }
-    eventually("the pods are Ready", 900, async || {
-        (bed.fleet.count(|pod| on_victims(pod) && pod.ready) >= total).then_some(())
-    })
-    .await?;
-    pause(if deployments { 3.0 } else { 0.0 }).await;
-    let mut pods = bed.fleet.history(on_victims);
-    // Spreads the floor's requests over the budgets.
-    pods.sort_by(|a, b| a.uid.cmp(&b.uid));
-    Ok(pods)
+pub struct Stage<'a> {
+    pub bed: &'a Testbed,
+    pub nodes: Vec<String>,
+    pods_each: usize,
+    deployments: bool,
+    /// Writing bare pods back to etcd takes a tenth of the time that making them anew does.
+    snapshot: Option<Snapshot>,
 }
 
-/// Clears away the run before, if there was one.
-async fn reset(bed: &Testbed, nodes: &[String]) -> Result<()> {
-    if bed.fleet.count(|_| true) == 0 {
-        return Ok(());
+impl<'a> Stage<'a> {
+    pub async fn new(bed: &'a Testbed, nodes: usize, pods_each: usize, deployments: bool) -> Result<Self> {
+        let nodes = names("victim", nodes);
+        bed.fleet.add_all(&[&nodes[..], &["spare".to_owned()]].concat(), Platform::Ec2).await?;
+        Ok(Self { bed, nodes, pods_each, deployments, snapshot: None })
     }
-    bed.aws.purge();
-    let sets = "/apis/apps/v1/namespaces/default/replicasets";
-    for path in [RECORDS, DEPLOYMENTS, sets, BUDGETS] {
-        bed.delete(path).await?;
+
+    /// Clears away the run before, and gives the pods of the next.
+    pub async fn set(&mut self) -> Result<Vec<PodLife>> {
+        let bed = self.bed;
+        bed.aws.purge();
+        bed.delete(RECORDS).await?;
+        match &self.snapshot {
+            Some(snapshot) => {
+                bed.plane.etcd.restore(snapshot).await?;
+                self.settle().await?;
+                bed.fleet.lock().pods.values_mut().for_each(|pod| (pod.asked_at, pod.grace) = (None, None));
+            }
+            None if self.deployments => self.deploy().await?,
+            None => {
+                bed.apply_all(self.nodes.iter().flat_map(|node| pods(node, self.pods_each)).map(lingering)).await?;
+                self.await_pods().await?;
+                self.snapshot = Some(bed.plane.etcd.snapshot(&["pods", "minions"]).await?);
+            }
+        }
+        let mut pods = bed.fleet.history(is_on_a_victim);
+        ensure!(pods.len() == self.total(), "{} pods are left of {}", pods.len(), self.total());
+        // Spreads the floor's requests over the budgets.
+        pods.sort_by(|a, b| a.uid.cmp(&b.uid));
+        Ok(pods)
     }
-    // One request for many pods can time out, and is then sent again.
-    let emptied = async || {
-        let _ = bed.send("DELETE", PODS, "application/json", &json!({"gracePeriodSeconds": 0})).await;
-        (bed.fleet.count(|pod| pod.gone_at.is_none()) == 0).then_some(())
-    };
-    eventually("the pods are gone", 900, emptied).await?;
-    let metadata = json!({"annotations": {"lifeboat.sh/marks": null}, "labels": {"node.kubernetes.io/exclude-from-external-load-balancers": null}});
-    for node in nodes.iter().map(String::as_str).chain(["spare"]) {
-        bed.patch(&format!("{NODES}/{node}"), json!({"metadata": metadata, "spec": {"unschedulable": false}})).await?;
+
+    /// Waits for the control plane to finish what it has been given.
+    pub async fn settle(&self) -> Result<()> {
+        let used = || anyhow::Ok(self.bed.plane.cpu_seconds()?.iter().sum::<f64>());
+        for _ in 0..60 {
+            let before = used()?;
+            pause(0.5).await;
+            if used()? - before < AT_REST * 0.5 {
+                break;
+            }
+        }
+        Ok(())
     }
-    bed.fleet.lock().pods.clear();
-    Ok(())
+
+    fn total(&self) -> usize {
+        self.nodes.len() * self.pods_each
+    }
+
+    async fn await_pods(&self) -> Result<()> {
+        let are_ready = async || self.bed.fleet.count(|pod| is_on_a_victim(pod) && pod.ready) >= self.total();
+        eventually("the pods are Ready", 900, async || are_ready().await.then_some(())).await?;
+        self.settle().await
+    }
+
+    /// One replica of each is safe, and the budgets are open, so that every contender has the same work.
+    async fn deploy(&self) -> Result<()> {
+        self.undeploy().await?;
+        let (bed, apps) = (self.bed, names("app", DEPLOYMENT_COUNT));
+        let budgets = apps.iter().map(|app| budget(app, app, json!({"minAvailable": 1})));
+        let workloads = apps.iter().map(|app| lingering(deployment(app, 1)));
+        bed.fleet.place(&["spare"], apps.len(), workloads.chain(budgets)).await?;
+        bed.cordon("spare", true).await?;
+        for app in &apps {
+            let replicas = 1 + self.total() / apps.len();
+            bed.patch(&format!("{DEPLOYMENTS}/{app}"), json!({"spec": {"replicas": replicas}})).await?;
+        }
+        self.await_pods().await
+    }
+
+    async fn undeploy(&self) -> Result<()> {
+        let bed = self.bed;
+        for path in [DEPLOYMENTS, "/apis/apps/v1/namespaces/default/replicasets", BUDGETS] {
+            bed.delete(path).await?;
+        }
+        // One request for many pods can time out, and is then sent again.
+        let emptied = async || {
+            let _ = bed.send("DELETE", PODS, "application/json", &json!({"gracePeriodSeconds": 0})).await;
+            (bed.fleet.count(|pod| pod.gone_at.is_none()) == 0).then_some(())
+        };
+        eventually("the pods are gone", 900, emptied).await?;
+        let metadata = json!({
+            "annotations": {"lifeboat.sh/marks": null},
+            "labels": {"node.kubernetes.io/exclude-from-external-load-balancers": null},
+        });
+        for node in self.nodes.iter().map(String::as_str).chain(["spare"]) {
+            let unmarked = json!({"metadata": metadata, "spec": {"unschedulable": false}});
+            bed.patch(&format!("{NODES}/{node}"), unmarked).await?;
+        }
+        bed.fleet.lock().pods.clear();
+        Ok(())
+    }
+}
+
+fn lingering(workload: Value) -> Value {
+    lifelike::pod(workload).grace(600).stops_in(600)
+}
+
+fn is_on_a_victim(pod: &PodLife) -> bool {
+    pod.node != "spare" && pod.gone_at.is_none()
 }

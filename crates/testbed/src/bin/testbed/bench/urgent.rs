@@ -3,20 +3,19 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use lifeboat_testbed::{Testbed, fleet::Platform, manifests::node_drain, until};
+use lifeboat_testbed::{Options, Testbed, manifests::node_drain, until};
 
-use super::{Samples, contender::Contender, names, options, stage::populate};
+use super::{Samples, contender::Contender, options, stage::Stage};
 
 pub async fn run() -> Result<()> {
-    let bed = Testbed::start(options(true)).await?;
-    let nodes = names("victim", 51);
-    bed.fleet.add_all(&nodes, Platform::Ec2).await?;
-    bed.fleet.add_all(&["spare"], Platform::Ec2).await?;
+    let bed = Testbed::start(Options { lifelike: true, ..options(true) }).await?;
+    let mut stage = Stage::new(&bed, 51, 30, false).await?;
+    let nodes = stage.nodes.clone();
     let (urgent, relaxed) = (&nodes[0], &nodes[1..]);
     let (mut took, mut behind) = (Samples::default(), Samples::default());
-    for _ in 0..3 {
-        populate(&bed, &nodes, 30, false).await?;
-        let ready = Contender::Lifeboat.prepare(&bed).await?;
+    for _ in 0..5 {
+        stage.set().await?;
+        let ready = Contender::Lifeboat(None).prepare(&bed, bed.plane.port).await?;
         bed.apply_all(relaxed.iter().map(|node| node_drain(node, node))).await?;
         until("the drain is under way", async || bed.fleet.count(|pod| pod.asked_at.is_some()) >= 200).await?;
         let began = Instant::now();

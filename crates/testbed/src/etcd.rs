@@ -1,0 +1,65 @@
+//! The control plane's etcd, which can be restarted and wound back.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use k8s_openapi::ByteString;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    api::items,
+    process::{Process, free_port},
+};
+
+/// etcd takes no more in one transaction, and a batch of large objects must stay under its 1.5 MiB.
+const BATCH: usize = 64;
+
+pub struct Etcd {
+    pub(crate) url: String,
+    pub(crate) flags: Vec<String>,
+    pub(crate) process: Mutex<Option<Process>>,
+}
+
+/// Stored objects, as the operations that write them again.
+pub struct Snapshot(Vec<Value>);
+
+impl Etcd {
+    pub(crate) fn new(folder: PathBuf) -> Self {
+        let url = format!("http://127.0.0.1:{}", free_port());
+        let flags = vec![
+            format!("--data-dir={}", folder.display()),
+            format!("--listen-client-urls={url}"),
+            format!("--advertise-client-urls={url}"),
+            format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()),
+            "--quota-backend-bytes=8000000000".into(),
+        ];
+        Self { url, flags, process: Mutex::new(None) }
+    }
+
+    /// `resources` are as etcd names them, where Nodes are `minions`.
+    pub async fn snapshot(&self, resources: &[&str]) -> Result<Snapshot> {
+        let mut puts = Vec::new();
+        for resource in resources {
+            let [key, end] = ["/", "0"].map(|last| ByteString(format!("/registry/{resource}{last}").into_bytes()));
+            let found = self.call("range", json!({"key": key, "range_end": end})).await?;
+            let put = |stored: &Value| json!({"requestPut": {"key": stored["key"], "value": stored["value"]}});
+            puts.extend(items(&found["kvs"]).iter().map(put));
+        }
+        Ok(Snapshot(puts))
+    }
+
+    /// Undoes even a deletion. Watches see each object change.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        for batch in snapshot.0.chunks(BATCH) {
+            self.call("txn", json!({"success": batch})).await?;
+        }
+        Ok(())
+    }
+
+    async fn call(&self, action: &str, body: Value) -> Result<Value> {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let answer = client.post(format!("{}/v3/kv/{action}", self.url)).json(&body).send().await?;
+        Ok(answer.error_for_status()?.json().await?)
+    }
+}
