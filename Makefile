@@ -7,7 +7,7 @@ GO := CGO_ENABLED=0 GOTOOLCHAIN=local GOFLAGS=-buildvcs=false $(BIN)/go
 NODES := $(TOOLS)/nodes
 SCRIPTS := .ci/run $(wildcard tools/*.sh tests/deploy/*.sh crates/testbed/nodes/*.sh)
 CLOUD ?= aws
-ROUNDS ?= 100
+ROUNDS ?= 200
 IMAGE ?= localhost/lifeboat:0.1.0
 BUILDER ?= docker
 # KUBERNETES=1.31 runs the control plane of that version, in place of the one in tools/environment.txt.
@@ -98,12 +98,12 @@ lint: tools
 demo: tools build
 	@target/debug/testbed demo --cloud $(CLOUD)
 
-# ONLY=name,name picks workloads. NTH and NTH_TUNED are paths of binaries to measure against.
+# ONLY=name,name picks workloads. NTH and NTH_TUNED are paths of binaries to measure against. FLAGS=--help has more.
 bench: tools release
-	@target/release/testbed bench $(if $(ONLY),--only $(ONLY)) $(if $(NTH),--nth $(NTH)) $(if $(NTH_TUNED),--nth-tuned $(NTH_TUNED))
+	@target/release/testbed bench $(if $(ONLY),--only $(ONLY)) $(if $(NTH),--nth $(NTH)) $(if $(NTH_TUNED),--nth-tuned $(NTH_TUNED)) $(FLAGS)
 
-chaos: tools release
-	@target/release/testbed chaos --rounds $(ROUNDS) $(if $(SEED),--seed $(SEED))
+chaos: tools release $(NODES)/released/lifeboat
+	@target/release/testbed chaos --released $(NODES)/released/lifeboat --rounds $(ROUNDS) $(if $(SEED),--seed $(SEED))
 
 soak: tools release
 	@target/release/testbed soak

@@ -142,11 +142,9 @@ impl ControlPlane {
     }
 
     pub fn spawn(&self, program: &str, flags: &[String]) -> Result<Process> {
-        // Collecting less often leaves more of two cores for the work.
-        Process::start(
-            self.command(tool(program)?).env("GOGC", "300").args(flags),
-            &self.path(&format!("{program}.log")),
-        )
+        // Collecting less often leaves more of two cores for the work, and so does keeping the pages that were freed.
+        let go = [("GOGC", "300"), ("GODEBUG", "madvdontneed=0")];
+        Process::start(self.command(tool(program)?).envs(go).args(flags), &self.path(&format!("{program}.log")))
     }
 
     /// A command whose environment can reach nothing but this testbed.

@@ -12,7 +12,7 @@ use crate::{
     process::{Process, free_port},
 };
 
-/// etcd takes no more in one transaction, and a batch of large objects must stay under its 1.5 MiB.
+/// So many large objects stay under etcd's limit of 1.5 MiB for a request.
 const BATCH: usize = 64;
 
 pub struct Etcd {
@@ -41,10 +41,15 @@ impl Etcd {
     pub async fn snapshot(&self, resources: &[&str]) -> Result<Snapshot> {
         let mut puts = Vec::new();
         for resource in resources {
-            let [key, end] = ["/", "0"].map(|last| ByteString(format!("/registry/{resource}{last}").into_bytes()));
-            let found = self.call("range", json!({"key": key, "range_end": end})).await?;
-            let put = |stored: &Value| json!({"requestPut": {"key": stored["key"], "value": stored["value"]}});
-            puts.extend(items(&found["kvs"]).iter().map(put));
+            let [mut key, end] = ["/", "0"].map(|last| ByteString(format!("/registry/{resource}{last}").into_bytes()));
+            loop {
+                let page = self.call("range", json!({"key": key, "range_end": end, "limit": BATCH})).await?;
+                let Some(last) = items(&page["kvs"]).last() else { break };
+                key = serde_json::from_value(last["key"].clone())?;
+                key.0.push(0);
+                let put = |stored: &Value| json!({"requestPut": {"key": stored["key"], "value": stored["value"]}});
+                puts.extend(items(&page["kvs"]).iter().map(put));
+            }
         }
         Ok(Snapshot(puts))
     }

@@ -73,6 +73,14 @@ pub struct Machine {
     pub(crate) next_heartbeat: Instant,
 }
 
+/// How a pod's processes ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Clean,
+    Killed,
+    WithItsMachine,
+}
+
 /// One pod, as the watch and its kubelet have seen it.
 #[derive(Clone, Debug, Default)]
 pub struct PodLife {
@@ -90,6 +98,10 @@ pub struct PodLife {
     /// The grace of the first request.
     pub grace: Option<u64>,
     pub gone_at: Option<Instant>,
+    pub own_grace: u64,
+    /// These two are the kubelet's own knowledge, which no watch delays.
+    pub started_at: Option<Timestamp>,
+    pub end: Option<(Timestamp, End)>,
     pub(crate) finished: bool,
     pub(crate) start_after: Duration,
     pub(crate) stop_after: Duration,
@@ -164,7 +176,9 @@ impl State {
         (machine.power, machine.kubelet_runs) = (power, false);
         if matches!(power, Power::Stopped | Power::SpotStopped | Power::Terminated) {
             self.emulators.remove(node);
-            self.pods.values_mut().filter(|pod| pod.node == node).for_each(|pod| pod.running = false);
+            for pod in self.pods.values_mut().filter(|pod| pod.node == node && pod.running) {
+                (pod.running, pod.end) = (false, Some((Timestamp::now(), End::WithItsMachine)));
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{Replica, Testbed, api::text, process::free_port, replica::Launch, un
 /// Helm's flags for a testbed that is to have the guard.
 pub const ENABLED: &[&str] = &["--set=evictionGuard.enabled=true"];
 pub const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/lifeboat-guard";
-const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases/lifeboat";
+pub(crate) const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases/lifeboat";
 
 /// An address and a certificate, for one replica at a time.
 pub struct Guard {

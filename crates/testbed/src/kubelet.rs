@@ -17,7 +17,7 @@ use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
     api::{NODES, items, text},
-    fleet::{Fleet, NODE_LEASES, PodLife, State, condition, micro_now},
+    fleet::{End, Fleet, NODE_LEASES, PodLife, State, condition, micro_now},
     manifests::{DEAF_SIDECAR, START_SECONDS, STOP_SECONDS, UNKILLABLE},
     pause,
 };
@@ -86,6 +86,7 @@ fn see_pod(state: &mut State, object: &DynamicObject, deleted: bool) {
         name: metadata.name.clone().unwrap_or_default(),
         app: label("app").unwrap_or_default(),
         created_at: Some(Instant::now()),
+        own_grace: object.data["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or_default(),
         start_after: seconds(START_SECONDS),
         stop_after: seconds(STOP_SECONDS),
         unkillable: is_annotated(UNKILLABLE),
@@ -200,6 +201,12 @@ fn due_pods(state: &mut State) -> Vec<PodLife> {
             None => pod.created_at.is_some_and(|created| created.elapsed() >= pod.start_after),
         };
         if is_due && !pod.busy {
+            if pod.asked_at.is_none() {
+                (pod.started_at, pod.end) = (pod.started_at.or(Some(Timestamp::now())), None);
+            } else if pod.running {
+                let end = if pod.stop_after > time_to_stop(pod) { End::Killed } else { End::Clean };
+                pod.end = Some((Timestamp::now(), end));
+            }
             due.push(pod.clone());
             (pod.busy, pod.running) = (true, pod.asked_at.is_none());
             pod.has_run |= pod.running;
@@ -254,15 +261,15 @@ async fn report_exit(fleet: &Fleet, pod: &PodLife) -> anyhow::Result<()> {
         let at = pod.has_run.then(|| format!("{:.0}", Timestamp::now()));
         json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": at}})
     };
-    let (code, reason) = match (pod.running, pod.has_run) {
-        (true, _) if pod.stop_after > time_to_stop(pod) => (137, "Error"),
-        (true, _) => (0, "Completed"),
-        // It went with an earlier boot.
-        (false, true) => (255, "Unknown"),
-        (false, false) => (137, "ContainerStatusUnknown"),
+    let end = pod.end.map(|(_, end)| end);
+    let (code, reason) = match end {
+        Some(End::Killed) => (137, "Error"),
+        Some(End::Clean) => (0, "Completed"),
+        Some(End::WithItsMachine) => (255, "Unknown"),
+        None => (137, "ContainerStatusUnknown"),
     };
     if !pod.finished {
-        let sidecar = if pod.running { ended(137, "Error") } else { ended(code, reason) };
+        let sidecar = if end == Some(End::Clean) { ended(137, "Error") } else { ended(code, reason) };
         // A sidecar's end has no bearing on the phase.
         report_status(fleet, pod, if code == 0 { "Succeeded" } else { "Failed" }, ended(code, reason), sidecar).await?;
     }

@@ -77,6 +77,10 @@ impl State {
         self.queue.depth()
     }
 
+    pub fn acknowledged_at(&self, body: &str) -> Option<Timestamp> {
+        self.queue.deleted_at(body)
+    }
+
     pub fn purge(&self) {
         self.queue.purge();
     }
@@ -90,10 +94,10 @@ impl State {
     }
 
     /// Begins a lifecycle action of this name that is already `age` seconds old, and returns its key.
-    pub fn begin_named_hook(&self, sample: &str, instance: &str, name: &str, age: u64) -> String {
+    pub fn begin_named_hook(&self, sample: &str, instance: &str, name: &str, age: i64) -> String {
         let (key, renewed_at) = (format!("{instance}/{name}"), Instant::now());
         self.hooks.lock().insert(key.clone(), Hook { renewed_at, heartbeats: 0, completed: None });
-        let body = crate::notices::aws(sample, instance, crate::notices::from_now(-age.cast_signed()));
+        let body = crate::notices::aws(sample, instance, crate::notices::from_now(-age));
         let body = body.replace("demo-drain", name).replace("demo-launch", name);
         let body = body.replace(r#""LifecycleActionToken": ""#, &format!(r#""LifecycleActionToken": "{name}-"#));
         let fleet = self.fleet.lock();

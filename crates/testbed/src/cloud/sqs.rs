@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -23,6 +24,8 @@ struct Messages {
     /// By receipt handle, with when each becomes visible again.
     hidden: HashMap<String, (Instant, String)>,
     receipts: u64,
+    /// When each body was first deleted.
+    deleted: HashMap<String, Timestamp>,
 }
 
 impl Queue {
@@ -34,6 +37,10 @@ impl Queue {
     pub fn depth(&self) -> usize {
         let messages = self.messages.lock();
         messages.visible.len() + messages.hidden.len()
+    }
+
+    pub fn deleted_at(&self, body: &str) -> Option<Timestamp> {
+        self.messages.lock().deleted.get(body).copied()
     }
 
     pub fn purge(&self) {
@@ -61,7 +68,10 @@ impl Queue {
             _ => {
                 let entries = items(&request["Entries"]);
                 for entry in entries.iter().chain([request]) {
-                    self.messages.lock().hidden.remove(text(&entry["ReceiptHandle"]));
+                    let mut messages = self.messages.lock();
+                    if let Some((_, body)) = messages.hidden.remove(text(&entry["ReceiptHandle"])) {
+                        messages.deleted.entry(body).or_insert_with(Timestamp::now);
+                    }
                 }
                 json!({"Successful": entries.iter().map(|entry| json!({"Id": entry["Id"]})).collect::<Vec<_>>(), "Failed": []})
             }
@@ -69,7 +79,7 @@ impl Queue {
     }
 
     fn take(&self, request: &Value) -> Vec<Value> {
-        let (Messages { visible, hidden, receipts }, now) = (&mut *self.messages.lock(), Instant::now());
+        let (Messages { visible, hidden, receipts, .. }, now) = (&mut *self.messages.lock(), Instant::now());
         visible.extend(hidden.extract_if(|_, (until, _)| *until <= now).map(|(_, (_, body))| body));
         let count = visible.len().min(request["MaxNumberOfMessages"].as_u64().unwrap_or(1) as usize);
         let until = now + Duration::from_secs(request["VisibilityTimeout"].as_u64().unwrap_or(30));

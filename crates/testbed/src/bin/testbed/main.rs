@@ -4,9 +4,15 @@ mod bench;
 mod demo;
 mod soak;
 
-use anyhow::Result;
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
 use clap::Parser;
 use lifeboat_testbed::chaos;
+use parking_lot::Mutex;
 
 #[derive(Parser)]
 enum Command {
@@ -21,25 +27,28 @@ enum Command {
         /// The first round's seed
         #[arg(long, default_value_t = 0)]
         seed: u64,
+        /// Path of the binary of commit 003c0a2
+        #[arg(long)]
+        released: PathBuf,
+        /// A round mostly waits, so this many control planes share the work
+        #[arg(long, default_value_t = 5)]
+        arenas: u64,
     },
     Soak,
     /// Rewrites the policy's part of the chart's schema
     Schema,
 }
 
-/// A round mostly waits, so several control planes share the work.
-const CHAOS_ARENAS: u64 = 5;
+/// For each arena.
+const MOST_FAILURES: usize = 3;
 
 #[tokio::main]
 async fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo { cloud } => demo::run(cloud).await,
         Command::Bench(setup) => bench::run(setup).await,
-        Command::Chaos { rounds, seed } => {
-            let share = |arena| chaos::play((seed + arena..seed + rounds).step_by(CHAOS_ARENAS as usize));
-            futures::future::try_join_all((0..CHAOS_ARENAS.min(rounds)).map(share)).await?;
-            println!("{rounds} rounds: no notice lost, nothing forced alive, no mark or detached pod left");
-            Ok(())
+        Command::Chaos { rounds, seed, released, arenas } => {
+            run_chaos(seed..seed + rounds, &released.canonicalize()?, arenas).await
         }
         Command::Soak => soak::run().await,
         Command::Schema => {
@@ -49,4 +58,23 @@ async fn main() -> Result<()> {
             Ok(std::fs::write(path, format!("{values:#}\n"))?)
         }
     }
+}
+
+/// An arena that has failed is in no state for another round, so a new one takes its place.
+async fn run_chaos(seeds: Range<u64>, released: &Path, arenas: u64) -> Result<()> {
+    let (rounds, seeds) = (seeds.end - seeds.start, Mutex::new(seeds));
+    let arena = async |_| {
+        let mut failures = 0;
+        while !seeds.lock().is_empty() && failures < MOST_FAILURES {
+            if let Err(error) = chaos::play(std::iter::from_fn(|| seeds.lock().next()), Some(released)).await {
+                println!("FAILED: {error:?}");
+                failures += 1;
+            }
+        }
+        failures
+    };
+    let failures: usize = futures::future::join_all((0..arenas.min(rounds)).map(arena)).await.into_iter().sum();
+    ensure!(failures == 0, "{failures} rounds failed");
+    println!("{rounds} rounds kept all nine guarantees");
+    Ok(())
 }

@@ -1,0 +1,313 @@
+//! One round's nodes, what befalls each, and what must come of that.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::judge::{Evidence, Message, NodeFacts};
+use crate::{
+    Testbed,
+    api::{BUDGETS, DEPLOYMENTS, HOLDERS, NODES, PODS, RECORDS, text},
+    audit::Write,
+    eventually,
+    fleet::{Machine, Platform, PodLife, Power},
+    guard::LEASE,
+    manifests::{START_SECONDS, With, deployment, node_drain, pod, pods, shut_budget, stateful_set},
+    notices::{self, from_now},
+    pause, until,
+};
+
+/// Where the pods move to. Nothing befalls these.
+pub const STABLE: [&str; 3] = ["stable-0", "stable-1", "stable-2"];
+
+/// Warned of its end in 30 s, which its budget does not wait for.
+const RECLAIMED: &str = "reclaimed";
+/// Warned, and its Node is deleted afterwards.
+const REMOVED: &str = "removed";
+/// Warned, and stops in mid-drain.
+const DIES: &str = "dies";
+/// Stops unannounced.
+const CRASHES: &str = "crashes";
+/// A message says that it is terminated, and it is not.
+const UNTRUE: &str = "untrue";
+/// The cloud says that it is off. Its kubelet then falls silent, and its pods run on.
+const SLANDERED: &str = "slandered";
+/// A warning for its earlier boot comes late.
+const REBOOTED: &str = "rebooted";
+const SCALED_IN: &str = "scaled-in";
+/// Its drain is held by a budget for the whole round, and is then cancelled.
+const CANCELLED: &str = "cancelled";
+/// Drained by hand, one at a time.
+const ROLLED: [&str; 2] = ["rolled-a", "rolled-b"];
+/// Someone else drains it, past the guard.
+const FOREIGN: &str = "foreign";
+
+const ROLES: [&str; 12] = [
+    RECLAIMED, REMOVED, DIES, CRASHES, UNTRUE, SLANDERED, REBOOTED, SCALED_IN, CANCELLED, ROLLED[0], ROLLED[1], FOREIGN,
+];
+
+pub struct Storm<'a> {
+    bed: &'a Testbed,
+    seed: u64,
+    clock_error: i64,
+    /// By node.
+    facts: Mutex<HashMap<String, NodeFacts>>,
+    /// The warnings that must be stored, each with its node.
+    warnings: Mutex<Vec<(String, String)>>,
+    deleted_records: Mutex<Vec<Value>>,
+}
+
+impl<'a> Storm<'a> {
+    /// Makes the nodes and their pods.
+    pub async fn gather(bed: &'a Testbed, seed: u64, clock_error: i64, cordons_first: bool) -> Result<Self> {
+        let (facts, warnings, deleted_records) = Default::default();
+        let storm = Self { bed, seed, clock_error, facts, warnings, deleted_records };
+        let nodes = ROLES.map(|role| storm.node(role));
+        for (role, node) in ROLES.into_iter().zip(&nodes) {
+            let started_at = from_now(if role == REBOOTED { 0 } else { -3600 });
+            let misreported_as = (role == SLANDERED).then_some(Power::Stopped);
+            bed.fleet.add(node, Machine { started_at, misreported_as, ..Machine::new(Platform::Ec2) }).await?;
+            storm.note(role, |facts| {
+                facts.has_cause = role != REBOOTED;
+                facts.takes_turns = ROLLED.contains(&role);
+            });
+        }
+        for role in ROLLED {
+            let labels = json!({"metadata": {"labels": {"pool": "rolled"}}});
+            bed.patch(&format!("{NODES}/{}", storm.node(role)), labels).await?;
+        }
+        let objects: Vec<_> = ROLES.into_iter().flat_map(|role| workloads(role, &storm.node(role))).collect();
+        let count = objects.iter().filter(|object| object["kind"] != "PodDisruptionBudget").count();
+        bed.fleet.place(&nodes.each_ref().map(String::as_str), count, objects).await?;
+        if cordons_first {
+            bed.cordon(&storm.node(CANCELLED), true).await?;
+            storm.note(CANCELLED, |facts| facts.was_cordoned = true);
+        }
+        Ok(storm)
+    }
+
+    pub async fn begin_the_drain_to_cancel(&self) -> Result<()> {
+        self.drain_by_hand(&[CANCELLED]).await
+    }
+
+    pub async fn drain_the_warned_by_hand(&self) -> Result<()> {
+        self.drain_by_hand(&[RECLAIMED, REMOVED]).await
+    }
+
+    /// Nobody can tell a lie that begins with the silence, so the witness is found out first.
+    pub async fn begin_slow_work(&self) -> Result<()> {
+        let (bed, slandered) = (self.bed, self.node(SLANDERED));
+        let is_noted =
+            |lease: Value| lease["metadata"]["annotations"]["lifeboat.sh/notes"].to_string().contains(&slandered);
+        until("the witness is distrusted", async || bed.get(LEASE).await.is_ok_and(is_noted)).await?;
+        bed.fleet.stop_kubelet(&slandered);
+        self.drain_by_hand(&ROLLED).await
+    }
+
+    /// This needs no API server.
+    pub async fn break_out(&self) -> Result<()> {
+        let bed = self.bed;
+        pause(0.5).await;
+        self.cut_power(CRASHES, Power::Stopped);
+        for (role, seconds_left) in [(RECLAIMED, 30), (REMOVED, 120), (DIES, 120)] {
+            let (node, issued) = (self.node(role), self.cloud_time(seconds_left - 120));
+            let warning = notices::aws("spot-terminate", &bed.fleet.instance_id(&node), issued);
+            self.note(role, |facts| facts.deadline = Some(issued + SignedDuration::from_secs(120)));
+            (0..2).for_each(|_| bed.aws.send(&warning));
+            // One for a machine that is off by the time it is read need not be stored.
+            self.warnings.lock().extend((role != DIES).then_some((node, warning)));
+        }
+        let instance = |role| bed.fleet.instance_id(&self.node(role));
+        bed.aws.begin_named_hook("asg-terminate-eventbridge", &instance(SCALED_IN), "lifeboat", -self.clock_error);
+        bed.aws.send(&notices::aws("state-terminated", &instance(UNTRUE), self.cloud_time(0)));
+        bed.aws.send(&notices::aws("spot-stop", &instance(REBOOTED), self.cloud_time(-100)));
+        pause(1.0).await;
+        self.cut_power(DIES, Power::Stopped);
+        bed.aws.send(&self.stopped(&self.node(DIES)));
+        Ok(())
+    }
+
+    /// Does what `kubectl drain` does. Returns whether the guard answered every time that it was asked.
+    pub async fn drain_as_someone_else(&self) -> Result<bool> {
+        let (bed, node) = (self.bed, self.node(FOREIGN));
+        let unanswered = async || {
+            let metrics = eventually("the API server answers", 120, async || bed.text("/metrics").await.ok()).await?;
+            let is_count = |line: &&str| line.starts_with("apiserver_admission_webhook_fail_open_count");
+            anyhow::Ok(metrics.lines().filter(is_count).collect::<String>())
+        };
+        let (before, pod) = (unanswered().await?, bed.fleet.first(&format!("single-{node}")));
+        until("someone has cordoned the node", async || bed.cordon(&node, true).await.is_ok()).await?;
+        self.note(FOREIGN, |facts| facts.was_cordoned = true);
+        let is_evicted = async || {
+            if bed.evict("default", &pod.name, json!({})).await.is_err() {
+                pause(0.5).await;
+            }
+            bed.fleet.lock().pods[&pod.uid].asked_at.is_some()
+        };
+        until("8: someone else's drain is over", is_evicted).await?;
+        Ok(unanswered().await? == before)
+    }
+
+    pub async fn warned_pods_leave(&self) -> Result<()> {
+        let nodes = [RECLAIMED, REMOVED].map(|role| self.node(role));
+        let waits = |pod: &PodLife| nodes.contains(&pod.node) && pod.name.starts_with("bare") && pod.asked_at.is_none();
+        until("6: the warned pods that nothing holds are asked", async || self.bed.fleet.count(waits) == 0).await
+    }
+
+    /// Waits for each drain, and then ends what is left as a person or the cloud would.
+    pub async fn blow_over(&self) -> Result<()> {
+        let bed = self.bed;
+        for role in [RECLAIMED, REMOVED, UNTRUE, ROLLED[0], ROLLED[1], SCALED_IN] {
+            bed.record_in(&self.node(role), "Drained").await.context("3: a drain was not carried out")?;
+        }
+        let hook = format!("{}/lifeboat", bed.fleet.instance_id(&self.node(SCALED_IN)));
+        let (completed, _) =
+            eventually("8: the hook is completed", 120, async || bed.aws.hook(&hook).completed).await?;
+        self.note(SCALED_IN, |facts| facts.hook_completed_at = Some(Timestamp::now() - completed.elapsed()));
+        for role in [RECLAIMED, REMOVED, SCALED_IN] {
+            self.cut_power(role, Power::Terminated);
+            bed.aws.send(&notices::aws(
+                "state-terminated",
+                &bed.fleet.instance_id(&self.node(role)),
+                self.cloud_time(0),
+            ));
+        }
+        bed.delete(&format!("{NODES}/{}", self.node(REMOVED))).await?;
+
+        let slandered = self.node(SLANDERED);
+        bed.record_in(&slandered, "NeedsFence").await.context("1: a silent node does not wait for proof")?;
+        bed.fleet.change(&slandered, |machine| machine.misreported_as = None);
+        bed.fleet.start_kubelet(&slandered).await?;
+        for node in [RECLAIMED, REMOVED, SCALED_IN, DIES, CRASHES].map(|role| self.node(role)) {
+            bed.record_in(&node, "Completed").await.context("3: a machine is off, and its drain goes on")?;
+            let is_empty = async || bed.fleet.count(|pod| pod.node == node && pod.gone_at.is_none()) == 0;
+            until(&format!("3: {node} has no pod"), is_empty).await?;
+        }
+        until("2: the queue is empty", async || bed.aws.depth() == 0).await?;
+        for role in [UNTRUE, CANCELLED, ROLLED[0], ROLLED[1]] {
+            for record in bed.records(&self.node(role)).await? {
+                bed.delete(&format!("{RECORDS}/{}", text(&record["metadata"]["name"]))).await?;
+                self.deleted_records.lock().push(record);
+            }
+        }
+        self.comes_to_rest().await
+    }
+
+    async fn comes_to_rest(&self) -> Result<()> {
+        let bed = self.bed;
+        let open = format!("{RECORDS}?labelSelector=!lifeboat.sh/finished");
+        let are_closed =
+            until("3: every record is closed", async || bed.list(&open).await.is_ok_and(|all| all.is_empty()));
+        if let Err(error) = are_closed.await {
+            return Err(error.context(format!("{:#}", json!(bed.list(&open).await?))));
+        }
+        let nodes = self.facts.lock().clone();
+        for (name, facts) in nodes.iter().filter(|(_, facts)| facts.off_at.is_none()) {
+            let is_as_it_was = |node: Value| {
+                let marks =
+                    json!([node["metadata"]["labels"], node["metadata"]["annotations"], node["spec"]["taints"]]);
+                (node["spec"]["unschedulable"] == true) == facts.was_cordoned
+                    && !["lifeboat.sh", "exclude-from", "out-of-service"]
+                        .iter()
+                        .any(|it| marks.to_string().contains(it))
+            };
+            until(&format!("7: {name} is as it was found"), async || bed.node(name).await.is_ok_and(is_as_it_was))
+                .await?;
+        }
+        until("7: no pod is detached", async || bed.fleet.count(|pod| pod.detached && pod.gone_at.is_none()) == 0)
+            .await?;
+        until("7: no holder is left", async || bed.list(HOLDERS).await.is_ok_and(|all| all.is_empty())).await
+    }
+
+    pub async fn evidence(&self, writes: Vec<Write>, is_guarded: bool) -> Result<Evidence> {
+        let bed = self.bed;
+        self.note(FOREIGN, |facts| facts.is_guarded = is_guarded);
+        let mut nodes = self.facts.lock().clone();
+        nodes.extend(STABLE.map(|name| (name.to_owned(), NodeFacts::default())));
+        let mut records = [bed.list(RECORDS).await?, self.deleted_records.lock().clone()].concat();
+        records.retain(|record| nodes.contains_key(text(&record["spec"]["nodeName"])));
+        let message = |(node, body): &(String, String)| Message {
+            node: node.clone(),
+            acknowledged_at: bed.aws.acknowledged_at(body),
+        };
+        let warnings = self.warnings.lock().iter().map(message).collect();
+        let fleet = bed.fleet.lock();
+        Ok(Evidence {
+            writes,
+            pods: fleet.pods.clone(),
+            forced_alive: fleet.forced_alive.clone(),
+            nodes,
+            warnings,
+            records,
+        })
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        let bed = self.bed;
+        for path in [DEPLOYMENTS, "/apis/apps/v1/namespaces/default/statefulsets", BUDGETS, PODS] {
+            bed.delete(path).await?;
+        }
+        until("every pod is gone", async || bed.list(PODS).await.is_ok_and(|pods| pods.is_empty())).await?;
+        for role in ROLES.into_iter().filter(|role| *role != REMOVED) {
+            bed.fleet.set_power(&self.node(role), Power::Terminated);
+            bed.delete(&format!("{NODES}/{}", self.node(role))).await?;
+        }
+        ensure!(bed.fleet.lock().forced_alive.is_empty(), "a pod was removed while the round was cleared away");
+        Ok(())
+    }
+
+    fn node(&self, role: &str) -> String {
+        format!("{role}-{}-node", self.seed)
+    }
+
+    fn note(&self, role: &str, change: impl FnOnce(&mut NodeFacts)) {
+        change(self.facts.lock().entry(self.node(role)).or_default());
+    }
+
+    fn cloud_time(&self, seconds: i64) -> Timestamp {
+        from_now(seconds + self.clock_error)
+    }
+
+    fn stopped(&self, node: &str) -> String {
+        notices::aws("state-terminated", &self.bed.fleet.instance_id(node), self.cloud_time(0))
+            .replace("terminated", "stopped")
+    }
+
+    fn cut_power(&self, role: &str, power: Power) {
+        self.note(role, |facts| facts.off_at = Some(Timestamp::now()));
+        self.bed.fleet.set_power(&self.node(role), power);
+    }
+
+    async fn drain_by_hand(&self, roles: &[&str]) -> Result<()> {
+        self.bed.apply_all(roles.iter().map(|role| self.node(role)).map(|node| node_drain(&node, &node))).await
+    }
+}
+
+/// Each has one pod. The judge knows a pod under a shut budget by the name `held`, and an only replica by `single`.
+fn workloads(role: &str, node: &str) -> Vec<Value> {
+    let on = |nodes: &[&str]| json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]});
+    let movable = |workload: Value| {
+        let required = json!({"nodeSelectorTerms": [on(&[node]), on(&STABLE)]});
+        workload.with_spec(
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}}),
+        )
+    };
+    let named = |kind: &str| format!("{kind}-{node}");
+    let single = movable(deployment(&named("single"), 1).annotated(START_SECONDS, 1));
+    let database = movable(stateful_set(&named("db")).stops_in(2));
+    let bare =
+        pods(&named("bare"), 2).map(|pod| pod.with_spec(json!({"nodeName": node})).stops_in(2)).collect::<Vec<_>>();
+    let held = [pod(&named("held"), node).grace(10), shut_budget(&named("held"))];
+    let deaf = pod(&named("deaf"), node).grace(3).stops_in(600);
+    match role {
+        RECLAIMED | DIES => [&[single, database, deaf], &bare[..], &held].concat(),
+        CANCELLED => [&[single, deaf], &held[..]].concat(),
+        UNTRUE => [&[database], &bare[..]].concat(),
+        REMOVED | SCALED_IN => [&[single], &bare[..]].concat(),
+        CRASHES | SLANDERED | REBOOTED => vec![database],
+        _ => vec![single],
+    }
+}
