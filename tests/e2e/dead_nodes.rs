@@ -22,6 +22,19 @@ pub async fn attach_volumes(bed: &Testbed, node: &str, volume: &str) -> Result<S
     Ok(path)
 }
 
+/// A real kubelet makes its Lease up to 10 s after its Node.
+#[tokio::test]
+async fn a_machine_that_dies_before_its_first_lease_is_freed() -> Result<()> {
+    let bed = Testbed::with_nodes(&["young", "spare"]).await?;
+    bed.fleet.place(&["young"], 1, [stateful_set("db")]).await?;
+    bed.fleet.set_power("young", Power::Stopped);
+    bed.delete("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/young").await?;
+
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    moves_off(&bed, "db", "young").await
+}
+
 #[tokio::test]
 async fn a_machine_that_dies_mid_drain_with_its_node_deleted_loses_no_pod_from_the_record() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim", "sudden", "other"]).await?;

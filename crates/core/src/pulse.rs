@@ -1,6 +1,6 @@
 //! Node heartbeats, and when their absence counts as silence.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::time::{SignedDuration, Timestamp, secs};
 
@@ -27,6 +27,7 @@ pub struct Pulse {
 #[derive(Debug, Default)]
 pub struct Pulses {
     nodes: HashMap<String, Heard>,
+    unreachable: HashSet<String>,
     /// The unbroken stretch for which the watch is known to have been live.
     live: Option<(Timestamp, Timestamp)>,
     brake_released: Option<Timestamp>,
@@ -50,6 +51,11 @@ impl Pulses {
         true
     }
 
+    /// Notes whether Kubernetes has given up on a node whose kubelet once reported.
+    pub fn set_unreachable(&mut self, node: &str, is_unreachable: bool) {
+        _ = if is_unreachable { self.unreachable.insert(node.to_owned()) } else { self.unreachable.remove(node) };
+    }
+
     /// Lifeboat's own Lease renewal came back through the watch that carries the node Leases.
     pub fn watch_is_live(&mut self, now: Timestamp) {
         let since = self.live.filter(|_| self.is_live(now)).map_or(now, |(since, _)| since);
@@ -68,19 +74,23 @@ impl Pulses {
         self.nodes.retain(|node, heard| keep(node, heard.at));
     }
 
-    /// A node that has never had a Lease is never silent.
     pub fn of(&self, node: &str, now: Timestamp) -> Pulse {
         let watch_live = self.is_live(now);
-        let Some(heard) = self.nodes.get(node) else { return Pulse { watch_live, ..Pulse::default() } };
         let (since, until) = self.live.filter(|_| watch_live).unwrap_or((now, now));
-        let silent = watch_live && until.duration_since(since.max(heard.at)) >= SUSPECT_AFTER;
         let afresh = since.max(self.brake_released.unwrap_or(since));
+        let has_had_its_time = until.duration_since(afresh) >= SETTLE_AFTER;
+        let Some(heard) = self.nodes.get(node) else {
+            // A kubelet makes its Lease up to 10 s after its Node, and can die in between.
+            let silent = self.unreachable.contains(node) && until.duration_since(since) >= SUSPECT_AFTER;
+            return Pulse { watch_live, silent, settled: silent && has_had_its_time, ..Pulse::default() };
+        };
+        let silent = watch_live && until.duration_since(since.max(heard.at)) >= SUSPECT_AFTER;
         Pulse {
             heartbeat: Some(heard.heartbeat),
             heard_at: heard.witnessed.then_some(heard.at),
             watch_live,
             silent,
-            settled: silent && (heard.at > afresh || until.duration_since(afresh) >= SETTLE_AFTER),
+            settled: silent && (heard.at > afresh || has_had_its_time),
         }
     }
 }

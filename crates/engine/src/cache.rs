@@ -187,6 +187,7 @@ impl Cache {
         } else {
             self.unclaimed.remove(&view.name);
         }
+        self.pulses.set_unreachable(&view.name, view.unreachable_since().is_some() && view.machine.boot_id.is_some());
         self.changed.insert(view.name.clone());
         self.nodes.insert(view.name.clone(), Known { view: Arc::new(view), rebooted_at, deleted_at: None });
     }
@@ -194,6 +195,7 @@ impl Cache {
     fn delete_node(&mut self, name: &str, now: Timestamp) {
         if let Some(known) = self.nodes.get_mut(name) {
             known.deleted_at.get_or_insert(now);
+            self.pulses.set_unreachable(name, false);
             self.changed.insert(name.to_owned());
             self.victims_changed = true;
         }

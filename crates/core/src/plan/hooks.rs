@@ -20,7 +20,7 @@ pub(super) fn decide(plan: &mut Plan, s: &Scene, order: &Order) {
         plan.inquiries.insert(Inquiry::Balancers);
     }
     let cordon_is_settled = plan.phase == Phase::Cordoned || s.around.node_refusal.is_some();
-    // A node that has never had a Lease is never silent, so Kubernetes's word must do.
+    // Where there has never been a Lease, Kubernetes's word must do.
     let is_silent = s.pulse.silent || s.pulse.heartbeat.is_none();
     let last_volume = s.status.departed_with_claims().filter_map(|pod| pod.gone_at).max();
     let progress = Progress {

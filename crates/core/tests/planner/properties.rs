@@ -144,6 +144,18 @@ fn silence_counts_only_while_the_watch_is_live_and_starts_afresh_after_a_gap_or_
 }
 
 #[test]
+fn a_node_without_a_lease_is_silent_while_kubernetes_finds_it_unreachable() {
+    let mut pulses = Pulses::default();
+    let states = [(true, 0, 14), (true, 15, 15), (true, 16, 50), (false, 51, 51)].map(|(is_unreachable, from, to)| {
+        pulses.set_unreachable("node", is_unreachable);
+        (from..=to).for_each(|second| pulses.watch_is_live(at(second)));
+        let pulse = pulses.of("node", at(to));
+        (pulse.silent, pulse.settled)
+    });
+    assert_eq!(states, [(false, false), (true, false), (true, true), (false, false)]);
+}
+
+#[test]
 fn the_fleet_limits_are_as_designed() {
     let engages = |silent, total| fleet::brake_engages(Brake::default(), silent, total);
     assert_eq!(
