@@ -3,6 +3,7 @@
 use lifeboat_testbed::{
     availability::Availability,
     guard::{ENABLED, Guard},
+    proxy::Proxy,
     rollouts::{self, rollout},
 };
 
@@ -206,5 +207,23 @@ async fn a_release_takes_the_guards_mark_off_and_hands_the_pod_back() -> Result<
 
     let metadata = &bed.pod(&pod).await?["metadata"];
     assert!(!json!([metadata["labels"], metadata["annotations"]]).to_string().contains("lifeboat.sh"), "{metadata:#}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connection_that_died_while_it_was_idle_lets_no_eviction_through() -> Result<()> {
+    let (bed, pod) = without_room().await?;
+    let (guard, proxy) = (Guard::new(&bed).await?, Proxy::start(bed.plane.port).await?);
+    let lifeboat = guard.lifeboat(&bed).through(proxy.port).leading().await?;
+    guard.register(&bed, &lifeboat).await?;
+    // The guard opens its own connections for its first review.
+    let doomed = Proxy::start(bed.plane.port).await?;
+    proxy.route_to(vec![doomed.port]);
+    assert_has(&refusal(&bed, &pod).await, HELD);
+    proxy.route_to(vec![bed.plane.port]);
+
+    doomed.cut();
+
+    assert_has(&refusal(&bed, &pod).await, HELD);
     Ok(())
 }

@@ -48,6 +48,10 @@ impl Kube {
         self.client.clone()
     }
 
+    pub(crate) fn reconnect_if_older_than(&self, sent_at: Instant) {
+        self.pool.reopen_if_older_than(sent_at);
+    }
+
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client())
     }

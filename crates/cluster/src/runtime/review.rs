@@ -4,18 +4,35 @@ use std::time::Duration;
 
 use lifeboat_core::guard::Eviction;
 use lifeboat_engine::{Review, Ruling};
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
 
 use super::handle::{Command, Handle};
 use crate::{execute::Executor, telemetry::Telemetry};
 
 /// The API server gives the guard 2 s.
 const TIME_LIMIT: Duration = Duration::from_millis(1500);
+/// Evictions are rare, so a connection may have died while it was idle. That would let this one through.
+const SECOND_TRY_AFTER: Duration = Duration::from_millis(500);
 
 /// The message with which the eviction is refused, or `None` if it is allowed.
 pub async fn review(eviction: Eviction, engine: &Handle, executor: &Executor, telemetry: &Telemetry) -> Option<String> {
     let (pod, user) = (format!("{}/{}", eviction.namespace, eviction.name), eviction.user.clone());
-    let ruling = timeout(TIME_LIMIT, ruling(Review::new(eviction), engine, executor)).await;
+    let (began, review) = (Instant::now(), Review::new(eviction));
+    let second_try = async {
+        sleep(SECOND_TRY_AFTER).await;
+        executor.guard_kube.reconnect_if_older_than(began);
+        ruling(review.clone(), engine, executor).await
+    };
+    let either = async {
+        tokio::select! {
+            first = ruling(review.clone(), engine, executor) => first,
+            second = second_try => second,
+        }
+    };
+    let ruling = timeout(TIME_LIMIT, either).await;
     let (answer, refusal) = match ruling.ok().flatten() {
         Some(Ruling::Hold(message)) => ("held", Some(message)),
         Some(Ruling::Allow(why)) => {
