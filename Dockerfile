@@ -19,6 +19,8 @@ RUN mkdir /image && chmod 755 /lifeboat \
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=root /image /
+# Otherwise glibc keeps freed memory apart for each thread.
+ENV MALLOC_ARENA_MAX=1
 USER 65532:65532
 EXPOSE 8080
 ENTRYPOINT ["/lifeboat"]

@@ -86,6 +86,8 @@ impl Launch<'_> {
     pub async fn spawn(self) -> Result<Replica> {
         let (plane, port) = (&self.bed.plane, free_port());
         let mut command = plane.command(self.binary);
+        // As the Dockerfile does.
+        command.env("MALLOC_ARENA_MAX", "1");
         command.args(&self.arguments).envs(self.environment).current_dir(plane.path(""));
         command.env("KUBECONFIG", plane.kubeconfig_for(NAMESPACE, "lifeboat", self.api_port).await?);
         command.env("LIFEBOAT_NAMESPACE", NAMESPACE).env("LIFEBOAT_LISTEN", format!("127.0.0.1:{port}"));

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const LEASE_WATCH_SECONDS: u32 = 10;
+/// A Node is some 15 kB of JSON, and a page is held three times over while it is decoded.
+const NODES_IN_A_PAGE: u32 = 80;
 
 #[derive(Clone)]
 struct Feed {
@@ -88,7 +90,7 @@ impl Feed {
     /// after the Nodes have been listed again: a rule must not miss its nodes even for a moment.
     async fn run_nodes(self) {
         let (live, Telemetry { metrics, reports, .. }) = (&self.executor.policy, &self.telemetry);
-        let list = || Watch::new(self.executor.kube.all(), config(), &self.telemetry);
+        let list = || Watch::new(self.executor.kube.all(), config().page_size(NODES_IN_A_PAGE), &self.telemetry);
         let (mut watch, mut offers) = (list(), live.offered.subscribe());
         let (mut latest, mut is_pending) = (live.for_nodes(), false);
         offers.mark_changed();

@@ -16,6 +16,7 @@ use crate::{
 
 /// Small, so that tests cross page boundaries.
 const PAGE: usize = 2;
+const LIFELIKE_PAGE: usize = 1000;
 
 pub struct Aws {
     pub server: Server,
@@ -177,10 +178,11 @@ impl State {
         let mut body = String::new();
         if action == "DescribeInstances" {
             let first = form.get("NextToken").and_then(|token| token.parse().ok()).unwrap_or(0);
-            let page = nodes.iter().skip(first).take(PAGE).filter_map(|node| Some(instance(node, &fleet.read(node)?)));
+            let size = if self.fleet.lifelike { LIFELIKE_PAGE } else { PAGE };
+            let page = nodes.iter().skip(first).take(size).filter_map(|node| Some(instance(node, &fleet.read(node)?)));
             body = format!("<reservationSet>{}</reservationSet>", page.collect::<String>());
-            if first + PAGE < nodes.len() {
-                body += &format!("<nextToken>{}</nextToken>", first + PAGE);
+            if first + size < nodes.len() {
+                body += &format!("<nextToken>{}</nextToken>", first + size);
             }
         } else {
             let power = if action == "StopInstances" { Power::Stopped } else { Power::Terminated };

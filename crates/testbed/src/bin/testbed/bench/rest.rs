@@ -42,7 +42,8 @@ pub async fn run(setup: &Setup) -> Result<()> {
 }
 
 async fn measure(bed: &Testbed, lifeboat: Replica, rounds: usize) -> Result<()> {
-    pause(5.0).await;
+    // A new leader first reads every machine's power.
+    pause(30.0).await;
     let (requests_before, mut millicores) = (requests(bed).await?, Samples::default());
     for _ in 0..rounds {
         let before = lifeboat.cpu_seconds()?;
