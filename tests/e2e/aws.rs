@@ -84,3 +84,17 @@ async fn maintenance_goes_one_node_at_a_time_and_a_withdrawal_leaves_no_mark_in_
     assert_eq!(bed.fleet.asked_on("c") + bed.fleet.asked_on("reordered"), 0);
     nothing_was_forced_alive(&bed)
 }
+
+#[tokio::test]
+async fn a_warning_from_before_a_known_start_waits_for_a_failing_cloud_however_near_its_deadline() -> Result<()> {
+    let bed = Testbed::with_nodes(&[]).await?;
+    bed.fleet.add("restarted", ec2_machine(|machine| machine.started_at = from_now(0))).await?;
+    let lifeboat = bed.lifeboat().leading().await?;
+    lifeboat.logs(r#"working provider="ec2""#).await?;
+    bed.aws.calls.set_fault("DescribeInstances", Some(Fault::Error));
+
+    bed.aws.send(&notices::aws("spot-stop", &bed.fleet.instance_id("restarted"), from_now(-60)));
+
+    assert_has(&lifeboat.logs("cause=Interruption").await?, "result=Deferred");
+    Ok(())
+}

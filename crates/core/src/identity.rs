@@ -29,6 +29,8 @@ pub struct Candidate<'a> {
     pub pulse: Pulse,
     /// When Lifeboat saw its boot id change.
     pub rebooted_at: Option<Timestamp>,
+    /// When its machine started, as an earlier reading of this boot had it.
+    pub started_at: Option<Timestamp>,
 }
 
 /// A notice as it comes from a cloud.
@@ -89,7 +91,7 @@ pub enum Fate {
 
 impl<'a> Candidate<'a> {
     pub fn new(view: &'a NodeView, exists: bool, pulse: Pulse, rebooted_at: Option<Timestamp>) -> Self {
-        Self { view, exists, pulse, rebooted_at }
+        Self { view, exists, pulse, rebooted_at, started_at: None }
     }
 
     /// The Node exists, and neither Kubernetes nor Lifeboat has stopped hearing from it.
@@ -168,7 +170,9 @@ impl<'a> Arrival<'a> {
         }
         let testimony = match asked {
             Asked::Answered(testimony) => testimony,
-            Asked::NoAnswerYet if self.reading_need(node, now) == ReadingNeed::Required && !self.cannot_wait(now) => {
+            Asked::NoAnswerYet
+                if self.reading_need(node, now) == ReadingNeed::Required && !self.cannot_wait(node, now) =>
+            {
                 return Placement::AskAgain;
             }
             _ if node.is_another_than(&notice) => return Placement::Foreign,
@@ -200,9 +204,13 @@ impl<'a> Arrival<'a> {
     }
 
     /// A stated deadline is so near that waiting for the cloud's answer would cost the pods their notice.
-    fn cannot_wait(&self, now: Timestamp) -> bool {
+    fn cannot_wait(&self, node: &Candidate, now: Timestamp) -> bool {
         let is_near = |deadline: Timestamp| (deadline.minus(LAST_CHANCE)..deadline).contains(&now);
-        !self.notice.inferred && !self.unless_it_migrates && self.notice.deadline.is_some_and(is_near)
+        let last_known = PowerReport { started_at: node.started_at, ..PowerReport::default() };
+        !self.notice.inferred
+            && !self.unless_it_migrates
+            && self.notice.deadline.is_some_and(is_near)
+            && !proof::predates(self.notice, &last_known)
     }
 }
 

@@ -113,6 +113,7 @@ pub struct Trust {
 struct History {
     boot: u64,
     followed: bool,
+    started_at: Option<Timestamp>,
     first_denial: Option<Denial>,
     last: Option<Result<Claim, String>>,
     asked_at: Timestamp,
@@ -240,6 +241,11 @@ impl Trust {
         self.distrusted.retain(|name| keep(name));
     }
 
+    /// When the machine started, going by the last reading that found it running.
+    pub fn started_at(&self, node: &Candidate) -> Option<Timestamp> {
+        self.history(node)?.started_at
+    }
+
     fn history(&self, node: &Candidate) -> Option<&History> {
         self.nodes.get(&node.view.name).filter(|history| history.boot == boot_hash(&node.view.machine))
     }
@@ -264,7 +270,7 @@ impl History {
         let explains = |rebooted: Timestamp| report.started_at.is_some_and(|at| rebooted <= at.plus(LONGEST_BOOT));
         self.followed |= (claim == Claim::Running || names_it) && node.rebooted_at.is_none_or(explains);
         match (claim, self.first_denial) {
-            (Claim::Running, _) => self.first_denial = None,
+            (Claim::Running, _) => (self.first_denial, self.started_at) = (None, report.started_at),
             (Claim::InBetween | Claim::NoState, _) => {}
             (_, None) if node.pulse.watch_live => {
                 self.first_denial = Some(Denial { at: now, heartbeat: node.pulse.heartbeat });

@@ -373,7 +373,9 @@ impl Placing {
             Awaited::Asked(_, until) if !until.is_some_and(|until| cx.desk.reached(owner, until)) => return None,
             Awaited::Asked(..) | Awaited::Answered(None) => (Asked::NoAnswerYet, None),
         };
-        self.result = Some(match arrival(signal).place(&cx.cache.candidate(&self.known, now), asked, now) {
+        let mut candidate = cx.cache.candidate(&self.known, now);
+        candidate.started_at = cx.trust.started_at(&candidate);
+        self.result = Some(match arrival(signal).place(&candidate, asked, now) {
             Placement::Store(notice) => {
                 self.is_offered = true;
                 return Some(Placed { node, notice: *notice, testimony, cordons_now: self.cordons_now });

@@ -97,7 +97,8 @@ impl<'a> Storm<'a> {
         self.drain_by_hand(&[RECLAIMED, REMOVED]).await
     }
 
-    /// Nobody can tell a lie that begins with the silence, so the witness is found out first.
+    /// Nobody can tell a lie that begins with the silence, so the witness is found out first. By then the leader has
+    /// also read when the rebooted machine started.
     pub async fn begin_slow_work(&self) -> Result<()> {
         let (bed, slandered) = (self.bed, self.node(SLANDERED));
         let is_noted =
