@@ -59,6 +59,13 @@ impl<'a> Crew<'a> {
         eventually("a replica leads", 120, find).await
     }
 
+    /// The evictions that the guard let pass because the API server was too slow, as it is on starved cores.
+    pub async fn unjudged(&self) -> f64 {
+        let counts =
+            self.members.iter().map(|(replica, _)| replica.metric(r#"guard_reviews_total{answer="unjudged"}"#));
+        futures::future::join_all(counts).await.into_iter().sum()
+    }
+
     pub async fn fill(&mut self) -> Result<()> {
         while self.members.len() < 2 {
             self.add().await?;

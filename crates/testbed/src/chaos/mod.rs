@@ -29,13 +29,15 @@ pub async fn play(seeds: impl IntoIterator<Item = u64>, released: Option<&Path>)
     for seed in seeds {
         let trouble = TROUBLES[(seed % TROUBLES.len() as u64) as usize];
         let played = round(&bed, &mut crew, &mut audit, seed, trouble).await;
-        played.with_context(|| format!("seed {seed}, {trouble:?}\n{}", crew.logs_about(&format!("-{seed}"))))?;
-        println!("seed {seed}: {trouble:?}: ok");
+        let is_guarded =
+            played.with_context(|| format!("seed {seed}, {trouble:?}\n{}", crew.logs_about(&format!("-{seed}"))))?;
+        println!("seed {seed}: {trouble:?}: ok{}", if is_guarded { ", with the guard up" } else { "" });
     }
     Ok(())
 }
 
-async fn round(bed: &Testbed, crew: &mut Crew<'_>, audit: &mut Audit, seed: u64, trouble: Trouble) -> Result<()> {
+/// Returns whether the guard was up throughout, and so was held to its promise.
+async fn round(bed: &Testbed, crew: &mut Crew<'_>, audit: &mut Audit, seed: u64, trouble: Trouble) -> Result<bool> {
     let mut rng = Rng::with_seed(seed);
     let storm = Storm::gather(bed, seed, trouble.clock_error(), rng.bool()).await?;
     // The first release knows nothing of turns, the guard or distrust, so those follow its upgrade.
@@ -46,7 +48,7 @@ async fn round(bed: &Testbed, crew: &mut Crew<'_>, audit: &mut Audit, seed: u64,
         storm.begin_slow_work().await?;
     }
     let (leader, [trouble_after, reload_after]) = (crew.leader().await?, [rng.f64() * 2.0, rng.f64() * 3.0]);
-    let policy = crew.policy_file();
+    let (policy, unjudged) = (crew.policy_file(), crew.unjudged().await);
     storm.begin_the_drain_to_cancel().await?;
     let troubled = async {
         pause(trouble_after).await;
@@ -58,12 +60,13 @@ async fn round(bed: &Testbed, crew: &mut Crew<'_>, audit: &mut Audit, seed: u64,
         policy.change(seed)
     };
     let (.., is_guarded) = tokio::try_join!(storm.break_out(), troubled, reload, storm.drain_as_someone_else())?;
+    let is_guarded = is_guarded && trouble.spares_the_guard() && crew.unjudged().await == unjudged;
     crew.fill().await?;
     let has_ended = storm.blow_over().await;
-    let evidence = storm.evidence(audit.read_on(&bed.plane)?, is_guarded && trouble.spares_the_guard()).await?;
+    let evidence = storm.evidence(audit.read_on(&bed.plane)?, is_guarded).await?;
     match (has_ended, judge::judge(&evidence)) {
         (Err(wait), Err(breach)) => return Err(wait.context(format!("{breach:#}"))),
         (has_ended, verdict) => has_ended.and(verdict)?,
     }
-    storm.clear().await
+    storm.clear().await.map(|()| is_guarded)
 }

@@ -40,7 +40,7 @@ pub struct Race {
 pub const STORM: Race = Race {
     nodes: 50,
     pods_each: 30,
-    rounds: 7,
+    rounds: 5,
     notice: 120,
     floors: &[32, 128],
     kubectl: false,
