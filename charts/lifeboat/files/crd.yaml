@@ -433,7 +433,7 @@ spec:
                     graceGiven:
                       description: |-
                         For a pod that was asked to stop only after its machine had gone, it is 0, or missing if the system may have
-                        been shut down in order.
+                        been shut down in order. It is also missing if the pod had ended before Lifeboat saw the request.
                       format: int64
                       nullable: true
                       type: integer

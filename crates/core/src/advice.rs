@@ -6,7 +6,7 @@ use crate::{
 };
 
 pub fn fix_for(pod: &PodEntry, node: &str) -> Option<String> {
-    let was_cut = pod.grace_given.is_some_and(|given| given < pod.grace_wanted);
+    let was_cut = pod.grace_given.map_or(pod.code() == Some(Code::GraceCut), |given| given < pod.grace_wanted);
     let fix = match (pod.outcome, pod.code()) {
         (_, Some(Code::ShutdownGraceUsedUp)) => {
             "make it stop faster, or raise shutdownGracePeriod in the kubelet's configuration"

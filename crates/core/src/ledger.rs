@@ -154,7 +154,8 @@ fn copy_in(entry: &mut PodEntry, pod: &PodView, started_at: Option<Timestamp>) {
     }
     if let Some(termination) = pod.termination.filter(|_| entry.asked_at.is_none()) {
         entry.asked_at = Some(termination.asked_at);
-        entry.grace_given = Some(termination.grace);
+        // Once a pod has ended, its kubelet's last delete sets the grace to 0, whatever it was.
+        entry.grace_given = Some(termination.grace).filter(|grace| *grace > 0 || pod.final_state.is_none());
         // An earlier leader may have asked without living to write it down.
         let during_drain = started_at.is_some_and(|start| termination.asked_at.as_second() >= start.as_second());
         entry.action = termination.action.filter(|_| during_drain).or(Some(PodAction::AlreadyTerminating));
@@ -207,7 +208,7 @@ pub fn record_action(status: &mut Status, uid: &str, action: PodAction, grace: i
         return;
     }
     if action != PodAction::ForceDeleted || entry.asked_at.is_none() {
-        let earlier = entry.asked_at.zip(entry.grace_given);
+        let earlier = entry.asked_at.map(|asked_at| (asked_at, entry.grace_given.unwrap_or(0)));
         (entry.asked_at, entry.grace_given) = (Some(at), Some(grace));
         earlier.into_iter().for_each(|(asked_at, given)| keep_the_earlier_request(entry, asked_at, given));
     }

@@ -71,11 +71,10 @@ pub fn of_final_state(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) 
 
 fn judge(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) -> (Outcome, Option<Reason>) {
     let killed_at = state.containers.iter().filter(|end| end.was_killed()).map(|end| end.at.unwrap_or(seen_at)).max();
-    let request = entry.asked_at.zip(entry.grace_given);
-    let is_before_the_request = |at| request.is_some_and(|(asked_at, _)| at < asked_at.minus(STAMP_TOLERANCE));
-    let used_up =
-        request.filter(|(asked_at, given)| killed_at >= Some(asked_at.plus(secs(*given)).minus(STAMP_TOLERANCE)));
-    match used_up.map(|(_, given)| given) {
+    let is_before_the_request = |at| entry.asked_at.is_some_and(|asked_at| at < asked_at.minus(STAMP_TOLERANCE));
+    // Only the pod's last version was seen, and a plain delete leaves no time in it.
+    let is_request_unseen = entry.grace_given.is_none() && entry.action == Some(PodAction::AlreadyTerminating);
+    match killed_at.filter(|_| !is_request_unseen).and_then(|at| grace_used_up(entry, at)) {
         _ if state.never_started => (Outcome::Stopped, Some(Reason::NeverStarted)),
         Some(given) if given < entry.grace_wanted => {
             (Outcome::Overran, Some(Reason::GraceCut { given, wanted: entry.grace_wanted }))
@@ -83,8 +82,19 @@ fn judge(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) -> (Outcome, 
         Some(given) => (Outcome::Overran, Some(Reason::GraceUsedUp { given })),
         None if state.by_shutdown && killed_at.is_some() => (Outcome::Overran, Some(Reason::ShutdownGraceUsedUp)),
         None if state.by_shutdown => (Outcome::Stopped, Some(Reason::StoppedByShutdown)),
-        None if request.is_none() => (Outcome::Stopped, Some(Reason::EndedByItself)),
+        None if entry.asked_at.is_none() => (Outcome::Stopped, Some(Reason::EndedByItself)),
+        None if is_request_unseen => (Outcome::Stopped, Some(Reason::RequestNotSeen)),
         None => (Outcome::Stopped, state.at.is_some_and(is_before_the_request).then_some(Reason::NotRunning)),
+    }
+}
+
+/// The grace that a pod had, if a kill at this time was the end of it. Where the grace was not seen, the kill shows it.
+fn grace_used_up(entry: &PodEntry, killed_at: Timestamp) -> Option<i64> {
+    let lasted = killed_at.duration_since(entry.asked_at?);
+    let fills = |grace: &i64| lasted >= secs(*grace).saturating_sub(STAMP_TOLERANCE);
+    match entry.grace_given {
+        Some(given) => Some(given).filter(fills),
+        None => Some(entry.grace_wanted).filter(fills).or(Some(lasted.as_secs()).filter(|lasted| *lasted > 0)),
     }
 }
 

@@ -47,6 +47,7 @@ pub enum Reason {
     NotReplaced,
     StillStopping,
     Stayed,
+    RequestNotSeen,
 }
 
 impl Code {
@@ -121,6 +122,9 @@ impl fmt::Display for Reason {
             }
             Self::LeftUnseen => f.write_str("it left while no leader was watching"),
             Self::EndNotSeen => f.write_str("it was removed with no report of how its containers ended"),
+            Self::RequestNotSeen => {
+                f.write_str("it had ended before Lifeboat saw it being deleted, so the time that it got is not known")
+            }
             Self::GraceCut { given, wanted } => {
                 write!(f, "needs more than the {given} s it can get (it asks for {wanted} s)")
             }

@@ -195,7 +195,7 @@ pub struct PodEntry {
     /// Its own grace period, in seconds.
     pub grace_wanted: i64,
     /// For a pod that was asked to stop only after its machine had gone, it is 0, or missing if the system may have
-    /// been shut down in order.
+    /// been shut down in order. It is also missing if the pod had ended before Lifeboat saw the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace_given: Option<i64>,
     /// What held it, now or last.

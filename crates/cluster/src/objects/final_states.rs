@@ -20,7 +20,7 @@ fn entry_after(states: &[Value], machine_gone: bool) -> PodEntry {
         states.iter().map(|state| serde_json::from_value::<Pod>(state.clone()).unwrap().view()).collect();
     let (first, last) = (&views[0], &views[views.len() - 1]);
     let entry = PodEntry { uid: first.uid.clone(), grace_wanted: first.grace, ..PodEntry::default() };
-    let mut status = Status { pods: vec![entry], ..Status::default() };
+    let mut status = Status { pods: vec![entry], started_at: Some(first.created), ..Status::default() };
     views.iter().for_each(|view| ledger::record_sighting(&mut status, view));
     let departure = Departure { at: last.created.plus(secs(600)), witnessed: true, exit: last.exit, machine_gone };
     ledger::record_departure(&mut status, &first.uid, departure).unwrap().clone()
@@ -51,6 +51,43 @@ fn each_kind_of_pod_gets_its_true_outcome() {
         let entry = entry_after(&[fixture(name)], false);
         assert_eq!((entry.outcome, entry.reason), (Some(outcome), reason), "{name}");
     }
+}
+
+/// A pod as its kubelet's last delete leaves it, a minute after it was evicted at 04:35:20.
+fn last_version(name: &str) -> Value {
+    let mut pod = fixture(name);
+    pod["metadata"]["deletionTimestamp"] = json!("2026-12-28T04:36:20Z");
+    pod["metadata"]["deletionGracePeriodSeconds"] = json!(0);
+    let conditions = pod["status"]["conditions"].as_array_mut().unwrap();
+    let disruption = conditions.iter_mut().find(|condition| condition["type"] == "DisruptionTarget").unwrap();
+    disruption["lastTransitionTime"] = json!("2026-12-28T04:35:20Z");
+    pod
+}
+
+#[test]
+fn an_evicted_pods_last_version_alone_gives_the_same_outcome() {
+    for name in ["clean", "code-3", "hungry", "sidecar", "init", "no-image", "crash-loop"] {
+        let [whole, last] = [fixture(name), last_version(name)].map(|pod| entry_after(&[pod], false));
+        assert_eq!((last.outcome, last.reason, last.asked_at), (whole.outcome, whole.reason, whole.asked_at), "{name}");
+    }
+}
+
+#[test]
+fn a_grace_that_was_cut_unseen_is_told_by_the_time_of_the_kill() {
+    let mut pod = last_version("sidecar");
+    pod["spec"]["terminationGracePeriodSeconds"] = json!(60);
+
+    let entry = entry_after(&[pod], false);
+    assert_eq!((entry.outcome, entry.grace_given), (Some(Outcome::Overran), None));
+    assert!(entry.reason.starts_with("needs more than the 11 s it can get (it asks for 60 s)"), "{}", entry.reason);
+}
+
+#[test]
+fn a_deleted_pods_last_version_alone_says_that_its_time_is_not_known() {
+    let mut pod = last_version("sidecar");
+    pod["status"]["conditions"] = json!([]);
+
+    assert_eq!(entry_after(&[pod], false).reason_code, "RequestNotSeen");
 }
 
 #[test]

@@ -252,13 +252,17 @@ impl Pod {
 
     fn termination(&self) -> Option<Termination> {
         let grace = self.metadata.deletion_grace_period_seconds.unwrap_or_default();
-        let action = self.condition("DisruptionTarget").and_then(|condition| match condition.reason.as_str() {
+        let disruption = self.condition("DisruptionTarget");
+        let action = disruption.and_then(|condition| match condition.reason.as_str() {
             "EvictionByEvictionAPI" => Some(PodAction::Evicted),
             OVERRIDE_REASON => Some(PodAction::Overridden),
             _ => None,
         });
         // The API server's sum overflows for a grace of centuries, which would put the request before the pod.
-        let asked_at = self.metadata.deletion_timestamp.as_ref()?.0.minus(secs(grace));
+        let deleted_at = self.metadata.deletion_timestamp.as_ref()?.0.minus(secs(grace));
+        // The kubelet's last delete has no grace, and overwrites that time with its own. The condition keeps the first.
+        let disrupted_at = disruption.filter(|_| grace == 0 && action.is_some()).and_then(|it| it.last_transition_time);
+        let asked_at = disrupted_at.map_or(deleted_at, |at| at.min(deleted_at));
         let created = self.creation_timestamp().map(|time| time.0).unwrap_or_default();
         Some(Termination { asked_at: asked_at.max(created), grace, action })
     }
