@@ -22,7 +22,6 @@ pub struct Write {
     pub resource: String,
     pub name: String,
     pub body: Value,
-    pub succeeded: bool,
 }
 
 /// How far the log has been read.
@@ -59,17 +58,18 @@ impl Audit {
             self.0 += line.len() as u64;
             let mut event: Value = serde_json::from_str(&std::mem::take(&mut line))?;
             let (body, object) = (event["requestObject"].take(), &event["objectRef"]);
+            if body.is_null() && event["responseStatus"]["code"].as_u64().is_none_or(|code| code >= 300) {
+                continue;
+            }
             let resource = format!("{}/{}", text(&object["resource"]), text(&object["subresource"]));
             writes.push(Write {
                 received_at: text(&event["requestReceivedTimestamp"]).parse()?,
                 verb: text(&event["verb"]).to_owned(),
                 resource: resource.trim_end_matches('/').to_owned(),
                 name: text(&object["name"]).to_owned(),
-                succeeded: event["responseStatus"]["code"].as_u64().is_some_and(|code| code < 300),
                 body,
             });
         }
-        writes.retain(|write| write.succeeded || !write.body.is_null());
         Ok(writes)
     }
 }

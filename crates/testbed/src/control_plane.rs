@@ -31,6 +31,7 @@ pub struct ControlPlane {
     pub port: u16,
     pub kubeconfig: PathBuf,
     api_server_flags: Vec<String>,
+    heap_growth_percent: u16,
     pub api_server: Mutex<Option<Process>>,
     pub etcd: Etcd,
     others: Vec<Process>,
@@ -47,7 +48,7 @@ impl ControlPlane {
         let folder = tempfile::Builder::new().prefix("lifeboat-testbed-").tempdir_in(parent)?;
         let sweeper = process::on_exit("sleep 1; rm -rf \"$0\"", folder.path())?;
         let path = |name: &str| folder.path().join(name).display().to_string();
-        let (port, etcd) = (free_port(), Etcd::new(folder.path().join("etcd")));
+        let (port, etcd) = (free_port(), Etcd::new(folder.path().join("etcd"))?);
         let users =
             nodes::users(options.real_nodes).map(|(user, group)| format!("token-of-{user},{user},{user},{group}\n"));
         std::fs::write(
@@ -77,6 +78,7 @@ impl ControlPlane {
         let mut plane = Self {
             api: connect(&kubeconfig).await?,
             api_server_flags,
+            heap_growth_percent: options.heap_growth_percent,
             api_server: Mutex::new(None),
             etcd,
             others: Vec::new(),
@@ -142,8 +144,8 @@ impl ControlPlane {
     }
 
     pub fn spawn(&self, program: &str, flags: &[String]) -> Result<Process> {
-        // Collecting less often leaves more of two cores for the work, and so does keeping the pages that were freed.
-        let go = [("GOGC", "300"), ("GODEBUG", "madvdontneed=0")];
+        // Keeping the pages that were freed saves faulting them in again.
+        let go = [("GOGC", &*self.heap_growth_percent.to_string()), ("GODEBUG", "madvdontneed=0")];
         Process::start(self.command(tool(program)?).envs(go).args(flags), &self.path(&format!("{program}.log")))
     }
 

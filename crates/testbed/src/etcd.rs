@@ -19,13 +19,14 @@ pub struct Etcd {
     pub(crate) url: String,
     pub(crate) flags: Vec<String>,
     pub(crate) process: Mutex<Option<Process>>,
+    client: reqwest::Client,
 }
 
 /// Stored objects, as the operations that write them again.
 pub struct Snapshot(Vec<Value>);
 
 impl Etcd {
-    pub(crate) fn new(folder: PathBuf) -> Self {
+    pub(crate) fn new(folder: PathBuf) -> Result<Self> {
         let url = format!("http://127.0.0.1:{}", free_port());
         let flags = vec![
             format!("--data-dir={}", folder.display()),
@@ -34,7 +35,8 @@ impl Etcd {
             format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()),
             "--quota-backend-bytes=8000000000".into(),
         ];
-        Self { url, flags, process: Mutex::new(None) }
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        Ok(Self { url, flags, process: Mutex::new(None), client })
     }
 
     /// `resources` are as etcd names them, where Nodes are `minions`.
@@ -63,8 +65,7 @@ impl Etcd {
     }
 
     async fn call(&self, action: &str, body: Value) -> Result<Value> {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        let answer = client.post(format!("{}/v3/kv/{action}", self.url)).json(&body).send().await?;
+        let answer = self.client.post(format!("{}/v3/kv/{action}", self.url)).json(&body).send().await?;
         Ok(answer.error_for_status()?.json().await?)
     }
 }

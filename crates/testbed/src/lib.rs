@@ -65,6 +65,8 @@ pub struct Options {
     /// The API server logs Lifeboat's writes.
     pub audit: bool,
     pub api_server_flags: &'static [&'static str],
+    /// The control plane's `GOGC`. Collecting garbage less often leaves more of two cores for the work.
+    pub heap_growth_percent: u16,
 }
 
 impl Default for Options {
@@ -79,6 +81,7 @@ impl Default for Options {
             lifelike: false,
             audit: false,
             api_server_flags: &[],
+            heap_growth_percent: 300,
         }
     }
 }

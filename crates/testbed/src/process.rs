@@ -114,3 +114,9 @@ pub fn free_port() -> u16 {
         }
     }
 }
+
+/// Writes by a rename, as a kubelet does, so that a reader never sees half of it.
+pub(crate) fn replace_file(path: &Path, content: &str) -> Result<()> {
+    std::fs::write(path.with_extension("new"), content)?;
+    Ok(std::fs::rename(path.with_extension("new"), path)?)
+}

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::{Replica, Testbed, eventually, guard::Guard, process::free_port, proxy::Proxy, server::Sink};
+use crate::{
+    Replica, Testbed, eventually, guard::Guard, process::free_port, process::replace_file, proxy::Proxy, server::Sink,
+};
 
 pub struct Crew<'a> {
     bed: &'a Testbed,
@@ -140,8 +142,6 @@ impl PolicyFile {
              {{matchLabels: {{pool: rolled}}}}}}]}}",
             1 + seed % 1000
         );
-        // A kubelet, too, swaps the whole file.
-        std::fs::write(self.0.with_extension("new"), policy)?;
-        Ok(std::fs::rename(self.0.with_extension("new"), &self.0)?)
+        replace_file(&self.0, &policy)
     }
 }

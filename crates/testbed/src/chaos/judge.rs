@@ -164,7 +164,7 @@ fn of_outcome(evidence: &Evidence, entry: &Value) -> Result<()> {
     let end = pod.end.map(|(_, end)| end);
     let is_true = match (text(&entry["outcome"]), text(&entry["reasonCode"])) {
         ("" | "Stuck", _) => true,
-        (_, "LeftUnseen" | "EndNotSeen") => pod.gone_at.is_some(),
+        (_, "LeftUnseen" | "EndNotSeen" | "RequestNotSeen") => pod.gone_at.is_some(),
         // A pod that never ran has no end to get wrong.
         _ if pod.started_at.is_none() => true,
         ("Stopped", _) => end == Some(End::Clean),
@@ -190,7 +190,7 @@ mod tests {
 
     fn write(second: i64, verb: &str, resource: &str, name: &str, body: Value) -> Write {
         let [verb, resource, name] = [verb, resource, name].map(str::to_owned);
-        Write { received_at: at(second), verb, resource, name, body, succeeded: true }
+        Write { received_at: at(second), verb, resource, name, body }
     }
 
     /// A budget is overridden at the last safe moment on `spot`, and `a` and `b` take turns.

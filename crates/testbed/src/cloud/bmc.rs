@@ -15,6 +15,7 @@ use crate::{
     Testbed,
     api::text,
     fleet::{Fleet, Power},
+    process::replace_file,
     server::{Calls, Request, Server},
 };
 
@@ -82,9 +83,7 @@ pub fn write_inventory(bed: &Testbed, entries: impl IntoIterator<Item = Value>) 
     if !bed.plane.path("bmc-password").exists() {
         bed.plane.write("bmc-password", format!("{PASSWORD}\n"))?;
     }
-    // By a rename, so that a controller never reads half of it.
-    let written = bed.plane.write("bmcs.new", json!({"bmcs": Vec::from_iter(entries)}).to_string())?;
-    std::fs::rename(written, bed.plane.path("bmcs.yaml"))?;
+    replace_file(&bed.plane.path("bmcs.yaml"), &json!({"bmcs": Vec::from_iter(entries)}).to_string())?;
     Ok(format!("--redfish-inventory={}", bed.plane.path("bmcs.yaml").display()))
 }
 

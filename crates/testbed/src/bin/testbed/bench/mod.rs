@@ -100,24 +100,26 @@ fn names(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}-{index}")).collect()
 }
 
-/// Requests from service accounts so far. The testbed's own go as an administrator's.
-async fn requests(bed: &Testbed) -> Result<f64> {
-    flow_control(bed, "dispatched_requests_total{").await
+/// The requests from service accounts. The testbed's own go as an administrator's.
+struct Traffic {
+    requests: f64,
+    seconds_queued: f64,
 }
 
-async fn seconds_queued(bed: &Testbed) -> Result<f64> {
-    flow_control(bed, "request_wait_duration_seconds_sum{execute=\"true\",").await
-}
-
-async fn flow_control(bed: &Testbed, metric: &str) -> Result<f64> {
-    let series = ["service-accounts", "lifeboat-lease"]
-        .map(|schema| format!("apiserver_flowcontrol_{metric}flow_schema=\"{schema}\""));
-    let metrics = bed.text("/metrics").await?;
-    Ok(metrics
-        .lines()
-        .filter(|line| series.iter().any(|series| line.starts_with(series)))
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-        .sum())
+impl Traffic {
+    async fn so_far(bed: &Testbed) -> Result<Self> {
+        let metrics = bed.text("/metrics").await?;
+        let total = |metric: &str| {
+            let series = ["service-accounts", "lifeboat-lease"]
+                .map(|schema| format!("apiserver_flowcontrol_{metric}flow_schema=\"{schema}\""));
+            let lines = metrics.lines().filter(|line| series.iter().any(|series| line.starts_with(series)));
+            lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        };
+        Ok(Self {
+            requests: total("dispatched_requests_total{"),
+            seconds_queued: total("request_wait_duration_seconds_sum{execute=\"true\","),
+        })
+    }
 }
 
 #[derive(Default)]

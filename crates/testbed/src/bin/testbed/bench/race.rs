@@ -14,11 +14,10 @@ use lifeboat_testbed::{
 };
 
 use super::{
-    Setup,
+    Setup, Traffic,
     contender::{Contender, Ready, add_peer_account},
-    options, requests,
+    options,
     score::{self, Run},
-    seconds_queued,
     stage::Stage,
 };
 
@@ -51,21 +50,23 @@ pub const STORM: Race = Race {
     api_server_flags: &[],
 };
 pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, rounds: 9, floors: &[32, 110], kubectl: true, ..STORM };
-pub const LATENCY: Race =
-    Race { rounds: 5, floors: &[64, 256], peers: false, latency: Duration::from_millis(50), ..STORM };
+pub const LATENCY: Race = Race { floors: &[64, 256], peers: false, latency: Duration::from_millis(50), ..STORM };
 /// A tenth of the usual seats, of which service accounts get 25.
 pub const FAIRNESS: Race = Race {
-    rounds: 5,
     peers: false,
     api_server_flags: &["--max-requests-inflight=40", "--max-mutating-requests-inflight=20"],
     ..STORM
 };
-pub const LARGE: Race = Race { nodes: 500, rounds: 5, notice: 600, floors: &[128], peers: false, ..STORM };
+pub const LARGE: Race = Race { nodes: 500, notice: 600, floors: &[128], peers: false, ..STORM };
 pub const BUDGETS: Race = Race { rounds: 3, floors: &[32], deployments: true, ..STORM };
-pub const FLOOD: Race = Race { nodes: 1, rounds: 5, floors: &[], foreign_messages: 10_000, ..STORM };
+pub const FLOOD: Race = Race { nodes: 1, floors: &[], foreign_messages: 10_000, ..STORM };
 
 pub async fn run(race: Race, setup: &Setup) -> Result<()> {
-    let options = options(race.nodes <= STORM.nodes);
+    let mut options = options(race.nodes <= STORM.nodes);
+    if race.nodes <= STORM.nodes && !race.deployments {
+        // Such a run is too short to average over garbage collections, so none may fall into it.
+        options.heap_growth_percent = 900;
+    }
     let bed = Testbed::start(Options { api_server_flags: race.api_server_flags, lifelike: true, ..options }).await?;
     add_peer_account(&bed).await?;
     let proxy = Proxy::with_latency(bed.plane.port, race.latency).await?;
@@ -80,8 +81,10 @@ pub async fn run(race: Race, setup: &Setup) -> Result<()> {
         .map(|contender| (contender, Vec::<Run>::new()))
         .collect();
     for round in 0..setup.rounds.unwrap_or(race.rounds) {
-        // The order turns, so that nobody is always first or always follows the same one.
-        for index in (round..round + scores.len()).map(|place| place % scores.len()).collect::<Vec<_>>() {
+        // Shuffled, so that nobody is always first or always follows the same one.
+        let mut order = Vec::from_iter(0..scores.len());
+        fastrand::Rng::with_seed(round as u64).shuffle(&mut order);
+        for index in order {
             let (contender, runs) = &mut scores[index];
             if contender.is_peer() && runs.iter().any(|run| run.all_asked >= 10.0) {
                 continue;
@@ -116,7 +119,7 @@ async fn run_once(
     let (bed, nodes) = (stage.bed, &stage.nodes);
     let foreign: Vec<_> =
         (0..race.foreign_messages).map(|index| notices::spot_warning(&format!("i-f{index:016x}"), 120)).collect();
-    let (requests_before, queued_before) = (requests(bed).await?, seconds_queued(bed).await?);
+    let before = Traffic::so_far(bed).await?;
     // A collection costs the API server about a second, and would land in one contender's run by chance.
     bed.text("/debug/pprof/heap?gc=1&debug=1").await?;
     let mut profiler = None;
@@ -144,13 +147,14 @@ async fn run_once(
     while profiler.as_mut().is_some_and(|profiler| profiler.exit_code().is_none()) {
         pause(0.1).await;
     }
+    let after = Traffic::so_far(bed).await?;
     Ok(Run {
         all_asked: times.iter().max().filter(|_| missed == 0).map_or(limit, since),
         all_cordoned,
         missed,
         cpu: std::array::from_fn(|index| cpu_after[index] - cpu_before[index]),
-        requests: requests(bed).await? - requests_before,
-        queued: seconds_queued(bed).await? - queued_before,
+        requests: after.requests - before.requests,
+        queued: after.seconds_queued - before.seconds_queued,
         peak_memory: ready.stop().await?,
     })
 }

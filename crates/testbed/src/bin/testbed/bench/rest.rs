@@ -10,7 +10,7 @@ use lifeboat_testbed::{
 };
 use serde_json::json;
 
-use super::{Samples, Setup, names, options, requests};
+use super::{Samples, Setup, Traffic, names, options};
 
 const PODS: usize = 3000;
 const SECONDS: f64 = 10.0;
@@ -44,13 +44,13 @@ pub async fn run(setup: &Setup) -> Result<()> {
 async fn measure(bed: &Testbed, lifeboat: Replica, rounds: usize) -> Result<()> {
     // A new leader first reads every machine's power.
     pause(30.0).await;
-    let (requests_before, mut millicores) = (requests(bed).await?, Samples::default());
+    let (requests_before, mut millicores) = (Traffic::so_far(bed).await?.requests, Samples::default());
     for _ in 0..rounds {
         let before = lifeboat.cpu_seconds()?;
         pause(SECONDS).await;
         millicores.push((lifeboat.cpu_seconds()? - before) / SECONDS * 1000.0);
     }
-    let rate = (requests(bed).await? - requests_before) / SECONDS / rounds as f64;
+    let rate = (Traffic::so_far(bed).await?.requests - requests_before) / SECONDS / rounds as f64;
     println!(
         "{:.1} MiB (peak {:.1}), {:.0} millicores ({}), {rate:.1} requests/s, {} silent",
         lifeboat.memory("VmRSS")?,

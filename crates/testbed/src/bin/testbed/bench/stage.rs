@@ -24,7 +24,7 @@ pub struct Stage<'a> {
     pub nodes: Vec<String>,
     pods_each: usize,
     deployments: bool,
-    /// Writing bare pods back to etcd takes a tenth of the time that making them anew does.
+    /// Writing bare pods back to etcd is quicker than making them anew.
     snapshot: Option<Snapshot>,
 }
 
