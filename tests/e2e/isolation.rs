@@ -92,6 +92,22 @@ async fn hundreds_of_evictions_that_hang_cost_neither_the_lease_nor_another_node
 }
 
 #[tokio::test]
+async fn more_nodes_than_one_connection_has_streams_are_all_watched_at_once() -> Result<()> {
+    let bed = Testbed::start(Options { controllers: false, ..Options::default() }).await?;
+    let nodes: Vec<_> = (0..120).map(|index| format!("node-{index}")).collect();
+    bed.fleet.add_all(&nodes, Platform::Ec2).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    bed.apply_all(nodes.iter().map(|node| node_drain(node, node))).await?;
+
+    let watches = |metrics: String| -> usize {
+        let of_pods = |line: &&str| line.starts_with("apiserver_longrunning_requests") && line.contains("\"pods\"");
+        metrics.lines().filter(of_pods).filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum()
+    };
+    until("every node has a watch", async || bed.text("/metrics").await.is_ok_and(|it| watches(it) > nodes.len())).await
+}
+
+#[tokio::test]
 async fn a_node_is_drained_though_every_write_takes_four_seconds() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim"]).await?;
     run_pods(&bed, [pod("web", "victim")]).await?;

@@ -8,7 +8,14 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 pub use crate::failure::Failure;
-use crate::{failure::is_rbac, leadership::Leadership, metrics::Metrics, pool::Pool, report::Reports};
+use crate::{
+    failure::is_rbac,
+    leadership::Leadership,
+    metrics::Metrics,
+    multiplex,
+    pool::{Connect, Pool},
+    report::Reports,
+};
 
 /// Short against a 30 s notice, but past the 10 s that the API server gives a hung admission webhook by default.
 const TIMEOUT: Duration = Duration::from_secs(12);
@@ -30,11 +37,20 @@ struct Leader {
 }
 
 impl Kube {
-    pub fn connect(mut config: kube::Config) -> anyhow::Result<Self> {
+    pub fn connect(config: kube::Config) -> anyhow::Result<Self> {
+        Self::open(config, |config| Ok(Client::try_from(config.clone())?))
+    }
+
+    /// For many watches and requests at once. Only kube's own client knows proxies.
+    pub(crate) fn multiplexed(config: kube::Config) -> anyhow::Result<Self> {
+        if config.proxy_url.is_some() { Self::connect(config) } else { Self::open(config, multiplex::connect) }
+    }
+
+    fn open(mut config: kube::Config, connect: Connect) -> anyhow::Result<Self> {
         // The default retries a budget's 429 for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
-        let pool = Pool::open(config)?;
+        let pool = Pool::open(config, connect)?;
         Ok(Self { client: pool.client(), pool, leader: None })
     }
 

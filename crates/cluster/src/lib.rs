@@ -20,6 +20,7 @@ mod execute;
 mod failure;
 mod leadership;
 mod live_policy;
+mod multiplex;
 mod pool;
 mod runtime;
 mod telemetry;
@@ -85,7 +86,7 @@ impl Controller {
         let metrics = Arc::new(Metrics::new(&providers));
         let reports = Arc::new(Reports::new(&providers.sources));
         let leadership = Leadership::default();
-        let kube = Kube::connect(kube_config.clone())?.for_leader(&leadership, &metrics, &reports);
+        let kube = Kube::multiplexed(kube_config.clone())?.for_leader(&leadership, &metrics, &reports);
         Ok(Arc::new(Self {
             executor: Arc::new(Executor {
                 guard_kube: if options.guards { Kube::connect(kube_config.clone())? } else { kube.clone() },

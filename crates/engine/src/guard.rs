@@ -136,7 +136,13 @@ impl Held {
                 pod.awaits_ready = Some(*awaits_ready);
                 // A Deployment's pod gets a holder too. Without a controller, it would make `kubectl drain` refuse the
                 // node, and that must not happen to a drain that is started again while Lifeboat is down.
-                pod.owner = pod.owner.or(self.attempt.pod.controller.clone().filter(|_| !self.was_refused_a_holder));
+                pod.owner = pod.owner.or(self
+                    .attempt
+                    .pod
+                    .controller
+                    .clone()
+                    .filter(|_| !self.was_refused_a_holder)
+                    .map(Box::new));
                 Request::Step { pod, step: PodStep::Detach, version: None }
             }
             Step::Evict(grace) => {

@@ -104,14 +104,15 @@ pub enum Output {
     Announce(Announcement),
 }
 
-/// One request may take several HTTP calls. Each comment ends with the [`Reply`] that it gets.
+/// One request may take several HTTP calls. Each comment ends with the [`Reply`] that it gets. A storm
+/// queues one for every pod, so the large and rare parts are boxed.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Request {
     /// Or returns the record that has the name. `Record`.
-    CreateRecord { name: String, node: String, machine: Machine, notice: Notice },
+    CreateRecord { name: String, node: String, machine: Box<Machine>, notice: Box<Notice> },
     /// Merges the notice into the record as it now stands. `Record`, which is `None` if it is no longer open.
-    AddNotice { record: RecordRef, notice: Notice },
+    AddNotice { record: RecordRef, notice: Box<Notice> },
     /// `Record`.
     GetRecord { name: String },
     /// `Done`.
@@ -129,9 +130,11 @@ pub enum Request {
 
     /// One patch, under the version of `from`. `Marked`, with the newer Node if that conflicted.
     PatchMarks { from: Arc<NodeView>, to: Box<NodeView> },
-    /// Lists and watches a node's pods until [`Output::StopWatch`]. `Done`, as soon as the list has come.
+    /// Lists a node's pods, for a watch that lasts until [`Output::StopWatch`]. `Done`, as soon as the list has come.
     WatchPods { node: String },
-    /// The same, for the pods that have the guard's mark.
+    /// Lets that watch go on from its list, with every change since. `Done`.
+    FollowPods { watch: RequestId },
+    /// Both at once, for the pods that have the guard's mark.
     WatchGuarded,
     /// The pods that a drain would move, from etcd if `consistent`. `Pods`.
     ListLeaving { node: String, consistent: bool },
@@ -227,7 +230,7 @@ pub struct PodRef {
     pub uid: String,
     pub lineage: Option<Lineage>,
     /// The controller that a holder takes the pod from.
-    pub owner: Option<Workload>,
+    pub owner: Option<Box<Workload>>,
     /// What a detaching notes on the pod.
     pub awaits_ready: Option<usize>,
 }
@@ -376,7 +379,8 @@ impl From<&ClosedRecord> for RecordRef {
 impl From<&PodView> for PodRef {
     fn from(pod: &PodView) -> Self {
         let PodView { namespace, name, uid, lineage, .. } = pod;
-        let (owner, awaits_ready) = (pod.controller.clone().filter(|_| pod.uses_holder), pod.awaits_ready);
+        let (owner, awaits_ready) =
+            (pod.controller.clone().filter(|_| pod.uses_holder).map(Box::new), pod.awaits_ready);
         let (namespace, name, uid, lineage) = (namespace.clone(), name.clone(), uid.clone(), lineage.clone());
         Self { namespace, name, uid, lineage, owner, awaits_ready }
     }

@@ -267,9 +267,9 @@ impl Leader {
         }
         note_distrust(cx);
 
-        let names =
-            cx.cache.nodes().map(|known| &known.view.name).chain(cx.cache.all_open().map(|record| &record.node));
-        let unattended = names.filter(|name| !self.nodes.contains_key(*name) && node::needs_attention(name, cx));
+        let amiss = cx.cache.nodes().filter(|known| node::is_amiss(known, cx)).map(|known| &known.view.name);
+        let names = amiss.chain(cx.cache.all_open().map(|record| &record.node));
+        let unattended = names.filter(|name| !self.nodes.contains_key(*name));
         for name in unattended.cloned().collect::<Vec<_>>() {
             self.attend(&name, cx);
         }

@@ -7,6 +7,8 @@ use lifeboat_core::{text, witness::Coverage};
 use crate::{announcement::Announcement, cache::Known, context::Context, outbox::Owner};
 
 const PAUSE: Duration = Duration::from_secs(2);
+/// A round looks at every node, so in a large cluster one that has caught up is followed by a longer pause.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 /// 120 calls a minute, a small share of the read quota that Compute's autoscaler and disk driver use too.
 const CALLS_PER_ROUND: usize = 4;
 /// Unused calls add up to this many, so that a new leader knows a small cluster at once.
@@ -18,6 +20,7 @@ const MOST_PER_CALL: usize = 100;
 pub struct Rounds {
     calls_spent: usize,
     unanswered: usize,
+    has_caught_up: bool,
     next: Duration,
 }
 
@@ -38,7 +41,9 @@ impl Rounds {
         }
         let cache = &*cx.cache;
         cx.trust.retain(|name| cache.known(name).is_some() || !cache.open(name).is_empty());
-        let batches = due_batches(MOST_CALLS_SAVED - self.calls_spent, cx);
+        let calls = MOST_CALLS_SAVED - self.calls_spent;
+        let batches = due_batches(calls, cx);
+        self.has_caught_up = batches.len() < calls && batches.iter().all(|batch| batch.len() < MOST_PER_CALL);
         self.calls_spent = (self.calls_spent + batches.len()).saturating_sub(CALLS_PER_ROUND);
         self.unanswered = batches.iter().flatten().filter_map(|known| cx.ask_power(known, Owner::Chores)).count();
         if self.unanswered == 0 {
@@ -54,7 +59,8 @@ impl Rounds {
     }
 
     fn finish(&mut self, cx: &mut Context) {
-        self.next = cx.desk.now.steady + PAUSE;
+        let nodes = if self.has_caught_up { cx.cache.nodes().len() } else { 0 };
+        self.next = cx.desk.now.steady + PAUSE.max(PAUSE_PER_NODE * u32::try_from(nodes).unwrap_or(u32::MAX));
         cx.desk.wake_at(&Owner::Chores, self.next);
         report(cx);
     }

@@ -78,7 +78,7 @@ impl Executor {
         let done = |()| Reply::Done;
         match request {
             Request::CreateRecord { name, node, machine, notice } => {
-                let new = records::managed(name, node, Some(machine.clone()), vec![notice.clone()], config.dry_run);
+                let new = records::managed(name, node, Some(*machine.clone()), vec![*notice.clone()], config.dry_run);
                 records::create(kube, &new).await.map(Some).map(record)
             }
             Request::AddNotice { record: open, notice } => records::add_notice(kube, open, notice).await.map(record),

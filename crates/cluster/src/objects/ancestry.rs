@@ -48,7 +48,7 @@ pub(super) struct Ancestry {
 
 impl DetachNote {
     pub fn of(pod: &PodRef, at: Timestamp) -> Self {
-        Self { lineage: pod.lineage.clone(), owner: pod.owner.clone(), at, awaits_ready: pod.awaits_ready }
+        Self { lineage: pod.lineage.clone(), owner: pod.owner.as_deref().cloned(), at, awaits_ready: pod.awaits_ready }
     }
 }
 

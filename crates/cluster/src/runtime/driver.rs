@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use kube::runtime::watcher;
 use lifeboat_core::time::Timestamp;
-use lifeboat_engine::{DeliveryId, Engine, Input, Notes, Now, Output, Reply, Request, RequestId, Role};
+use lifeboat_engine::{Change, DeliveryId, Engine, Input, Notes, Now, Output, Reply, Request, RequestId, Role};
 use lifeboat_provider::Disposition;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     execute::Executor,
+    multiplex::REQUEST_CONNECTIONS,
     objects::Pod,
     telemetry::Telemetry,
     watch::{self, Watch},
@@ -30,7 +31,6 @@ use crate::{
 
 const MOST_WAITING: usize = 512;
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const WARM_CONNECTIONS: usize = 32;
 /// The client closes a connection after 90 idle seconds.
 const WARM_EVERY: Duration = Duration::from_secs(60);
 
@@ -43,10 +43,16 @@ struct Driver {
     epoch: Instant,
     /// Ends every task that this leadership started.
     leading: CancellationToken,
-    pod_watches: HashMap<RequestId, DropGuard>,
+    pod_watches: HashMap<RequestId, PodWatch>,
     deliveries: HashMap<DeliveryId, oneshot::Sender<Disposition>>,
     last_delivery: DeliveryId,
     awaiting_quiet: Option<oneshot::Sender<()>>,
+}
+
+struct PodWatch {
+    _stop: DropGuard,
+    /// Once this is dropped, the watch goes on from its first list.
+    held: Option<DropGuard>,
 }
 
 /// The driver runs until the set is dropped.
@@ -146,7 +152,7 @@ impl Driver {
         let (kube, client) = (self.executor.kube.clone(), self.executor.kube.client());
         self.spawn(async move {
             loop {
-                join_all((0..WARM_CONNECTIONS).map(|_| kube.read(client.apiserver_version()))).await;
+                join_all((0..REQUEST_CONNECTIONS).map(|_| kube.read(client.apiserver_version()))).await;
                 sleep(WARM_EVERY).await;
             }
         });
@@ -156,7 +162,14 @@ impl Driver {
         match output {
             Output::Send(id, request) => match &*request {
                 Request::WatchPods { node } => self.watch_pods(id, watch::pods_on(node)),
-                Request::WatchGuarded => self.watch_pods(id, watch::guarded_pods()),
+                Request::FollowPods { watch } => {
+                    self.follow(*watch);
+                    self.engine.handle(self.now(), Input::Reply(id, Ok(Reply::Done)));
+                }
+                Request::WatchGuarded => {
+                    self.watch_pods(id, watch::guarded_pods());
+                    self.follow(id);
+                }
                 _ => {
                     let (executor, engine) = (self.executor.clone(), self.handle.clone());
                     self.spawn(async move { engine.tell(Input::Reply(id, executor.execute(&request).await)).await });
@@ -172,16 +185,25 @@ impl Driver {
 
     fn watch_pods(&mut self, id: RequestId, which: watcher::Config) {
         let mut watch = Watch::<Pod>::new(self.executor.kube.all(), which, &self.telemetry);
-        let (stop, engine) = (CancellationToken::new(), self.handle.clone());
-        self.pod_watches.insert(id, stop.clone().drop_guard());
+        let (stop, go_on, engine) = (CancellationToken::new(), CancellationToken::new(), self.handle.clone());
+        let held = Some(go_on.clone().drop_guard());
+        self.pod_watches.insert(id, PodWatch { _stop: stop.clone().drop_guard(), held });
         self.spawn(async move {
             let mut change = stop.run_until_cancelled(watch.next()).await;
             engine.tell(Input::Reply(id, Ok(Reply::Done))).await;
             while let Some(pods) = change {
+                let is_listed = matches!(pods, Change::Listed(_));
                 engine.tell(Input::Pods(id, pods.map(|pod| pod.view()))).await;
+                if is_listed {
+                    go_on.cancelled().await;
+                }
                 change = stop.run_until_cancelled(watch.next()).await;
             }
         });
+    }
+
+    fn follow(&mut self, watch: RequestId) {
+        self.pod_watches.entry(watch).and_modify(|watch| watch.held = None);
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -47,7 +47,8 @@ const BATCH_RECHECK: Duration = Duration::from_millis(100);
 
 pub struct Drain {
     pub machine: Machine,
-    pub status: Status,
+    /// It is the same allocation as `published` unless a plan is changing it, which matters in a large storm.
+    pub status: Arc<Status>,
     /// The open records for this boot, oldest first. They share the status.
     pub records: Vec<Followed>,
     pub plan: Plan,
@@ -72,7 +73,7 @@ pub struct Inputs<'a> {
 
 impl Drain {
     pub fn new(machine: Machine, record: Arc<RecordView>, sight: &Sight, cx: &Context) -> Self {
-        let status = Status { fence: None, ..record.status.clone() };
+        let status = Arc::new(Status { fence: None, ..record.status.clone() });
         let node_uid = sight.known.as_ref().and_then(|known| known.view.machine.node_uid.clone());
         let mut drain = Self {
             announcer: Announcer::new(
@@ -82,7 +83,7 @@ impl Drain {
                 &status,
                 cx.config.dry_run,
             ),
-            published: Arc::new(status.clone()),
+            published: status.clone(),
             records: Vec::new(),
             plan: Plan::idle(),
             inquiries: Inquiries::default(),
@@ -100,7 +101,7 @@ impl Drain {
 
     pub fn join(&mut self, record: Arc<RecordView>) {
         if record.machine.is_none() {
-            self.status.machine.get_or_insert_with(|| self.machine.clone());
+            Arc::make_mut(&mut self.status).machine.get_or_insert_with(|| self.machine.clone());
         }
         self.records.push(Followed::new(record));
     }
@@ -126,14 +127,14 @@ impl Drain {
     pub fn advance(&mut self, inputs: Inputs, pods: &mut Pods, marks: &mut Marks, sight: &Sight, cx: &mut Context) {
         let machine_gone = self.is_kubelet_gone(sight);
         pods.take_news(&mut Books {
-            status: &mut self.status,
+            status: Arc::make_mut(&mut self.status),
             announcer: &mut self.announcer,
             desk: cx.desk,
             machine_gone,
         });
-        self.hooks.observe(&mut self.status, sight, cx);
+        self.hooks.observe(Arc::make_mut(&mut self.status), sight, cx);
         let fenced = self.records.iter().map(|it| &*it.view).max_by_key(|it| it.status.fence.as_ref().map(|f| f.at));
-        self.fencing.check(fenced, &mut self.status, inputs.readings, sight, cx);
+        self.fencing.check(fenced, Arc::make_mut(&mut self.status), inputs.readings, sight, cx);
         self.announcer.fenced_by = fenced.filter(|it| it.status.fence.is_some()).and_then(|it| it.author.clone());
         let (mut notices, budgets) = (self.notices(cx), covering_budgets(&pods.views, cx));
         inputs.stated_stop.into_iter().for_each(|stop| _ = notice::merge(&mut notices, stop.clone()));
@@ -209,25 +210,27 @@ impl Drain {
             return false;
         }
         self.plan = plan;
-        ledger::record_plan(&mut self.status, &self.plan, views.unwrap_or_default(), now);
-        if self.status.pool.is_none() {
-            self.status.pool = sight.known.as_ref().and_then(|known| known.view.pool.clone());
+        let status = Arc::make_mut(&mut self.status);
+        ledger::record_plan(status, &self.plan, views.unwrap_or_default(), now);
+        if status.pool.is_none() {
+            status.pool = sight.known.as_ref().and_then(|known| known.view.pool.clone());
         }
         if ends_dry_run {
-            self.status = ledger::ended(std::mem::take(&mut self.status), Ending::DryRun, now);
-            for entry in &mut self.status.pods {
+            *status = ledger::ended(std::mem::take(status), Ending::DryRun, now);
+            for entry in &mut status.pods {
                 let forecast = forecasts.iter().find(|forecast| forecast.uid == entry.uid);
                 (entry.reason, entry.reason_code) =
                     (forecast.map(|it| it.course.clone()).unwrap_or_default(), String::new());
             }
-            self.status.message =
-                format!("dry run: would cordon the node and move {}", text::count(forecasts.len(), "pod"));
+            status.message = format!("dry run: would cordon the node and move {}", text::count(forecasts.len(), "pod"));
         }
-        if *self.published != self.status {
+        if self.published == self.status {
+            self.status = self.published.clone();
+        } else {
             let leading = notices.iter().find(|notice| Some(notice.cause) == self.status.cause);
             let what = leading.map_or("", |notice| &notice.summary);
             self.announcer.progressed(&self.published, &self.status, &self.plan, what, cx.desk);
-            self.published = Arc::new(self.status.clone());
+            self.published = self.status.clone();
         }
         self.announcer.tell_if_blocked(&self.status, &sight.owner, cx.desk);
         true
@@ -358,8 +361,8 @@ impl Drain {
         };
         if self.status.repaired_at.is_none() {
             cx.shared.fleet.note_repair(&sight.name, sight.now);
-            self.status.repaired_at = Some(sight.now);
-            self.published = Arc::new(self.status.clone());
+            Arc::make_mut(&mut self.status).repaired_at = Some(sight.now);
+            self.published = self.status.clone();
             self.announcer.powering_off(&self.status, cx.desk);
         }
         // The repair counts against the cap, for any later leader too, before the machine is touched.
@@ -371,8 +374,8 @@ impl Drain {
 
     fn restart(&mut self, sight: &Sight, cx: &mut Context) {
         if self.status.powered_on_at.is_none() {
-            self.status.powered_on_at = Some(sight.now);
-            self.published = Arc::new(self.status.clone());
+            Arc::make_mut(&mut self.status).powered_on_at = Some(sight.now);
+            self.published = self.status.clone();
             self.announcer.powering_on(cx.desk);
         }
         // A later leader that did not know of this would find a silent machine running, and power it off again. A cut
@@ -440,8 +443,8 @@ impl Drain {
     /// Announces that every record of the drain was deleted, or was closed by a command.
     pub fn cancelled(&self, closed_as: Option<Status>, cx: &mut Context) {
         if !self.status.is_final() {
-            let ended =
-                closed_as.unwrap_or_else(|| ledger::ended(self.status.clone(), Ending::Deleted, cx.desk.now.wall));
+            let ended = closed_as
+                .unwrap_or_else(|| ledger::ended(Status::clone(&self.status), Ending::Deleted, cx.desk.now.wall));
             self.announcer.cancelled(&self.status, &ended, cx.desk);
         }
     }

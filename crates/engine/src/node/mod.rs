@@ -201,7 +201,7 @@ impl Node {
                 self.pods.replied(id, request, Some(result), cx);
                 return self.wake_soon(cx);
             }
-            Request::WatchPods { .. } => return,
+            Request::WatchPods { .. } | Request::FollowPods { .. } => return,
             Request::SetPlaceholders { .. } => self.placeholders.replied(id, request, result, cx),
             Request::PatchMarks { .. } | Request::ListDetached { .. } | Request::HandBack { .. } => {
                 if let (Request::HandBack { pod }, Ok(_)) = (request, &result) {
@@ -240,6 +240,7 @@ impl Node {
         let is_first_list = matches!(change, Change::Listed(_));
         self.pods.changed(watch, change, cx.desk.now.wall);
         if is_first_list {
+            self.pods.follow(watch, &self.owner, cx);
             cx.desk.wake_now(&self.owner);
         } else if self.pods.listed {
             self.wake_soon(cx);
@@ -315,12 +316,13 @@ impl Stimulus {
 
 /// Whether there is anything to do or to watch for a node.
 pub fn needs_attention(name: &str, cx: &Context) -> bool {
-    if !cx.cache.open(name).is_empty() {
-        return true;
-    }
-    let Some(known) = cx.cache.known(name) else { return false };
+    !cx.cache.open(name).is_empty() || cx.cache.known(name).is_some_and(|known| is_amiss(known, cx))
+}
+
+/// The same, whatever its records say.
+pub fn is_amiss(known: &Known, cx: &Context) -> bool {
     let (node, now) = (&known.view, cx.desk.now.wall);
-    let pulse = cx.cache.pulses.of(name, now);
+    let pulse = cx.cache.pulses.of(&node.name, now);
     if is_still_marked_off(node, pulse.heartbeat) {
         return false;
     }

@@ -26,6 +26,7 @@ const RELIST_AFTER: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Pods {
     watch: Option<RequestId>,
+    is_followed: bool,
     /// What has come since the last plan. It is taken in only where there is a status to write it into.
     news: Vec<News>,
     pub views: Vec<PodView>,
@@ -33,7 +34,8 @@ pub struct Pods {
     /// A view is known to be later than the cordon, so no pod can be missing from it.
     pub seen_since_cordon: bool,
     pub attempts: HashMap<String, Attempt>,
-    requests: BTreeMap<String, Requests>,
+    /// Boxed, since a map keeps about half of its places empty.
+    requests: BTreeMap<String, Box<Requests>>,
     /// Requests without a reply, whether or not their drain still goes on.
     unanswered: BTreeSet<RequestId>,
     fresh_list: Call,
@@ -82,6 +84,13 @@ impl Pods {
     pub fn watch(&mut self, class: Class, node: &str, owner: &Owner, cx: &mut Context) {
         if self.watch.is_none() {
             self.watch = cx.desk.submit(owner.clone(), Request::WatchPods { node: node.to_owned() }, class);
+        }
+    }
+
+    /// Has the watch go on from its first list.
+    pub fn follow(&mut self, watch: RequestId, owner: &Owner, cx: &mut Context) {
+        if self.watch == Some(watch) && !std::mem::replace(&mut self.is_followed, true) {
+            cx.desk.submit(owner.clone(), Request::FollowPods { watch }, Class::Watch);
         }
     }
 

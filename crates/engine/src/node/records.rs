@@ -322,7 +322,7 @@ impl Records {
             Some(live) if !live.labelled_finished => return cx.cache.put_record(live.clone()),
             Some(closed) => cx.cache.put_closed(ClosedRecord::of(closed, &closed.status, closed.digest.clone())),
             None if view.managed => {
-                let status = drain.as_ref().map(|drain| drain.status.clone()).unwrap_or_default();
+                let status = drain.as_ref().map(|drain| Status::clone(&drain.status)).unwrap_or_default();
                 self.tombstones.push(tombstone(&view, receipts::of(&view.notices), status, cx.desk.now.wall));
             }
             None => {}
@@ -382,10 +382,15 @@ fn storing(machine: &Machine, notice: &Notice, has_failed: bool, sight: &Sight, 
         let seed =
             format!("{:?}/{:?}/{}/{}/{}", machine.boot_id, machine.node_uid, notice.id, notice.time, cx.config.dry_run);
         let (name, node) = (record_name(&sight.name, &seed), sight.name.clone());
-        return Some(Request::CreateRecord { name, node, machine: machine.clone(), notice: notice.clone() });
+        return Some(Request::CreateRecord {
+            name,
+            node,
+            machine: machine.clone().into(),
+            notice: notice.clone().into(),
+        });
     };
     let is_news = notice::merge(&mut record.notices.clone(), notice.clone());
-    is_news.then(|| Request::AddNotice { record: RecordRef::from(&**record), notice: notice.clone() })
+    is_news.then(|| Request::AddNotice { record: RecordRef::from(&**record), notice: notice.clone().into() })
 }
 
 fn closing(record: &Followed, status: &Arc<Status>, now: Timestamp) -> Request {

@@ -6,10 +6,11 @@ use lifeboat_core::{plan::PodStep, time::Timestamp};
 
 use crate::io::{Fault, FaultKind, Request, RequestId};
 
-/// How many Kubernetes requests may be under way: at first, at least, and at most.
-const FIRST_WINDOW: f64 = 32.0;
+/// How many Kubernetes requests may be under way: at least, and at first and at most.
 const NARROWEST_WINDOW: f64 = 4.0;
-const WIDEST_WINDOW: f64 = 64.0;
+const WIDEST_WINDOW: f64 = 128.0;
+/// A node's pods come in one answer, which is held several times over while it is decoded.
+const MOST_LISTS: usize = 16;
 /// Evictions under one budget all write to it, and the API server sleeps 500 ms on each conflict.
 const PER_BUDGET: usize = 3;
 /// An eviction may hang for 35 s, and a few dead connections must not shut a budget's lane for that long.
@@ -25,7 +26,7 @@ const WHILE_MANY_ARE_SLOW: usize = 4;
 const MOST_IN_FLIGHT: usize = 160;
 /// How long pod writes wait for another node's cordon.
 const HOLD_LIMIT: Duration = Duration::from_secs(2);
-/// How long the last two classes give way to pod writes, after which they trickle out.
+/// How long the last three classes give way to pod writes, after which they trickle out.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(5);
 const MOST_BACKGROUND: usize = 8;
@@ -41,6 +42,8 @@ pub enum Class {
     Read,
     Override,
     Pod,
+    /// Each eviction sends a node's watch two copies of the pod, which can wait while other evictions do.
+    Watch,
     /// A read that only brings an earlier answer up to date.
     Refresh,
     Background,
@@ -107,6 +110,8 @@ pub struct Outbox {
     pub held_nodes_changed: bool,
     window: f64,
     narrowed_at: Option<Duration>,
+    /// Counts only a brisk one.
+    pod_write_answered_at: Option<Duration>,
     paused_until: Duration,
     leaving: bool,
 }
@@ -116,8 +121,10 @@ pub struct Outbox {
 struct Load<'a> {
     total: usize,
     brisk: usize,
+    brisk_lists: usize,
     /// Something more urgent than status and Events is under way and brisk.
     is_urgent: bool,
+    is_rationed: bool,
     slow_pod_writes: Vec<(&'a Owner, &'a str)>,
     brisk_pod_writes: Vec<(&'a Owner, &'a str)>,
 }
@@ -133,8 +140,9 @@ impl Outbox {
             running: BTreeMap::new(),
             holds: BTreeMap::new(),
             held_nodes_changed: false,
-            window: FIRST_WINDOW,
+            window: WIDEST_WINDOW,
             narrowed_at: None,
+            pod_write_answered_at: None,
             paused_until: Duration::ZERO,
             leaving: false,
         }
@@ -243,6 +251,9 @@ impl Outbox {
     /// Ends a request. A quick answer widens the window a little, and pressure halves it.
     pub fn answered(&mut self, id: RequestId, fault: Option<&Fault>, now: Duration) -> Option<Entry> {
         let entry = self.running.remove(&id)?;
+        if neighbourhood(&entry).is_some() && now < entry.since + SLOW {
+            self.pod_write_answered_at = Some(now);
+        }
         let may_narrow = self.narrowed_at.is_none_or(|at| now >= at + SLOW);
         match fault.map(|fault| fault.kind) {
             _ if entry.lane.class == Class::Provider => {}
@@ -289,12 +300,17 @@ impl Outbox {
             load.total += 1;
             if now < entry.since + SLOW {
                 load.brisk += 1;
+                load.brisk_lists += usize::from(is_list(entry));
                 load.brisk_pod_writes.extend(neighbourhood(entry));
                 load.is_urgent |= entry.lane.class < Class::Refresh;
             } else {
                 load.slow_pod_writes.extend(neighbourhood(entry));
             }
         }
+        // The brisk ones may yet turn out to hang too, so there are many only while others are being answered.
+        let are_answered = self.pod_write_answered_at.is_some_and(|at| now < at + SLOW);
+        let (slow, brisk) = (load.slow_pod_writes.len(), load.brisk_pod_writes.len());
+        load.is_rationed = slow >= MANY_SLOW || slow + brisk >= MANY_SLOW * if are_answered { 2 } else { 1 };
         load
     }
 
@@ -304,7 +320,8 @@ impl Outbox {
                 || load.brisk_pod_writes.iter().filter(|other| **other == own).count() >= WHILE_MANY_ARE_SLOW
         };
         (self.leaving && effect(&entry.request) == Effect::Disruption)
-            || (load.slow_pod_writes.len() >= MANY_SLOW && neighbourhood(entry).is_some_and(has_its_share))
+            || (load.brisk_lists >= MOST_LISTS && is_list(entry))
+            || (load.is_rationed && neighbourhood(entry).is_some_and(has_its_share))
     }
 
     fn is_open(&self, id: RequestId, entry: &Entry, load: &Load, now: Duration) -> bool {
@@ -320,6 +337,7 @@ impl Outbox {
             Class::Provider => true,
             Class::Cordon | Class::Record | Class::Read | Class::Override => load.total < MOST_IN_FLIGHT * 5 / 4,
             Class::Pod => has_room && !is_held(id) && (entry.lane.budget.is_none() || in_lane() < PER_BUDGET),
+            Class::Watch => is_overdue(entry, now) || !is_held(RequestId::MAX),
             Class::Refresh => has_room && in_lane() < self.window as usize / 2,
             Class::Background if is_busy() => has_room && is_overdue(entry, now) && in_lane() == 0,
             Class::Background => has_room && in_lane() < MOST_BACKGROUND,
@@ -350,6 +368,7 @@ fn effect(request: &Request) -> Effect {
         | Request::Event { .. } => Effect::Bookkeeping,
         Request::GetRecord { .. }
         | Request::WatchPods { .. }
+        | Request::FollowPods { .. }
         | Request::WatchGuarded
         | Request::ListHolders
         | Request::ListPlaceholders
@@ -384,10 +403,14 @@ fn neighbourhood(entry: &Entry) -> Option<(&Owner, &str)> {
     }
 }
 
+fn is_list(entry: &Entry) -> bool {
+    matches!(*entry.request, Request::WatchPods { .. })
+}
+
 fn patience(class: Class) -> Option<Duration> {
     match class {
         Class::Refresh => Some(REFRESH_PATIENCE),
-        Class::Background => Some(BACKGROUND_PATIENCE),
+        Class::Watch | Class::Background => Some(BACKGROUND_PATIENCE),
         _ => None,
     }
 }

@@ -99,28 +99,73 @@ fn a_cordon_that_does_not_come_holds_evictions_for_two_seconds_whoever_waits_for
 #[test]
 fn pressure_halves_the_window_once_a_second() {
     let mut outbox = live();
-    evict(&mut outbox, "a", None, 200);
+    ask(&mut outbox, Class::Read, 400);
     let mut sizes = Vec::new();
-    for now in [START, START + SLOW - MOMENT, START + SLOW, START + SLOW * 2, START + SLOW * 3, START + SLOW * 4] {
+    for now in [
+        START,
+        START + SLOW - MOMENT,
+        START + SLOW,
+        START + SLOW * 2,
+        START + SLOW * 3,
+        START + SLOW * 4,
+        START + SLOW * 5,
+        START + SLOW * 6,
+    ] {
         let ids = sent(&mut outbox, now);
         sizes.push(ids.len());
         ids.into_iter().for_each(|id| fail(&mut outbox, id, FaultKind::TimedOut, now));
     }
-    assert_eq!(sizes, [32, 16, 16, 8, 4, 4]);
+    assert_eq!(sizes, [128, 64, 64, 32, 16, 8, 4, 4]);
 }
 
 #[test]
 fn only_quick_answers_widen_the_window() {
-    for (took, window) in [(SLOW / 4 - MOMENT, 33), (SLOW / 4, 32)] {
+    for (took, window) in [(SLOW / 4 - MOMENT, 65), (SLOW / 4, 64)] {
         let mut outbox = live();
-        for _ in 0..40 {
-            let id = evict(&mut outbox, "a", None, 1)[0];
+        for fault in [Some(Fault::new(FaultKind::TimedOut, ""))].into_iter().chain(vec![None; 70]) {
+            let id = ask(&mut outbox, Class::Read, 1)[0];
             sent(&mut outbox, START);
-            outbox.answered(id, None, START + took);
+            outbox.answered(id, fault.as_ref(), START + took);
         }
-        evict(&mut outbox, "a", None, 100);
+        ask(&mut outbox, Class::Read, 100);
         assert_eq!(sent(&mut outbox, START + took).len(), window);
     }
+}
+
+#[test]
+fn a_nodes_evictions_fill_the_window_only_once_one_has_been_answered() {
+    let mut outbox = live();
+    let ids = evict(&mut outbox, "a", None, 200);
+    assert_eq!(sent(&mut outbox, START).len(), 64);
+    outbox.answered(ids[0], None, START);
+    assert_eq!(sent(&mut outbox, START).len(), 65);
+}
+
+#[test]
+fn lists_of_pods_go_a_few_at_a_time_unless_they_hang() {
+    let mut outbox = live();
+    for _ in 0..100 {
+        outbox.submit(Owner::Nobody, Request::WatchPods { node: String::new() }, Class::Read, None, START);
+    }
+    assert_eq!([START, START + SLOW].map(|now| sent(&mut outbox, now).len()), [MOST_LISTS; 2]);
+}
+
+#[test]
+fn a_watch_gives_way_to_evictions_for_five_seconds() {
+    for (waited, is_sent) in [(BACKGROUND_PATIENCE - MOMENT, false), (BACKGROUND_PATIENCE, true)] {
+        let mut outbox = live();
+        let watch = ask(&mut outbox, Class::Watch, 1)[0];
+        (0..50).for_each(|node| _ = evict(&mut outbox, &node.to_string(), None, 30));
+        assert_eq!(sent(&mut outbox, START + waited).contains(&watch), is_sent);
+    }
+}
+
+#[test]
+fn a_watch_does_not_wait_for_evictions_that_wait_for_their_budget() {
+    let mut outbox = live();
+    let watch = ask(&mut outbox, Class::Watch, 1)[0];
+    evict(&mut outbox, "a", Some("web"), 200);
+    assert!(sent(&mut outbox, START).contains(&watch));
 }
 
 #[test]
@@ -140,8 +185,8 @@ fn calls_to_a_provider_neither_wait_for_the_window_nor_narrow_it() {
     let call = ask(&mut outbox, Class::Provider, 1)[0];
     sent(&mut outbox, START);
     fail(&mut outbox, call, FaultKind::Overloaded, START);
-    evict(&mut outbox, "a", None, 100);
-    assert_eq!(sent(&mut outbox, START).len(), 32);
+    ask(&mut outbox, Class::Read, 200);
+    assert_eq!(sent(&mut outbox, START).len(), 128);
     assert_eq!(ask(&mut outbox, Class::Provider, 1), sent(&mut outbox, START));
 }
 
@@ -180,8 +225,8 @@ fn whatever_hangs_the_requests_under_way_are_bounded() {
 fn polling_for_replacements_leaves_half_the_window_to_evictions() {
     let mut outbox = live();
     ask(&mut outbox, Class::Refresh, 110);
-    assert_eq!(sent(&mut outbox, START + REFRESH_PATIENCE).len(), 16);
-    assert_eq!(evict(&mut outbox, "b", None, 16), sent(&mut outbox, START + REFRESH_PATIENCE));
+    assert_eq!(sent(&mut outbox, START + REFRESH_PATIENCE).len(), 64);
+    assert_eq!(evict(&mut outbox, "b", None, 64), sent(&mut outbox, START + REFRESH_PATIENCE));
 }
 
 #[test]
@@ -197,7 +242,7 @@ fn a_refresh_that_has_waited_a_second_goes_ahead_of_evictions() {
 #[test]
 fn a_full_window_opens_when_its_requests_have_taken_a_second() {
     let mut outbox = live();
-    evict(&mut outbox, "a", None, 40);
+    ask(&mut outbox, Class::Read, 136);
     sent(&mut outbox, START);
     assert_eq!((outbox.next_wake(START), sent(&mut outbox, START + SLOW).len()), (Some(START + SLOW), 8));
 }

@@ -34,7 +34,7 @@ impl Call<'_, '_> {
         match request {
             Request::CreateRecord { name, node, machine, notice } => {
                 let record = self.create(name, node, |new| {
-                    (new.machine, new.notices) = (Some(machine.clone()), vec![notice.clone()])
+                    (new.machine, new.notices) = (Some(*machine.clone()), vec![*notice.clone()])
                 })?;
                 Ok(Reply::Record(Some(Box::new(record))))
             }
@@ -43,7 +43,7 @@ impl Call<'_, '_> {
                 if self.world.records.get(&record.name).filter(is_open).is_none() {
                     return Ok(Reply::Record(None));
                 }
-                self.update(record, |open| _ = notice::merge(&mut open.notices, notice.clone()))?;
+                self.update(record, |open| _ = notice::merge(&mut open.notices, *notice.clone()))?;
                 self.answer(&Request::GetRecord { name: record.name.clone() })
             }
             Request::GetRecord { name } => Ok(Reply::Record(self.world.records.get(name).cloned().map(Box::new))),

@@ -50,6 +50,8 @@ struct Leader {
     writes_left: usize,
     /// The host of each pod watch, or `None` for the one on guarded pods.
     pod_watches: BTreeMap<RequestId, Option<usize>>,
+    /// The changes since its first list, for each watch that the engine has yet to follow.
+    unfollowed: BTreeMap<RequestId, Vec<Change<PodView>>>,
     /// When each watch will have delivered all that it has been told. A watch keeps its order.
     backlog: BTreeMap<Feed, Time>,
 }
@@ -239,9 +241,9 @@ impl<'a> Run<'a> {
         engine.handle(now, Input::Pause(world.orders.pause.clone()));
         engine.handle(now, Input::Role(Role::Leader(self.notes_on_lease.clone())));
         let writes_left = world.story.weather.writes_per_leader.get(self.leaders).copied().unwrap_or(usize::MAX);
-        let (notes, pod_watches, backlog) = Default::default();
+        let (notes, pod_watches, unfollowed, backlog) = Default::default();
         (self.leader, self.leaders) =
-            (Some(Leader { engine, notes, writes_left, pod_watches, backlog }), self.leaders + 1);
+            (Some(Leader { engine, notes, writes_left, pod_watches, unfollowed, backlog }), self.leaders + 1);
         self.world.log("a leader takes over");
     }
 
@@ -274,6 +276,12 @@ impl<'a> Run<'a> {
 
     fn send(&mut self, id: RequestId, request: Arc<Request>) {
         let (now, story, leader) = (self.world.now, self.world.story, self.leaders);
+        if let Request::FollowPods { watch } = *request {
+            for change in self.leader.as_mut().and_then(|it| it.unfollowed.remove(&watch)).unwrap_or_default() {
+                self.feed(Feed::Pods(watch), Input::Pods(watch, change));
+            }
+            return self.schedule(now, Due::Input(leader, Box::new(Input::Reply(id, Ok(Reply::Done)))));
+        }
         self.power_reads.extend(matches!(*request, Request::ReadPower { .. }).then_some(now));
         let hangs = match &*request {
             Request::Step { pod, step: PodStep::Evict { .. }, .. } => {
@@ -314,6 +322,7 @@ impl<'a> Run<'a> {
             let host = if let Request::WatchPods { node } = request { Some(self.world.host_named(node)) } else { None };
             if let Some(leader) = leader {
                 leader.pod_watches.insert(id, host);
+                leader.unfollowed.extend(host.map(|_| (id, Vec::new())));
                 self.list_pods(id, host);
             }
             return Ok(Ok(Reply::Done));
@@ -376,6 +385,10 @@ impl<'a> Run<'a> {
     fn tell_pod_watches(&mut self, host: Option<usize>, change: &Change<PodView>) {
         let watches = self.leader.iter().flat_map(|leader| &leader.pod_watches).filter(|(_, on)| **on == host);
         for watch in watches.map(|(id, _)| *id).collect::<Vec<_>>() {
+            if let Some(held) = self.leader.as_mut().and_then(|leader| leader.unfollowed.get_mut(&watch)) {
+                held.push(change.clone());
+                continue;
+            }
             // A watch that has expired loses the change, and lists again.
             match self.chance(self.world.story.weather.lagging, 1000) {
                 true => self.list_pods(watch, host),
