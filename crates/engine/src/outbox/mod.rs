@@ -10,7 +10,7 @@ use crate::io::{Fault, FaultKind, Request, RequestId};
 const NARROWEST_WINDOW: f64 = 4.0;
 const WIDEST_WINDOW: f64 = 128.0;
 /// A node's pods come in one answer, which is held several times over while it is decoded.
-const MOST_LISTS: usize = 16;
+const MOST_LISTS: usize = 8;
 /// Evictions under one budget all write to it, and the API server sleeps 500 ms on each conflict.
 const PER_BUDGET: usize = 3;
 /// An eviction may hang for 35 s, and a few dead connections must not shut a budget's lane for that long.
@@ -29,6 +29,8 @@ const HOLD_LIMIT: Duration = Duration::from_secs(2);
 /// How long the last three classes give way to pod writes, after which they trickle out.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(5);
+/// So few pod writes leave the API server time for a watch.
+const FEW_POD_WRITES: usize = 8;
 const MOST_BACKGROUND: usize = 8;
 const PAUSE_WHEN_SHED: Duration = Duration::from_millis(200);
 
@@ -337,7 +339,8 @@ impl Outbox {
             Class::Provider => true,
             Class::Cordon | Class::Record | Class::Read | Class::Override => load.total < MOST_IN_FLIGHT * 5 / 4,
             Class::Pod => has_room && !is_held(id) && (entry.lane.budget.is_none() || in_lane() < PER_BUDGET),
-            Class::Watch => is_overdue(entry, now) || !is_held(RequestId::MAX),
+            Class::Watch if is_overdue(entry, now) => true,
+            Class::Watch => load.brisk_pod_writes.len() < FEW_POD_WRITES && !is_held(RequestId::MAX),
             Class::Refresh => has_room && in_lane() < self.window as usize / 2,
             Class::Background if is_busy() => has_room && is_overdue(entry, now) && in_lane() == 0,
             Class::Background => has_room && in_lane() < MOST_BACKGROUND,

@@ -155,7 +155,7 @@ fn a_watch_gives_way_to_evictions_for_five_seconds() {
     for (waited, is_sent) in [(BACKGROUND_PATIENCE - MOMENT, false), (BACKGROUND_PATIENCE, true)] {
         let mut outbox = live();
         let watch = ask(&mut outbox, Class::Watch, 1)[0];
-        (0..50).for_each(|node| _ = evict(&mut outbox, &node.to_string(), None, 30));
+        evict(&mut outbox, "a", None, 30);
         assert_eq!(sent(&mut outbox, START + waited).contains(&watch), is_sent);
     }
 }

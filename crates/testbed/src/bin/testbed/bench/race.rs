@@ -39,7 +39,7 @@ pub struct Race {
 pub const STORM: Race = Race {
     nodes: 50,
     pods_each: 30,
-    rounds: 5,
+    rounds: 9,
     notice: 120,
     floors: &[32, 128],
     kubectl: false,
@@ -49,17 +49,18 @@ pub const STORM: Race = Race {
     latency: Duration::ZERO,
     api_server_flags: &[],
 };
-pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, rounds: 9, floors: &[32, 110], kubectl: true, ..STORM };
+pub const ONE_NODE: Race = Race { nodes: 1, pods_each: 110, floors: &[32, 110], kubectl: true, ..STORM };
 pub const LATENCY: Race = Race { floors: &[64, 256], peers: false, latency: Duration::from_millis(50), ..STORM };
 /// A tenth of the usual seats, of which service accounts get 25.
 pub const FAIRNESS: Race = Race {
+    rounds: 5,
     peers: false,
     api_server_flags: &["--max-requests-inflight=40", "--max-mutating-requests-inflight=20"],
     ..STORM
 };
-pub const LARGE: Race = Race { nodes: 500, notice: 600, floors: &[128], peers: false, ..STORM };
+pub const LARGE: Race = Race { nodes: 500, rounds: 5, notice: 600, floors: &[128], peers: false, ..STORM };
 pub const BUDGETS: Race = Race { rounds: 3, floors: &[32], deployments: true, ..STORM };
-pub const FLOOD: Race = Race { nodes: 1, floors: &[], foreign_messages: 10_000, ..STORM };
+pub const FLOOD: Race = Race { nodes: 1, rounds: 5, floors: &[], foreign_messages: 10_000, ..STORM };
 
 pub async fn run(race: Race, setup: &Setup) -> Result<()> {
     let mut options = options(race.nodes <= STORM.nodes);
