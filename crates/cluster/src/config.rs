@@ -52,7 +52,6 @@ pub struct Notification {
 
 /// A notification of any kind. One that concerns the whole cluster has no node.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Bulletin {
     pub occasion: Occasion,
     pub notification: Notification,

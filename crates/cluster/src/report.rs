@@ -28,7 +28,6 @@ pub struct Report {
 /// Further keys of the same JSON. A replica of version 0.1.0 writes none of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Profile {
     /// Always true. The command of commit eb706ce refuses to drain without it, and that release's reboot script takes a
     /// refusal for a drained node.

@@ -66,7 +66,6 @@ impl Telemetry {
                 reports.complain(provider, problem);
             }
             Announcement::Problem { topic, problem } => reports.complain(topic, problem),
-            other => tracing::info!(?other, "announcement"),
         }
     }
 

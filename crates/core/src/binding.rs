@@ -12,7 +12,6 @@ use crate::{identity::Candidate, node::NodeView, proof::PowerState, uuid::System
 
 /// How a witness came by the machine that it read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub enum FoundBy {
     /// As a cloud does by the providerID. None of these rules applies.
     #[default]

@@ -13,7 +13,6 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct StatusCondition {
     /// Drained, Blocked or NeedsFence.
     #[serde(rename = "type")]

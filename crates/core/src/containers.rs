@@ -14,7 +14,6 @@ const SIGKILL: i32 = 137;
 /// The final state of all of a pod's containers, sidecars and init containers included.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct FinalState {
     /// When the last container ended, on the node's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +31,6 @@ pub struct FinalState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ContainerEnd {
     pub name: String,
     pub exit_code: i32,

@@ -42,7 +42,6 @@ pub enum RiskKind {
 
 /// A forecast, with what is needed to tell whether the pod's workload would go on serving.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Outlook {
     pub forecast: Forecast,
     pub is_replaced_first: bool,

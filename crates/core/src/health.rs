@@ -13,7 +13,6 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, JsonSchema, strum::VariantNames, strum::VariantArray)]
 #[schemars(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Preset {
     NodeProblemDetector,
     EksNodeAgent,
@@ -39,7 +38,6 @@ pub struct ConditionRule {
 
 /// What a condition comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Ailment {
     /// The node is `Unhealthy` once the condition has lasted this long.
     After(SignedDuration),

@@ -21,7 +21,6 @@ const LAST_CHANCE: SignedDuration = secs(75);
 
 /// A Node that a notice or a reading may be about.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Candidate<'a> {
     pub view: &'a NodeView,
     /// False for a Node that was deleted a moment ago.
@@ -35,7 +34,6 @@ pub struct Candidate<'a> {
 
 /// A notice as it comes from a cloud.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Arrival<'a> {
     pub notice: &'a Notice,
     /// The deadline if the machine turns out to be a spot machine.
@@ -46,7 +44,6 @@ pub struct Arrival<'a> {
 
 /// How much placing a notice depends on a power reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ReadingNeed {
     None,
     /// Worth a short wait.
@@ -56,7 +53,6 @@ pub enum ReadingNeed {
 
 /// What came of asking about a machine's power.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Asked<'a> {
     /// There was no need, or no witness.
     Nobody,
@@ -65,7 +61,6 @@ pub enum Asked<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Placement {
     /// Store this notice for this boot.
     Store(Box<(Machine, Notice)>),
@@ -81,7 +76,6 @@ pub enum Placement {
 
 /// What becomes of a notice when its node reports a new boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Fate {
     Ends,
     /// It still holds, and moves to a record for the new boot.

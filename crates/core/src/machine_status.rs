@@ -12,7 +12,6 @@ pub const SOURCE: &str = crate::notice::STATUS_SOURCE;
 const IMPAIRED_FOR: SignedDuration = secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct MachineStatus {
     /// Checks that make the machine unhealthy, each with the time since which it has failed.
     pub failed_checks: Vec<(String, Timestamp)>,

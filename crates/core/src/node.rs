@@ -123,7 +123,6 @@ pub struct Condition {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Advisory {
     pub message: String,
     /// When the condition was last written.

@@ -12,7 +12,6 @@ use crate::{
 /// Stored as JSON on a Lease. One that cannot be read counts as the default, which holds planned work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Pause {
     #[serde(flatten)]
     pub author: Author,
@@ -26,7 +25,6 @@ pub struct Pause {
 /// Who asked for something, and why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Author {
     pub by: String,
     #[serde(skip_serializing_if = "String::is_empty")]

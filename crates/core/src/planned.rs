@@ -16,7 +16,6 @@ pub const DRAIN_SLOT: SignedDuration = secs(600);
 
 /// What the cluster as a whole says about one node's planned work.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Gate {
     pub pause: Option<Pause>,
     /// The limit that came with a manual drain, which takes the place of the policy's.
@@ -47,7 +46,6 @@ pub struct Gate {
 
 /// A node's request for a turn.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Application {
     pub limit: Limit,
     pub deadline: Option<Timestamp>,

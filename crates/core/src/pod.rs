@@ -202,7 +202,6 @@ pub struct DeploymentView {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct ServiceView {
     pub namespace: String,
     pub selector: Labels,

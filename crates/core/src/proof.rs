@@ -165,7 +165,6 @@ pub fn predates(notice: &Notice, report: &PowerReport) -> bool {
 const FENCE_PATIENCE: SignedDuration = secs(16);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum FenceVerdict {
     Accepted,
     /// The witness reads the machine as on.

@@ -9,8 +9,7 @@ use crate::{
 
 /// The names of the variants are the codes. They are public, so they never change.
 #[derive(Clone, Debug, PartialEq, strum::EnumDiscriminants)]
-#[strum_discriminants(name(Code), derive(strum::Display, strum::EnumString, strum::VariantNames), non_exhaustive)]
-#[non_exhaustive]
+#[strum_discriminants(name(Code), derive(strum::Display, strum::EnumString, strum::VariantNames))]
 pub enum Reason {
     HeldByBudget { by: String, until: Option<Timestamp> },
     HeldByAnnotation { by: String, until: Option<Timestamp> },

@@ -20,7 +20,6 @@ pub const KEEP_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub const MOST_KEPT: usize = 2000;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Record {
     node: String,
     created: Timestamp,
@@ -30,7 +29,6 @@ pub struct Record {
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Report {
     pub since: Timestamp,
     pub oldest_record: Option<Timestamp>,
@@ -46,7 +44,6 @@ pub struct Report {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Tally {
     pub drains: usize,
     /// Those that have an outcome, which a pod that is still leaving has not.
@@ -67,7 +64,6 @@ pub struct Tally {
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Workload {
     pub namespace: String,
     pub workload: String,

@@ -30,7 +30,6 @@ const TIME_PER_NODE: SignedDuration = SignedDuration::from_millis(500);
 
 /// All that a witness says of one machine.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Observation {
     pub report: PowerReport,
     /// The witness has no such machine. The state is `Destroyed` only where a deleted machine looks like this.
@@ -44,7 +43,6 @@ pub struct Observation {
 
 /// An observation, with the credit that its witness had for this machine at that time.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Testimony {
     /// As the witness gave it. Only [`Self::weigh`] gives a reading that may be used as proof.
     pub reading: Reading,
@@ -56,7 +54,6 @@ pub struct Testimony {
 
 /// Why a witness is not believed when it says that a machine is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Doubt {
     Distrusted,
     NeverKnewIt,
@@ -66,7 +63,6 @@ pub enum Doubt {
 
 /// What reading the healthy nodes has shown of one of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Coverage<'a> {
     NotReadYet,
     Covered,

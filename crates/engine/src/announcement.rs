@@ -9,7 +9,6 @@ use lifeboat_core::{
 use lifeboat_provider::message::Target;
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Announcement {
     /// Something that happened to a node, which is also sent as an Event.
     Node {
@@ -81,7 +80,6 @@ pub enum Announcement {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Gauges {
     pub silent: usize,
     pub braked: bool,
@@ -97,7 +95,6 @@ pub struct Gauges {
 
 /// What planned work has long been waiting for: a workload or, with no namespace, a Node.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct BlockedTurn {
     pub namespace: String,
     pub workload: String,
@@ -106,7 +103,6 @@ pub struct BlockedTurn {
 /// What a notification is about. The names are public, and `docs/notifications.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Occasion {
     Started,
     Finished,
@@ -122,7 +118,6 @@ pub enum Occasion {
 /// What became of a notice. The names are metric label values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
 pub enum Handling {
     Recorded,
     Duplicate,
@@ -140,7 +135,6 @@ pub enum Handling {
 
 /// The reasons of Kubernetes Events. They are public, and `docs/reference.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantNames)]
-#[non_exhaustive]
 pub enum EventReason {
     DrainScheduled,
     DrainStarted,
@@ -176,7 +170,6 @@ pub enum EventReason {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-#[non_exhaustive]
 pub enum Severity {
     Normal,
     Warning,
@@ -184,7 +177,6 @@ pub enum Severity {
 
 /// The object that an Event is about.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum About {
     Node { name: String, uid: Option<String> },
     Pod { namespace: String, name: String, uid: String },

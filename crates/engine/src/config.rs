@@ -6,7 +6,6 @@ use lifeboat_core::{node::NodeView, pod::Key, policy::Policy, proof::Witness};
 use lifeboat_provider::{Abilities, Question, Subject};
 
 #[derive(Clone, Default)]
-#[non_exhaustive]
 pub struct EngineConfig {
     pub policy: Policy,
     pub dry_run: bool,

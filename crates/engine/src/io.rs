@@ -36,7 +36,6 @@ use crate::{
 
 /// Deadlines are on the wall clock. Retries are on the steady one, which never jumps.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Now {
     pub wall: Timestamp,
     pub steady: Duration,
@@ -46,7 +45,6 @@ pub type RequestId = u64;
 pub type DeliveryId = u64;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Input {
     Node(Change<NodeView>),
     /// A node's Lease, with its `renewTime`.
@@ -85,7 +83,6 @@ pub enum Change<T> {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Role {
     /// Only the cache is kept.
     Standby,
@@ -96,7 +93,6 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Output {
     /// Exactly one [`Input::Reply`] must follow, unless the engine stands by first.
     Send(RequestId, Arc<Request>),
@@ -110,7 +106,6 @@ pub enum Output {
 /// One request may take several HTTP calls. Each comment ends with the [`Reply`] that it gets. A storm
 /// queues one for every pod, so the large and rare parts are boxed.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Request {
     /// Or returns the record that has the name. `Record`.
     CreateRecord { name: String, node: String, machine: Box<Machine>, notice: Box<Notice> },
@@ -210,14 +205,12 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct RecordRef {
     pub name: String,
     pub uid: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct StatusChange {
     /// What the record may hold now. There are several after a write that failed, and may have landed all the same.
     pub from: Vec<Arc<Status>>,
@@ -225,7 +218,6 @@ pub struct StatusChange {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct PodRef {
     pub namespace: String,
     pub name: String,
@@ -240,7 +232,6 @@ pub struct PodRef {
 
 /// The object that owns one detached pod which has no Deployment. It is named after that pod's UID.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Holder {
     pub namespace: String,
     pub pod_uid: String,
@@ -248,7 +239,6 @@ pub struct Holder {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Reply {
     Done,
     Record(Option<Box<RecordView>>),
@@ -305,14 +295,12 @@ pub enum Reply {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum FaultKind {
     /// The object is deleted, or its name now belongs to another UID.
     Gone,

@@ -27,7 +27,6 @@ pub struct Review {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Ruling {
     /// With the reason.
     Allow(&'static str),

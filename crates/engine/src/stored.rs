@@ -16,7 +16,6 @@ pub const BATCH_PATIENCE: SignedDuration = secs(30);
 
 /// A NodeDrain.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct RecordView {
     pub name: String,
     pub uid: String,
@@ -51,7 +50,6 @@ pub struct RecordView {
 
 /// A closed record, of which only the metadata is kept.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct ClosedRecord {
     pub name: String,
     pub uid: String,
@@ -66,7 +64,6 @@ pub struct ClosedRecord {
 /// What a leader has learnt that no record holds. It is kept on the Lease, for the next leader and for `doctor`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Notes {
     /// The nodes whose witness is distrusted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -109,7 +106,6 @@ pub struct Roll {
 /// A notice for a machine whose Node may be about to register.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct EarlyNotice {
     pub machine: String,
     pub notice: Notice,
@@ -119,7 +115,6 @@ pub struct EarlyNotice {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct HookLeftAlone {
     pub group: String,
     pub name: String,

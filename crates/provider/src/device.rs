@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Inventory {
     pub devices: Vec<Device>,
     /// How many more devices there are than could be published.
@@ -17,7 +16,6 @@ pub struct Inventory {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Device {
     pub url: String,
     /// The node that the inventory names for it.

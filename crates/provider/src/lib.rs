@@ -91,7 +91,6 @@ pub struct Subject {
 
 /// A machine to ask about, with what lets a device check that it is wired to that machine.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Question {
     pub subject: Subject,
     pub system_uuid: Option<String>,
@@ -110,7 +109,6 @@ pub async fn read_by_observing(power: &dyn Power, batch: &[Subject]) -> Result<V
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Abilities {
     pub can_power_on: bool,
     /// Each machine may be read only a few times a minute.

@@ -184,7 +184,6 @@ impl Driver {
             Output::Settle(id, disposition) => drop(self.deliveries.remove(&id).map(|settle| settle.send(disposition))),
             Output::Notes(notes) => *self.handle.notes.lock() = notes,
             Output::Announce(announcement) => self.telemetry.announce(announcement),
-            other => tracing::error!(?other, "the driver does not know this output"),
         }
     }
 

@@ -14,7 +14,6 @@ use crate::{
 pub type Resources = BTreeMap<String, f64>;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Cluster {
     pub hosts: Vec<Host>,
     pub pods: Vec<Resident>,
@@ -24,7 +23,6 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Host {
     pub view: NodeView,
     /// All of them, and the node's name as `metadata.name`.
@@ -34,7 +32,6 @@ pub struct Host {
 
 /// A pod that has a node, and has not finished.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Resident {
     pub view: PodView,
     /// The index of its node.
@@ -49,7 +46,6 @@ pub struct Resident {
 
 /// What a node must offer to take a pod.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Needs {
     pub requests: Resources,
     /// The node must match one selector of each list.
@@ -66,7 +62,6 @@ pub struct Needs {
 
 /// An empty key or effect stands for any.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Toleration {
     key: String,
     /// `None` stands for any.
@@ -76,7 +71,6 @@ pub struct Toleration {
 
 /// A term of required anti-affinity: the pod keeps away from nodes that share a label's value with a selected pod's node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Repulsion {
     pub(super) topology_key: String,
     /// If it is empty, all of them.

@@ -22,7 +22,6 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[non_exhaustive]
 pub enum Kind {
     Downtime,
     NoRoom,
@@ -36,7 +35,6 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Danger {
     pub kind: Kind,
     pub detail: String,
@@ -44,7 +42,6 @@ pub struct Danger {
 }
 
 #[derive(Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Verdicts {
     pub nodes: usize,
     /// Those that a drain would move.
@@ -54,7 +51,6 @@ pub struct Verdicts {
 }
 
 #[derive(Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Verdict {
     /// The names of the pods that run a risk.
     pub pods: BTreeSet<String>,

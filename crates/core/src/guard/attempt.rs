@@ -12,7 +12,6 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Attempt {
     pub pod: PodView,
     pub node_labels: Labels,
@@ -30,7 +29,6 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Step {
     /// Until this time, or until the pod or its node changes.
     Rest(Timestamp),

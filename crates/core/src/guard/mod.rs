@@ -37,7 +37,6 @@ const URGENT_TAINTS: [&str; 3] = [
 /// The mark on a pod whose eviction the guard holds, or has given up holding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Guarded {
     pub since: Timestamp,
     /// The user who asked for the eviction.
@@ -54,7 +53,6 @@ pub struct Guarded {
 
 /// What is to become of a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Outlook {
     Stays,
     /// It is cordoned, or has an autoscaler's taint, so someone may be evicting its pods.

@@ -25,7 +25,6 @@ pub struct Eviction {
 
 /// An eviction with all that has been read for it so far. `None` means "not read yet".
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Case {
     pub eviction: Eviction,
     pub has_leader: bool,
@@ -44,7 +43,6 @@ pub struct Case {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Verdict {
     /// With the reason.
     Allow(&'static str),
@@ -54,7 +52,6 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Question {
     Pod,
     Peers,

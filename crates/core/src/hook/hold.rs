@@ -11,7 +11,6 @@ const SHORTEST_TIMEOUT: SignedDuration = secs(30);
 const LONGEST_TIMEOUT: SignedDuration = secs(7200);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Timeout {
     NotReadYet,
     Denied,
@@ -20,14 +19,12 @@ pub enum Timeout {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Call {
     Renew,
     Complete,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Answer {
     Accepted,
     /// The hook had already ended.
@@ -37,7 +34,6 @@ pub enum Answer {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Hold {
     /// Whether the hook is Lifeboat's, once that is known.
     pub ours: Option<bool>,

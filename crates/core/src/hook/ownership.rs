@@ -15,7 +15,6 @@ const OWN_NAME: &str = "lifeboat";
 const NODE_GROUP_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Kind {
     Terminate,
     Launch,
@@ -24,7 +23,6 @@ pub enum Kind {
 
 /// The hook's instance as a Node of this cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum NodeState {
     Missing,
     NotReady,
@@ -33,7 +31,6 @@ pub enum NodeState {
 
 /// What the cloud says of an instance. One that it does not find has the default.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Instance {
     pub private_dns_name: String,
     pub has_managed_tag: bool,
@@ -42,7 +39,6 @@ pub struct Instance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Ownership {
     Ours,
     /// With the reason, for `doctor`.

@@ -55,7 +55,6 @@ pub struct Situation<'a> {
 
 /// Further facts about a node and its cluster. The default of each means "not known yet".
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Surroundings {
     /// Why the witness is not believed.
     pub doubt: Option<Doubt>,

@@ -112,7 +112,6 @@ pub enum Need {
 
 /// Something that the planner wants looked up for its [`Surroundings`](super::Surroundings).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Inquiry {
     Balancers,
     /// The nodes on which a budget has Ready pods.

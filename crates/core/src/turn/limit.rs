@@ -7,14 +7,12 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::{selector::Selector, text};
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Limit {
     pub max: MaxUnavailable,
     pub pool: Pool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum MaxUnavailable {
     Nodes(usize),
     Percent(usize),
@@ -22,7 +20,6 @@ pub enum MaxUnavailable {
 
 /// The nodes that a limit counts.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Pool {
     Selected(Selector),
     /// The nodes that one command named, by the id on its records.

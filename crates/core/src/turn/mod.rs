@@ -32,7 +32,6 @@ const MOST_WORKLOADS: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Turn {
     pub taken_at: Timestamp,
     /// When all that it waited for had come, or the drain was cancelled.
@@ -63,7 +62,6 @@ pub enum Until {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct TurnWorkload {
     pub namespace: String,
     /// As Kind/name.

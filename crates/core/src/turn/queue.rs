@@ -20,7 +20,6 @@ const NODES_NAMED: usize = 3;
 
 /// Where a node stands with its turn.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub enum Place {
     #[default]
     NotKnownYet,
@@ -37,7 +36,6 @@ pub enum Place {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Applicant {
     pub node: String,
     pub deadline: Option<Timestamp>,
@@ -47,7 +45,6 @@ pub struct Applicant {
 
 /// Why a node counts against a limit.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Unavailable {
     Turn {
         since: Timestamp,
@@ -62,7 +59,6 @@ pub enum Unavailable {
 
 /// What a look at a node's workloads shows.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Inspection {
     Reading,
     /// With the workload, unless the obstacle is that they cannot be read.

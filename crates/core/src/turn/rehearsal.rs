@@ -6,7 +6,6 @@ use super::{Applicant, Inspection, Place, Replicas, Round, Unavailable};
 use crate::{pod::Key, time::Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Rehearsal {
     /// The nodes that would be drained together, in order.
     pub steps: Vec<Vec<String>>,

@@ -11,7 +11,6 @@ const STANDBY_AFTER: SignedDuration = secs(30);
 const OWNER_PATIENCE: SignedDuration = secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Replicas {
     /// It is 0 for a workload that has been deleted, and `None` for a kind whose size Lifeboat cannot read.
     pub wanted: Option<usize>,

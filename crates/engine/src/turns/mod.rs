@@ -252,7 +252,6 @@ fn members<'a>(pool: &Pool, cx: &'a Context) -> (BTreeSet<&'a str>, usize) {
             let nodes = cx.cache.batch(id);
             (nodes.clone().map(|(node, _)| node).collect(), nodes.map(|(_, size)| size).max().unwrap_or(0))
         }
-        _ => (BTreeSet::new(), 0),
     }
 }
 

@@ -1,0 +1,1 @@
+//! Checks a history against the invariants, and against the same events without Lifeboat.
