@@ -15,9 +15,6 @@ use lifeboat_provider::{Error, HookAction, Hooks};
 
 use crate::{Ec2, describe, ec2::describe_for_hooks};
 
-/// What NTH's documentation tells people to set.
-const ASSUMED_TIMEOUT: SignedDuration = secs(300);
-
 pub struct AutoScaling {
     client: Client,
     ec2: Ec2,
@@ -39,10 +36,6 @@ impl Hooks for AutoScaling {
         timeout.map(|seconds| secs(seconds.into())).ok_or_else(|| Error::failed("the lifecycle hook does not exist"))
     }
 
-    fn assumed_timeout(&self) -> SignedDuration {
-        ASSUMED_TIMEOUT
-    }
-
     fn ceiling(&self, timeout: SignedDuration) -> SignedDuration {
         (timeout * 100).min(secs(48 * 3600))
     }
@@ -60,11 +53,6 @@ impl Hooks for AutoScaling {
         let request = request.lifecycle_hook_name(&hook.name).instance_id(&hook.instance);
         let request = request.set_lifecycle_action_token(hook.token.clone()).lifecycle_action_result("CONTINUE");
         action("autoscaling:CompleteLifecycleAction", request.send().await)
-    }
-
-    async fn is_tagged(&self, hook: &Hook, tag: &str) -> Result<bool, Error> {
-        let found = self.instances(std::slice::from_ref(&hook.instance), tag).await?;
-        Ok(found.iter().any(|instance| instance.has_managed_tag))
     }
 
     async fn instances(&self, ids: &[String], managed_tag: &str) -> Result<Vec<Instance>, Error> {

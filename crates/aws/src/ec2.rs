@@ -15,9 +15,8 @@ use lifeboat_core::{
     node::provider_key,
     proof::{PowerReport, PowerState, Witness},
     time::Timestamp,
-    witness::Observation,
 };
-use lifeboat_provider::{Error, Power, Question, Subject, clock::DatedReply, read_by_observing};
+use lifeboat_provider::{Error, Power, Subject, clock::DatedReply};
 
 use crate::{
     clock::{CLOCK, ReadDates, RetryExpired},
@@ -52,20 +51,16 @@ impl Power for Ec2 {
     }
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
-        read_by_observing(self, batch).await
-    }
-
-    async fn observe(&self, batch: &[Question]) -> Result<Vec<Observation>, Error> {
-        let ids = batch.iter().map(|question| instance_id(&question.subject).unwrap_or_default());
+        let ids = batch.iter().map(|subject| instance_id(subject).unwrap_or_default());
         // An absent instance may be new, or in another account or region: that proves nothing.
-        self.for_each_id(ids, |found| found.map_or_else(|| Observation::absent(PowerState::Unknown), observe)).await
+        self.for_each_id(ids, |found| found.map_or_else(|| PowerReport::absent(PowerState::Unknown), observe)).await
     }
 
     async fn statuses(&self) -> Result<BTreeMap<String, MachineStatus>, Error> {
         crate::status::read(&self.0).await
     }
 
-    async fn turn_off(&self, subject: &Subject) -> Result<(), Error> {
+    async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
         let id = instance_id(subject).ok_or_else(|| Error::failed("not an EC2 instance"))?;
         let Err(error) = self.0.stop_instances().instance_ids(id).force(true).skip_os_shutdown(true).send().await
         else {
@@ -153,7 +148,7 @@ pub(crate) fn describe_for_hooks(instance: Option<&Instance>, managed_tag: &str)
     described
 }
 
-fn observe(instance: &Instance) -> Observation {
+fn observe(instance: &Instance) -> PowerReport {
     // A hibernated instance reads `stopped`. So one that is able to hibernate counts as off only after a plain
     // shutdown. A spot instance can hibernate without being configured for it, and only its warning tells.
     let can_hibernate = instance.hibernation_options().and_then(|options| options.configured()) == Some(true);
@@ -170,8 +165,6 @@ fn observe(instance: &Instance) -> Observation {
         _ => PowerState::Unknown,
     };
     let started_at = instance.launch_time().and_then(|time| Timestamp::from_second(time.secs()).ok());
-    let mut observation =
-        Observation::from(PowerReport { state, started_at, spot: is_spot(instance), ..PowerReport::default() });
-    observation.may_be_frozen = state == PowerState::Stopped && was_reclaimed;
-    observation
+    let may_be_frozen = state == PowerState::Stopped && was_reclaimed;
+    PowerReport { state, started_at, spot: is_spot(instance), may_be_frozen, ..PowerReport::default() }
 }

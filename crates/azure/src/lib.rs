@@ -15,12 +15,11 @@ use futures::future::try_join_all;
 use lifeboat_core::{
     proof::{PowerReport, Witness},
     uuid::SystemUuid,
-    witness::Observation,
 };
 use lifeboat_provider::{
-    Abilities, Error, Power, Question, Subject,
+    Abilities, Error, Power, Subject,
     clock::{CloudClock, DatedReply},
-    http, read_by_observing,
+    http,
 };
 use parking_lot::Mutex;
 use reqwest::{Client, Method, StatusCode, redirect};
@@ -73,27 +72,19 @@ impl Power for ResourceManager {
     }
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
-        read_by_observing(self, batch).await
-    }
-
-    async fn turn_off(&self, subject: &Subject) -> Result<(), Error> {
-        self.cut_power(&Question::new(subject.clone(), None)).await
-    }
-
-    async fn observe(&self, batch: &[Question]) -> Result<Vec<Observation>, Error> {
-        let observe = async |question: &Question| match self.get(locate(&question.subject)?).await? {
+        let observe = async |subject: &Subject| match self.get(locate(subject)?).await? {
             Answer::Found(found) => Ok(machine::observe(&found)),
             Answer::NotFound(code) => Ok(machine::absent(&code)),
         };
         try_join_all(batch.iter().map(observe)).await
     }
 
-    async fn cut_power(&self, question: &Question) -> Result<(), Error> {
-        let path = locate(&question.subject)?;
+    async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
+        let path = locate(subject)?;
         let Answer::Found(found) = self.get(path).await? else { return Ok(()) };
         // A scale set gives a deleted machine's id to a new one.
         let uuids =
-            [found["properties"]["vmId"].as_str(), question.system_uuid.as_deref()].map(|it| SystemUuid::parse(it?));
+            [found["properties"]["vmId"].as_str(), subject.system_uuid.as_deref()].map(|it| SystemUuid::parse(it?));
         if matches!(uuids, [Some(machines), Some(nodes)] if machines != nodes) {
             return Err(Error::failed("the machine's vmId is not the node's system UUID, so it is not powered off"));
         }

@@ -1,9 +1,6 @@
 //! What a providerID and Resource Manager's answers say of a virtual machine.
 
-use lifeboat_core::{
-    proof::{PowerReport, PowerState},
-    witness::Observation,
-};
+use lifeboat_core::proof::{PowerReport, PowerState};
 use serde_json::Value;
 
 /// The machine's path in Resource Manager. A kubelet can choose its own providerID, so only a machine's path is taken.
@@ -22,7 +19,7 @@ pub fn path(provider_id: &str) -> Option<&str> {
     (is_machine && parts.iter().all(is_name)).then_some(path)
 }
 
-pub fn observe(machine: &Value) -> Observation {
+pub fn observe(machine: &Value) -> PowerReport {
     let properties = &machine["properties"];
     let statuses = properties["instanceView"]["statuses"].as_array().into_iter().flatten();
     let codes: Vec<_> = statuses.filter_map(|status| status["code"].as_str()).map(str::to_lowercase).collect();
@@ -38,12 +35,12 @@ pub fn observe(machine: &Value) -> Observation {
     };
     // Azure tells no time of the last start. This at least shows a new machine that has an old one's id.
     let started_at = properties["timeCreated"].as_str().and_then(|time| time.parse().ok());
-    PowerReport { state, started_at, spot: properties["priority"] == "Spot", ..PowerReport::default() }.into()
+    PowerReport { state, started_at, spot: properties["priority"] == "Spot", ..PowerReport::default() }
 }
 
 /// For a 404. A group or a subscription that is missing says nothing of the machine.
-pub fn absent(code: &str) -> Observation {
-    Observation::absent(if matches!(code, "ResourceNotFound" | "NotFound") {
+pub fn absent(code: &str) -> PowerReport {
+    PowerReport::absent(if matches!(code, "ResourceNotFound" | "NotFound") {
         PowerState::Destroyed
     } else {
         PowerState::Unknown
@@ -69,7 +66,7 @@ mod tests {
         ] {
             let statuses: Vec<_> = codes.split(' ').map(|code| json!({"code": code})).collect();
             assert_eq!(
-                observe(&json!({"properties": {"instanceView": {"statuses": statuses}}})).report.state,
+                observe(&json!({"properties": {"instanceView": {"statuses": statuses}}})).state,
                 state,
                 "{codes}"
             );

@@ -78,8 +78,7 @@ impl Config {
     pub(crate) fn for_engine(&self, providers: &Providers, options: &Options) -> EngineConfig {
         let witness = |power: &Arc<dyn Power>| {
             let asked = power.clone();
-            let mut witness =
-                WitnessConfig::new(power.name(), power.witness(), Arc::new(move |it| asked.batch_for(it)));
+            let mut witness = WitnessConfig::new(power.name(), power.witness(), Arc::new(move |it| asked.batch(it)));
             witness.abilities = power.abilities();
             witness
         };

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    binding::FoundBy,
     node::Machine,
     notice::Notice,
     pulse::Pulse,
@@ -43,6 +44,19 @@ pub struct PowerReport {
     pub started_at: Option<Timestamp>,
     pub spot: bool,
     pub live_migrates: bool,
+    /// The provider has no such machine. The state is `Destroyed` only where a deleted machine looks like this.
+    pub absent: bool,
+    /// The provider reports `Stopped` for a reclaimed machine whether it was stopped or hibernated.
+    pub may_be_frozen: bool,
+    /// When a stop that is under way will cut the power, where the provider states it.
+    pub stops_by: Option<Timestamp>,
+    pub found_by: FoundBy,
+}
+
+impl PowerReport {
+    pub fn absent(state: PowerState) -> Self {
+        Self { state, absent: true, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -80,8 +80,8 @@ pub fn stated_stop(testimony: &Testimony, recorded: &[Notice]) -> Option<Notice>
     let (asked_at, report) = (testimony.reading.asked_at, &testimony.reading.report);
     let known = recorded.iter().find(|notice| notice.source == READING_SOURCE && !notice.withdrawn);
     let notice = Notice::new("stated-stop", Cause::Shutdown, READING_SOURCE, asked_at, "the instance is stopping");
-    match (testimony.stops_by, known) {
-        (_, Some(known)) if known.time >= asked_at || known.deadline == testimony.stops_by => None,
+    match (testimony.reading.report.stops_by, known) {
+        (_, Some(known)) if known.time >= asked_at || known.deadline == testimony.reading.report.stops_by => None,
         (Some(deadline), _) => Some(notice.by(deadline)),
         (None, Some(_)) if report.state == PowerState::On => Some(Notice { withdrawn: true, ..notice }),
         (None, _) => None,

@@ -11,7 +11,6 @@ use std::{
 };
 
 use crate::{
-    binding::FoundBy,
     identity::Candidate,
     node::Machine,
     notice::{Cause, Notice},
@@ -28,27 +27,12 @@ const STAMP_TOLERANCE: SignedDuration = secs(2);
 const SHORTEST_ROUND: SignedDuration = secs(30);
 const TIME_PER_NODE: SignedDuration = SignedDuration::from_millis(500);
 
-/// All that a witness says of one machine.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Observation {
-    pub report: PowerReport,
-    /// The witness has no such machine. The state is `Destroyed` only where a deleted machine looks like this.
-    pub absent: bool,
-    /// The witness reports `Stopped` for a reclaimed machine whether it was stopped or hibernated.
-    pub may_be_frozen: bool,
-    /// When a stop that is under way will cut the power, where the witness states it.
-    pub stops_by: Option<Timestamp>,
-    pub found_by: FoundBy,
-}
-
-/// An observation, with the credit that its witness had for this machine at that time.
+/// A reading, with the credit that its witness had for this machine at that time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Testimony {
     /// As the witness gave it. Only [`Self::weigh`] gives a reading that may be used as proof.
     pub reading: Reading,
-    pub stops_by: Option<Timestamp>,
     claim: Claim,
-    may_be_frozen: bool,
     credit: Credit,
 }
 
@@ -123,20 +107,11 @@ struct Denial {
     heartbeat: Option<Timestamp>,
 }
 
-impl Observation {
-    pub fn absent(state: PowerState) -> Self {
-        Self { absent: true, ..PowerReport { state, ..PowerReport::default() }.into() }
-    }
-
-    /// For a caller that has no warning by which to tell a stop from a hibernation.
-    pub fn into_cautious_report(self) -> PowerReport {
-        PowerReport { state: if self.may_be_frozen { PowerState::Frozen } else { self.report.state }, ..self.report }
-    }
-
-    fn claim(&self, machine: &Machine) -> Claim {
-        let ids = machine.instance_id.as_ref().zip(self.report.instance_id.as_ref());
-        match self.report.state {
-            _ if self.absent => Claim::Absent,
+impl Claim {
+    fn of(report: &PowerReport, machine: &Machine) -> Self {
+        let ids = machine.instance_id.as_ref().zip(report.instance_id.as_ref());
+        match report.state {
+            _ if report.absent => Claim::Absent,
             _ if ids.is_some_and(|(ours, read)| ours != read) => Claim::AnotherHasItsName,
             PowerState::On => Claim::Running,
             PowerState::Stopped | PowerState::Destroyed => Claim::Off,
@@ -146,17 +121,11 @@ impl Observation {
     }
 }
 
-impl From<PowerReport> for Observation {
-    fn from(report: PowerReport) -> Self {
-        Self { report, ..Self::default() }
-    }
-}
-
 impl Trust {
-    /// Takes in an answer about `node`. The `reading` says who was asked and when, and its report is replaced.
-    pub fn note(&mut self, node: &Candidate, reading: Reading, seen: Observation, now: Timestamp) -> Testimony {
+    /// Takes in an answer about `node`.
+    pub fn note(&mut self, node: &Candidate, reading: Reading, now: Timestamp) -> Testimony {
         let (name, machine) = (&node.view.name, &node.view.machine);
-        let claim = seen.claim(machine);
+        let claim = Claim::of(&reading.report, machine);
         let zone = zone_of(machine);
         if matches!(claim, Claim::Running | Claim::Off | Claim::InBetween) {
             self.known_zones.extend(zone.filter(|zone| !self.known_zones.contains(*zone)).map(str::to_owned));
@@ -166,7 +135,7 @@ impl Trust {
         // Two questions can be under way at once, and the older answer must not undo the newer.
         if reading.asked_at >= history.asked_at {
             (history.asked_at, history.heartbeat) = (reading.asked_at, reading.heartbeat);
-            if history.take(node, claim, &seen.report, now) {
+            if history.take(node, claim, &reading.report, now) {
                 self.distrusted.insert(name.clone());
             } else if claim == Claim::Running {
                 self.distrusted.remove(name);
@@ -179,8 +148,7 @@ impl Trust {
             _ if history.followed || is_acquainted => Credit::Acquainted,
             _ => Credit::Stranger,
         };
-        let Observation { report, may_be_frozen, stops_by, .. } = seen;
-        Testimony { reading: Reading { report, ..reading }, stops_by, claim, may_be_frozen, credit }
+        Testimony { reading, claim, credit }
     }
 
     pub fn note_failure(&mut self, node: &Candidate, problem: &str, asked_at: Timestamp) {
@@ -301,7 +269,7 @@ impl Testimony {
             Some(Doubt::MayBeFrozen) => PowerReport { state: PowerState::Frozen, ..self.reading.report.clone() },
             Some(_) => PowerReport::default(),
             // The witness has given the time of the stop, so it confirms no earlier guess.
-            None if self.stops_by > Some(self.reading.asked_at) => {
+            None if self.reading.report.stops_by > Some(self.reading.asked_at) => {
                 PowerReport { state: PowerState::Unknown, ..self.reading.report.clone() }
             }
             None => self.reading.report.clone(),
@@ -346,7 +314,7 @@ impl Testimony {
         let report = &self.reading.report;
         let is_warning = |notice: &&Notice| notice.cause == Cause::Interruption && !proof::predates(notice, report);
         let latest = notices.iter().filter(is_warning).max_by_key(|notice| (notice.time, notice.resumable));
-        report.state == PowerState::Stopped && latest.map_or(self.may_be_frozen, |warning| warning.resumable)
+        report.state == PowerState::Stopped && latest.map_or(report.may_be_frozen, |warning| warning.resumable)
     }
 }
 

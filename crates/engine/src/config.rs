@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lifeboat_core::{node::NodeView, pod::Key, policy::Policy, proof::Witness};
-use lifeboat_provider::{Abilities, Question, Subject};
+use lifeboat_provider::{Abilities, Subject};
 
 #[derive(Clone, Default)]
 pub struct EngineConfig {
@@ -20,7 +20,7 @@ pub struct EngineConfig {
 }
 
 /// Gives the batch in which a machine is read, or `None` if it is not this witness's.
-type Batching = dyn Fn(&Question) -> Option<String> + Send + Sync;
+type Batching = dyn Fn(&Subject) -> Option<String> + Send + Sync;
 
 #[derive(Clone)]
 pub struct WitnessConfig {
@@ -39,8 +39,8 @@ impl WitnessConfig {
 impl EngineConfig {
     /// The index of the witness that answers for a node's machine, and the machine's batch.
     pub(crate) fn witness_for(&self, node: &NodeView) -> Option<(usize, String)> {
-        let question = question(node);
-        self.witnesses.iter().enumerate().find_map(|(index, witness)| Some((index, (witness.batch)(&question)?)))
+        let subject = subject(node);
+        self.witnesses.iter().enumerate().find_map(|(index, witness)| Some((index, (witness.batch)(&subject)?)))
     }
 
     pub(crate) fn abilities_for(&self, node: &NodeView) -> Abilities {
@@ -48,7 +48,11 @@ impl EngineConfig {
     }
 }
 
-pub(crate) fn question(node: &NodeView) -> Question {
-    let (provider_id, boot_id) = (node.machine.provider_id.clone(), node.machine.boot_id.clone());
-    Question::new(Subject { node: node.name.clone(), provider_id, boot_id }, node.system_uuid.clone())
+pub(crate) fn subject(node: &NodeView) -> Subject {
+    Subject {
+        node: node.name.clone(),
+        provider_id: node.machine.provider_id.clone(),
+        boot_id: node.machine.boot_id.clone(),
+        system_uuid: node.system_uuid.clone(),
+    }
 }

@@ -17,15 +17,15 @@ use lifeboat_core::{
     plan::PodStep,
     pod::{BudgetView, DeploymentView, Key, Lineage, PodView, ServiceView, Workload},
     policy::Policy,
+    proof::PowerReport,
     receipts::Digest,
     replacement::ReadyPods,
     status::{PodAction, Status},
     time::{SignedDuration, Timestamp},
     turn::Replicas,
-    witness::Observation,
 };
 use lifeboat_provider::{
-    Disposition, HookAction, Question,
+    Disposition, HookAction, Subject,
     message::{Message, Undecodable},
 };
 
@@ -184,12 +184,12 @@ pub enum Request {
     /// `Done`.
     Event { about: About, severity: Severity, reason: EventReason, message: String, at: Timestamp },
 
-    /// `witness` is an index into the configured ones. `Observations`, one for each question.
-    ReadPower { witness: usize, questions: Vec<Question> },
+    /// `witness` is an index into the configured ones. `PowerReports`, one for each question.
+    ReadPower { witness: usize, subjects: Vec<Subject> },
     /// `Done`.
-    CutPower { witness: usize, question: Question },
+    CutPower { witness: usize, subject: Subject },
     /// `Done`.
-    RestorePower { witness: usize, question: Question },
+    RestorePower { witness: usize, subject: Subject },
     /// Of every witness. `Statuses`.
     ReadStatuses,
     /// `Done`.
@@ -283,7 +283,7 @@ pub enum Reply {
     Attachments(BTreeSet<(String, String)>),
     /// Whether the cluster has any.
     Balancers(bool),
-    Observations(Vec<Observation>),
+    PowerReports(Vec<PowerReport>),
     /// By the machine's key.
     Statuses(BTreeMap<String, MachineStatus>),
     Instances(Vec<Instance>),

@@ -6,13 +6,13 @@ use lifeboat_core::{
     binding::Bindings,
     proof::{PowerReport, Reading},
     time::{Shift, Timestamp},
-    witness::{Observation, Testimony, Trust},
+    witness::{Testimony, Trust},
 };
 
 use crate::{
     announcement::{Announcement, EventReason, Severity},
     cache::{Cache, Known},
-    config::{EngineConfig, question},
+    config::{EngineConfig, subject},
     desk::Desk,
     io::{Fault, Reply, Request, RequestId},
     outbox::{Class, Owner},
@@ -73,9 +73,8 @@ impl Power {
     ) -> Option<Ticket> {
         let (batch, ticket) = (config.witness_for(&known.view)?, desk.outbox.new_id());
         let (asked_at, heartbeat) = (desk.now.wall, cache.pulses.of(&known.view.name, desk.now.wall).heartbeat);
-        let (due, questions) =
-            self.gathering.entry(batch).or_insert_with(|| (desk.now.steady + GATHER_FOR, Vec::new()));
-        questions.push(Asking { ticket, asker, known: known.clone(), asked_at, heartbeat });
+        let (due, subjects) = self.gathering.entry(batch).or_insert_with(|| (desk.now.steady + GATHER_FOR, Vec::new()));
+        subjects.push(Asking { ticket, asker, known: known.clone(), asked_at, heartbeat });
         desk.wake_at(&Owner::Power, *due);
         Some(ticket)
     }
@@ -100,8 +99,8 @@ impl Power {
                     asking.asked_at = now;
                 }
             }
-            let questions = askings.iter().map(|asking| question(&asking.known.view)).collect();
-            let id = desk.submit(Owner::Power, Request::ReadPower { witness, questions }, Class::Provider);
+            let subjects = askings.iter().map(|asking| subject(&asking.known.view)).collect();
+            let id = desk.submit(Owner::Power, Request::ReadPower { witness, subjects }, Class::Provider);
             self.sent.extend(id.map(|id| (id, (witness, askings))));
         }
     }
@@ -117,34 +116,34 @@ impl Power {
     ) -> Vec<Answered> {
         let Some((witness, askings)) = self.sent.remove(&id) else { return Vec::new() };
         let (witness, now) = (&config.witnesses[witness], desk.now.wall);
-        let mut observations = result.map(|reply| match reply {
-            Reply::Observations(observations) => observations.into_iter(),
-            _ => Vec::<Observation>::new().into_iter(),
+        let mut reports = result.map(|reply| match reply {
+            Reply::PowerReports(reports) => reports.into_iter(),
+            _ => Vec::<PowerReport>::new().into_iter(),
         });
         // A failed reading of a healthy node shows in the witness's health instead.
-        if let (Err(fault), true) = (&observations, askings.iter().any(|asking| asking.asker != Owner::Chores)) {
+        if let (Err(fault), true) = (&reports, askings.iter().any(|asking| asking.asker != Owner::Chores)) {
             desk.announce(Announcement::ProviderFailed { provider: witness.name, problem: fault.message.clone() });
         }
         let answer = |Asking { ticket, asker, known, asked_at, heartbeat }| {
             let (node, name) = (cache.candidate(&known, now), &known.view.name);
-            let mut observation = match &mut observations {
-                Ok(observations) => observations.next().unwrap_or_default(),
+            let mut report = match &mut reports {
+                Ok(reports) => reports.next().unwrap_or_default(),
                 Err(fault) => {
                     trust.note_failure(&node, &fault.message, asked_at);
                     return (asker, ticket, None);
                 }
             };
-            for at in observation.report.started_at.iter_mut().chain(&mut observation.stops_by) {
+            for at in report.started_at.iter_mut().chain(&mut report.stops_by) {
                 *at = at.minus(cache.clocks.ahead_by(witness.name));
             }
             let others = cache.nodes().filter_map(Known::live);
-            if let Err(problem) = self.bindings.admit(&node, observation.found_by, observation.report.state, others) {
+            if let Err(problem) = self.bindings.admit(&node, report.found_by, report.state, others) {
                 trust.note_failure(&node, &problem, asked_at);
                 return (asker, ticket, None);
             }
-            let reading = Reading { report: PowerReport::default(), witness: witness.kind, asked_at, heartbeat };
+            let reading = Reading { report, witness: witness.kind, asked_at, heartbeat };
             let was_distrusted = trust.is_distrusted(name);
-            let testimony = trust.note(&node, reading, observation, now);
+            let testimony = trust.note(&node, reading, now);
             if trust.is_distrusted(name) && !was_distrusted {
                 self.bindings.break_off(name);
                 let message = format!(

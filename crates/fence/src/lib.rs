@@ -5,11 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use lifeboat_core::{
-    proof::{PowerReport, PowerState, Witness},
-    witness::Observation,
-};
-use lifeboat_provider::{Error, Power, Question, Subject, http, read_by_observing};
+use lifeboat_core::proof::{PowerReport, PowerState, Witness};
+use lifeboat_provider::{Error, Power, Subject, http};
 use reqwest::{Certificate, Client, StatusCode, redirect};
 use serde::Deserialize;
 use serde_json::json;
@@ -68,19 +65,11 @@ impl Power for Webhook {
     }
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
-        read_by_observing(self, batch).await
+        try_join_all(batch.iter().map(|subject| self.state(subject))).await
     }
 
-    async fn turn_off(&self, subject: &Subject) -> Result<(), Error> {
-        self.cut_power(&Question::new(subject.clone(), None)).await
-    }
-
-    async fn observe(&self, batch: &[Question]) -> Result<Vec<Observation>, Error> {
-        try_join_all(batch.iter().map(|question| self.state(question))).await
-    }
-
-    async fn cut_power(&self, question: &Question) -> Result<(), Error> {
-        self.post("off", question, OFF_TIMEOUT).await.map(drop)
+    async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
+        self.post("off", subject, OFF_TIMEOUT).await.map(drop)
     }
 }
 
@@ -115,9 +104,8 @@ impl Webhook {
         trusting.await.with_context(|| format!("cannot read the fence webhook's authorities from {}", path.display()))
     }
 
-    async fn state(&self, question: &Question) -> Result<Observation, Error> {
-        let subject = &question.subject;
-        let answer: Answer = serde_json::from_slice(&self.post("state", question, STATE_TIMEOUT).await?)
+    async fn state(&self, subject: &Subject) -> Result<PowerReport, Error> {
+        let answer: Answer = serde_json::from_slice(&self.post("state", subject, STATE_TIMEOUT).await?)
             .map_err(|error| Error::failed(format!("the fence webhook's answer is not valid: {error}")))?;
         if answer.node != subject.node {
             return Err(Error::failed(format!(
@@ -130,18 +118,17 @@ impl Webhook {
             State::Off => PowerState::Stopped,
             State::Unknown => PowerState::Unknown,
         };
-        Ok(PowerReport { state, ..PowerReport::default() }.into())
+        Ok(PowerReport { state, ..PowerReport::default() })
     }
 
-    async fn post(&self, action: &str, question: &Question, limit: Duration) -> Result<Vec<u8>, Error> {
+    async fn post(&self, action: &str, subject: &Subject, limit: Duration) -> Result<Vec<u8>, Error> {
         let room = tokio::time::timeout(QUEUE_TIMEOUT, self.room.acquire()).await;
         let _permit = room.map_err(|_| Error::failed("too many fence webhook calls are waiting"))?;
         let (client, token) = self.credentials().await?;
         let mut url = self.url.clone();
         url.set_path(&format!("{}/{action}", self.url.path().trim_end_matches('/')));
-        let Subject { node, provider_id, boot_id } = &question.subject;
-        let body =
-            json!({"node": node, "providerID": provider_id, "bootID": boot_id, "systemUUID": question.system_uuid});
+        let Subject { node, provider_id, boot_id, system_uuid } = subject;
+        let body = json!({"node": node, "providerID": provider_id, "bootID": boot_id, "systemUUID": system_uuid});
         let request = client.post(url).timeout(limit).bearer_auth(token.trim()).json(&body);
         let response = request.send().await.map_err(http::failed)?;
         let status = response.status();

@@ -16,13 +16,11 @@ use google_cloud_gax::retry_policy::NeverRetry;
 use lifeboat_core::{
     proof::{PowerReport, PowerState, Witness},
     time::{Shift, Timestamp, secs},
-    witness::Observation,
 };
 use lifeboat_provider::{
-    Abilities, Error, Power, Question, Subject,
+    Abilities, Error, Power, Subject,
     clock::DatedReply,
     message::{plausible, timestamp},
-    read_by_observing,
 };
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -69,15 +67,11 @@ impl Power for Compute {
     }
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
-        read_by_observing(self, batch).await
-    }
-
-    async fn observe(&self, batch: &[Question]) -> Result<Vec<Observation>, Error> {
-        let readings = try_join_all(batch.iter().map(|question| self.get(&question.subject)));
+        let readings = try_join_all(batch.iter().map(|subject| self.get(subject)));
         tokio::join!(readings, self.dates.refresh()).0
     }
 
-    async fn turn_off(&self, subject: &Subject) -> Result<(), Error> {
+    async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
         let [project, zone, name] = locate(subject)?;
         let request = self.client.stop().set_project(project).set_zone(zone).set_instance(name);
         // Without this, an instance with a local SSD refuses to stop.
@@ -96,11 +90,11 @@ impl Compute {
         Ok(Self { client, room: Semaphore::new(MOST_IN_FLIGHT), dates: DateReader::new(endpoint)? })
     }
 
-    async fn get(&self, subject: &Subject) -> Result<Observation, Error> {
+    async fn get(&self, subject: &Subject) -> Result<PowerReport, Error> {
         let [project, zone, name] = locate(subject)?;
         match self.call(self.client.get().set_project(project).set_zone(zone).set_instance(name).send()).await? {
-            Ok(instance) => Ok(observe(&instance)),
-            Err(error) if is_missing(&error, name) => Ok(Observation::absent(PowerState::Destroyed)),
+            Ok(instance) => Ok(report(&instance)),
+            Err(error) if is_missing(&error, name) => Ok(PowerReport::absent(PowerState::Destroyed)),
             Err(error) => Err(describe("compute.instances.get", &error)),
         }
     }
@@ -139,14 +133,6 @@ fn describe(permission: &str, error: &google_cloud_compute_v1::Error) -> Error {
     Error::failed(format!("{permission}: {error}"))
 }
 
-fn observe(instance: &Instance) -> Observation {
-    let mut observation = Observation::from(report(instance));
-    if instance.status == Some(Status::PendingStop) {
-        observation.stops_by = end_of_graceful_stop(instance);
-    }
-    observation
-}
-
 fn end_of_graceful_stop(instance: &Instance) -> Option<Timestamp> {
     let details = instance.resource_status.as_ref()?.shutdown_details.as_ref()?;
     let requested = timestamp(details.request_timestamp.as_ref()?).ok()?;
@@ -169,6 +155,8 @@ fn report(instance: &Instance) -> PowerReport {
         spot: scheduling
             .is_some_and(|s| s.preemptible == Some(true) || s.provisioning_model == Some(ProvisioningModel::Spot)),
         live_migrates: scheduling.is_some_and(|s| s.on_host_maintenance == Some(OnHostMaintenance::Migrate)),
+        stops_by: end_of_graceful_stop(instance).filter(|_| instance.status == Some(Status::PendingStop)),
+        ..PowerReport::default()
     }
 }
 
@@ -181,7 +169,7 @@ mod tests {
         crate::fuzz::edits_of(
             &["gce://shop/us-central1-a/gke-shop-1", "gce://example.com:shop/europe-west1-b/node"],
             |id| {
-                let subject = Subject { node: String::new(), provider_id: Some(id.to_owned()), boot_id: None };
+                let subject = Subject { provider_id: Some(id.to_owned()), ..Subject::default() };
                 let Ok(parts) = locate(&subject) else { return false };
                 assert!(
                     parts.iter().all(|part| !["", ".", ".."].contains(part) && !part.contains(['?', '#', '%', '\\']))

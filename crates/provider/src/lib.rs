@@ -21,7 +21,6 @@ use lifeboat_core::{
     proof::{PowerReport, Witness},
     text,
     time::SignedDuration,
-    witness::Observation,
 };
 use message::{Message, Undecodable};
 
@@ -87,25 +86,8 @@ pub struct Subject {
     pub node: String,
     pub provider_id: Option<String>,
     pub boot_id: Option<String>,
-}
-
-/// A machine to ask about, with what lets a device check that it is wired to that machine.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Question {
-    pub subject: Subject,
+    /// This lets a device check that it is wired to this machine.
     pub system_uuid: Option<String>,
-}
-
-impl Question {
-    pub fn new(subject: Subject, system_uuid: Option<String>) -> Self {
-        Self { subject, system_uuid }
-    }
-}
-
-/// [`Power::read`] for a provider that implements [`Power::observe`].
-pub async fn read_by_observing(power: &dyn Power, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
-    let questions: Vec<_> = batch.iter().map(|subject| Question::new(subject.clone(), None)).collect();
-    Ok(power.observe(&questions).await?.into_iter().map(Observation::into_cautious_report).collect())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -124,37 +106,21 @@ pub trait Power: Send + Sync {
     fn witness(&self) -> Witness;
 
     /// Machines of one batch are read in one call, and fail together. `None` if the machine is not this provider's.
+    /// It must not block.
     fn batch(&self, subject: &Subject) -> Option<String>;
 
     /// One report for each subject, in order.
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error>;
 
     /// Asks for the power to be cut. Only a later reading proves that it was.
-    async fn turn_off(&self, subject: &Subject) -> Result<(), Error>;
-
-    /// What the controller calls to read. A provider that can say more than a report does, such as that the machine is
-    /// absent, implements this too.
-    async fn observe(&self, batch: &[Question]) -> Result<Vec<Observation>, Error> {
-        let subjects: Vec<_> = batch.iter().map(|question| question.subject.clone()).collect();
-        Ok(self.read(&subjects).await?.into_iter().map(Observation::from).collect())
-    }
-
-    /// What the controller calls to cut the power.
-    async fn cut_power(&self, question: &Question) -> Result<(), Error> {
-        self.turn_off(&question.subject).await
-    }
-
-    /// What the controller calls to find a machine's batch. It must not block.
-    fn batch_for(&self, question: &Question) -> Option<String> {
-        self.batch(&question.subject)
-    }
+    async fn cut_power(&self, subject: &Subject) -> Result<(), Error>;
 
     fn abilities(&self) -> Abilities {
         Abilities::default()
     }
 
     /// Asks for a machine that is off to be started. It must be safe to repeat.
-    async fn restore_power(&self, _question: &Question) -> Result<(), Error> {
+    async fn restore_power(&self, _subject: &Subject) -> Result<(), Error> {
         Err(Error::failed(format!("{} cannot start a machine", self.name())))
     }
 
@@ -189,9 +155,6 @@ pub trait Hooks: Send + Sync {
     /// The time that one heartbeat buys.
     async fn timeout(&self, hook: &Hook) -> Result<SignedDuration, Error>;
 
-    /// A usual timeout. The controller does not use it: a timeout that cannot be read gives no deadline.
-    fn assumed_timeout(&self) -> SignedDuration;
-
     /// How long heartbeats can hold a hook with this timeout.
     fn ceiling(&self, timeout: SignedDuration) -> SignedDuration;
 
@@ -199,18 +162,6 @@ pub trait Hooks: Send + Sync {
 
     async fn complete(&self, hook: &Hook) -> Result<HookAction, Error>;
 
-    /// Whether the hook's machine carries the tag that makes it this cluster's.
-    async fn is_tagged(&self, hook: &Hook, tag: &str) -> Result<bool, Error>;
-
     /// One description for each instance id, in order.
-    async fn instances(&self, ids: &[String], managed_tag: &str) -> Result<Vec<Instance>, Error> {
-        let mut instances = Vec::new();
-        for id in ids {
-            let hook = Hook { group: String::new(), name: String::new(), instance: id.clone(), token: None };
-            let mut instance = Instance::default();
-            instance.has_managed_tag = self.is_tagged(&hook, managed_tag).await?;
-            instances.push(instance);
-        }
-        Ok(instances)
-    }
+    async fn instances(&self, ids: &[String], managed_tag: &str) -> Result<Vec<Instance>, Error>;
 }

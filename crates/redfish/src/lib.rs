@@ -18,9 +18,8 @@ use lifeboat_core::{
     proof::{PowerReport, Witness},
     text,
     uuid::SystemUuid,
-    witness::Observation,
 };
-use lifeboat_provider::{Abilities, Error, Power, Question, Subject, device::Inventory, read_by_observing};
+use lifeboat_provider::{Abilities, Error, Power, Subject, device::Inventory};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
@@ -53,13 +52,9 @@ impl Power for Redfish {
         abilities
     }
 
-    fn batch(&self, subject: &Subject) -> Option<String> {
-        self.batch_for(&Question::new(subject.clone(), None))
-    }
-
     // One dead BMC must not hide the others' answers.
-    fn batch_for(&self, question: &Question) -> Option<String> {
-        let (node, uuid) = (&question.subject.node, uuid_of(question));
+    fn batch(&self, subject: &Subject) -> Option<String> {
+        let (node, uuid) = (&subject.node, uuid_of(subject));
         let is_its = |bmc: &Arc<Bmc>| {
             bmc.entry().node.as_ref() == Some(node) || uuid.is_some_and(|it| !bmc.systems_with(it).is_empty())
         };
@@ -67,31 +62,22 @@ impl Power for Redfish {
     }
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
-        read_by_observing(self, batch).await
-    }
-
-    async fn turn_off(&self, subject: &Subject) -> Result<(), Error> {
-        self.cut_power(&Question::new(subject.clone(), None)).await
-    }
-
-    async fn observe(&self, batch: &[Question]) -> Result<Vec<Observation>, Error> {
-        let observe = async |question| {
-            let (bmc, system) = self.find(question).await?;
+        let observe = async |subject| {
+            let (bmc, system) = self.find(subject).await?;
             let state = bmc.read(&system).await.map_err(about(&bmc))?.state();
-            let mut observation = Observation::from(PowerReport { state, ..PowerReport::default() });
-            observation.found_by = if bmc.entry().node.is_some() { FoundBy::NameAndUuid } else { FoundBy::Uuid };
-            Ok(observation)
+            let found_by = if bmc.entry().node.is_some() { FoundBy::NameAndUuid } else { FoundBy::Uuid };
+            Ok(PowerReport { state, found_by, ..PowerReport::default() })
         };
         try_join_all(batch.iter().map(observe)).await
     }
 
-    async fn cut_power(&self, question: &Question) -> Result<(), Error> {
-        let (bmc, system) = self.find(question).await?;
+    async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
+        let (bmc, system) = self.find(subject).await?;
         bmc.reset(&system, Reset::ForceOff).await.map_err(about(&bmc))
     }
 
-    async fn restore_power(&self, question: &Question) -> Result<(), Error> {
-        let (bmc, system) = self.find(question).await?;
+    async fn restore_power(&self, subject: &Subject) -> Result<(), Error> {
+        let (bmc, system) = self.find(subject).await?;
         bmc.reset(&system, Reset::On).await.map_err(about(&bmc))
     }
 
@@ -166,7 +152,7 @@ impl Redfish {
     }
 
     /// The one system that has the node's UUID, where the inventory does not say otherwise.
-    async fn find(&self, question: &Question) -> Result<(Arc<Bmc>, System), Error> {
+    async fn find(&self, subject: &Subject) -> Result<(Arc<Bmc>, System), Error> {
         // A BMC that has not been tried yet could have the same UUID.
         let surveyed = async {
             while !self.all().iter().all(|bmc| bmc.has_been_surveyed()) {
@@ -175,8 +161,8 @@ impl Redfish {
         };
         let waited = tokio::time::timeout(Duration::from_secs(20), surveyed).await;
         waited.map_err(|_| Error::failed("some BMCs have not been asked for their systems yet"))?;
-        let (node, all) = (&question.subject.node, self.all());
-        let uuid = uuid_of(question).ok_or_else(|| Error::failed("the node reports no usable system UUID"))?;
+        let (node, all) = (&subject.node, self.all());
+        let uuid = uuid_of(subject).ok_or_else(|| Error::failed("the node reports no usable system UUID"))?;
         let systems =
             |bmc: &Arc<Bmc>| bmc.systems_with(uuid).into_iter().map(|system| (bmc.clone(), system)).collect::<Vec<_>>();
         let mut found: Vec<_> = all.iter().flat_map(systems).collect();
@@ -195,8 +181,8 @@ impl Redfish {
     }
 }
 
-fn uuid_of(question: &Question) -> Option<SystemUuid> {
-    SystemUuid::parse(question.system_uuid.as_ref()?)
+fn uuid_of(subject: &Subject) -> Option<SystemUuid> {
+    SystemUuid::parse(subject.system_uuid.as_ref()?)
 }
 
 fn about(bmc: &Bmc) -> impl Fn(Error) -> Error {

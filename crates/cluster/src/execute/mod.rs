@@ -181,12 +181,10 @@ impl Executor {
         }
         let power = &self.providers.power;
         match request {
-            Request::ReadPower { witness, questions } => {
-                power[*witness].observe(questions).await.map(Reply::Observations)
-            }
-            Request::CutPower { witness, question } => power[*witness].cut_power(question).await.map(|()| Reply::Done),
-            Request::RestorePower { witness, question } => {
-                power[*witness].restore_power(question).await.map(|()| Reply::Done)
+            Request::ReadPower { witness, subjects } => power[*witness].read(subjects).await.map(Reply::PowerReports),
+            Request::CutPower { witness, subject } => power[*witness].cut_power(subject).await.map(|()| Reply::Done),
+            Request::RestorePower { witness, subject } => {
+                power[*witness].restore_power(subject).await.map(|()| Reply::Done)
             }
             Request::ReadStatuses => {
                 let statuses = try_join_all(power.iter().map(|witness| witness.statuses())).await?;

@@ -231,7 +231,7 @@ fn place_after(
         );
         let reading =
             Reading { report: report.clone(), witness, asked_at: at(*second), heartbeat: node.pulse.heartbeat };
-        (node, trust.note(&node, reading, report.clone().into(), at(*second)))
+        (node, trust.note(&node, reading, at(*second)))
     });
     let (node, testimony) = answers.collect::<Vec<_>>().pop().expect("an answer");
     arrival.place(&node, Asked::Answered(&testimony), at(0))

@@ -8,7 +8,7 @@ use lifeboat_core::{
     pulse::Pulse,
     status::Status,
     time::Timestamp,
-    witness::{Coverage, Observation, Testimony, Trust},
+    witness::{Coverage, Testimony, Trust},
 };
 
 use self::{Event::*, Said::*};
@@ -56,22 +56,21 @@ pub fn node(name: &str, zone: &str) -> NodeView {
     NodeView { name: name.into(), machine, ..NodeView::default() }
 }
 
-pub fn testify(trust: &mut Trust, node: &Candidate, seen: Observation, second: i64) -> Testimony {
-    let (report, heartbeat) = (PowerReport::default(), node.pulse.heartbeat);
-    trust.note(node, Reading { report, witness: Witness::Cloud, asked_at: at(second), heartbeat }, seen, at(second))
+pub fn testify(trust: &mut Trust, node: &Candidate, report: PowerReport, second: i64) -> Testimony {
+    let heartbeat = node.pulse.heartbeat;
+    trust.note(node, Reading { report, witness: Witness::Cloud, asked_at: at(second), heartbeat }, at(second))
 }
 
-pub fn observation(said: Said, now: i64) -> Observation {
+pub fn observation(said: Said, now: i64) -> PowerReport {
     let report = |state, started| PowerReport { state, started_at: Some(at(started)), ..PowerReport::default() };
-    let mut seen = match said {
-        Said::On => report(PowerState::On, -9000).into(),
-        Said::Restarted => report(PowerState::On, now - 1).into(),
-        Said::Off | Said::Reclaimed => report(PowerState::Stopped, -9000).into(),
-        Said::Absent => Observation::absent(PowerState::Destroyed),
-        Said::Another => PowerReport { instance_id: Some("2".into()), ..report(PowerState::On, now - 1) }.into(),
-    };
-    seen.may_be_frozen = matches!(said, Said::Reclaimed);
-    seen
+    match said {
+        Said::On => report(PowerState::On, -9000),
+        Said::Restarted => report(PowerState::On, now - 1),
+        Said::Off => report(PowerState::Stopped, -9000),
+        Said::Reclaimed => PowerReport { may_be_frozen: true, ..report(PowerState::Stopped, -9000) },
+        Said::Absent => PowerReport::absent(PowerState::Destroyed),
+        Said::Another => PowerReport { instance_id: Some("2".into()), ..report(PowerState::On, now - 1) },
+    }
 }
 
 impl Story {

@@ -32,7 +32,7 @@ use super::{
 use crate::{
     announcement::Announcement,
     cache::Known,
-    config::question,
+    config::subject,
     context::Context,
     desk::Call,
     fleet::NodeReport,
@@ -380,7 +380,7 @@ impl Drain {
         }
         // The repair counts against the cap, for any later leader too, before the machine is touched.
         if self.is_repair_stored() && self.power_cut.is_ready(&sight.owner, cx.desk) {
-            let request = Request::CutPower { witness, question: question(node) };
+            let request = Request::CutPower { witness, subject: subject(node) };
             self.power_cut.begin(cx.desk.submit(sight.owner.clone(), request, Class::Provider));
         }
     }
@@ -398,7 +398,7 @@ impl Drain {
             return;
         };
         if self.is_repair_stored() && !self.power_cut.is_busy() && self.power_on.is_ready(&sight.owner, cx.desk) {
-            let request = Request::RestorePower { witness, question: question(node) };
+            let request = Request::RestorePower { witness, subject: subject(node) };
             self.power_on.begin(cx.desk.submit(sight.owner.clone(), request, Class::Provider));
         }
     }

@@ -7,7 +7,6 @@ use lifeboat_core::{
     proof::{PowerReport, PowerState},
     receipts,
     time::{SignedDuration, Timestamp, secs},
-    witness::Observation,
 };
 use lifeboat_engine::{Change, Input, Reply, Request};
 use lifeboat_provider::{
@@ -106,8 +105,8 @@ pub fn tick(world: &mut World) {
 /// `None` if the request is not one for the cloud.
 pub fn answer(world: &mut World, request: &Request) -> Option<Reply> {
     Some(match request {
-        Request::ReadPower { questions, .. } => {
-            Reply::Observations(questions.iter().map(|it| observe(world, world.host_named(&it.subject.node))).collect())
+        Request::ReadPower { subjects, .. } => {
+            Reply::PowerReports(subjects.iter().map(|it| observe(world, world.host_named(&it.node))).collect())
         }
         Request::DescribeInstances(ids) => Reply::Instances(ids.iter().map(|id| describe(id)).collect()),
         Request::ReadHookTimeout(_) => {
@@ -198,10 +197,10 @@ fn start(world: &mut World, index: usize) {
     (host.power, host.power_since, host.started_at) = (PowerState::On, now, now);
 }
 
-fn observe(world: &World, host: usize) -> Observation {
+fn observe(world: &World, host: usize) -> PowerReport {
     let (host, reuses_names) = (&world.hosts[host], world.story.reuses_names);
     // Only Compute Engine answers so for a machine that was deleted.
-    let absent = Observation::absent(if reuses_names { PowerState::Destroyed } else { PowerState::Unknown });
+    let absent = PowerReport::absent(if reuses_names { PowerState::Destroyed } else { PowerState::Unknown });
     let state = match (host.wrong_answer, host.power) {
         (Some(WrongAnswer::Absent), _) => return absent,
         (None, PowerState::Destroyed) if reuses_names => return absent,
@@ -214,7 +213,6 @@ fn observe(world: &World, host: usize) -> Observation {
         started_at: Some(whole(host.started_at + world.story.cloud_ahead_by)),
         ..PowerReport::default()
     }
-    .into()
 }
 
 /// Both clusters use the default tag, so only the group tells their instances apart.

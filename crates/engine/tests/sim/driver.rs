@@ -221,8 +221,7 @@ impl<'a> Run<'a> {
         (config.policy, config.guards) = (planned::policy(&self.world), self.world.story.has_guard);
         config.witnesses = vec![WitnessConfig::new("cloud", Witness::Cloud, Arc::new(|_| Some(String::new())))];
         if let Some(quota) = self.world.story.reads_per_minute {
-            config.witnesses =
-                vec![WitnessConfig::new("cloud", Witness::Cloud, Arc::new(|it| Some(it.subject.node.clone())))];
+            config.witnesses = vec![WitnessConfig::new("cloud", Witness::Cloud, Arc::new(|it| Some(it.node.clone())))];
             config.witnesses[0].abilities.reads_per_minute = std::num::NonZeroU32::new(quota);
         }
         config.hook_provider = (!self.world.story.reuses_names).then_some("cloud");
