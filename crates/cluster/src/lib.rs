@@ -1,31 +1,33 @@
 //! Lifeboat's input and output with Kubernetes. What to do is decided in `lifeboat_engine`.
 //!
-//! In `runtime`, the feeds and the election send facts to the driver, which owns the engine. Each request that the
-//! engine makes is one function in `execute`, and each announcement goes to `telemetry`. `census`, `leases`, `records`,
-//! `release` and `survey` serve the commands too.
-
-pub mod census;
-pub mod client;
-pub mod leases;
-pub mod metrics;
-pub mod notes;
-pub mod objects;
-pub mod records;
-pub mod release;
-pub mod report;
-pub mod survey;
+//! Each module imports only those above it in this table.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `config` | What a controller is given when it is made |
+//! | `kube` | Connections, calls and watches |
+//! | `objects` | Kubernetes objects, cut down to the fields that Lifeboat reads |
+//! | `store` | The records, and what is kept on Leases |
+//! | `telemetry` | Log lines, metrics, notifications and health |
+//! | `execute` | One function for each request that the engine makes |
+//! | `runtime` | The tasks of a replica: the feeds and the election send facts to the driver, which owns the engine |
+//! | `tools` | What only the commands need |
 
 mod config;
 mod execute;
-mod failure;
-mod leadership;
-mod live_policy;
-mod multiplex;
-mod pool;
+pub mod kube;
+pub mod objects;
 mod runtime;
-mod telemetry;
-mod watch;
-mod watchdog;
+pub mod store;
+pub mod telemetry;
+pub mod tools;
+
+// The end-to-end tests import these paths.
+pub use self::{
+    kube as client,
+    store::{leases, notes},
+    telemetry::health as report,
+};
 
 use std::sync::{Arc, OnceLock};
 
@@ -35,22 +37,18 @@ pub use lifeboat_engine::Occasion;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    client::Kube,
     execute::Executor,
-    leadership::Leadership,
-    live_policy::{LivePolicy, Offer},
-    metrics::Metrics,
-    report::Reports,
+    kube::{Kube, Leadership},
     runtime::{driver, election::Election, feeds, handle::Handle, review, sightings::Sightings},
-    telemetry::Telemetry,
-    watchdog::Watchdog,
+    store::policy::{LivePolicy, Offer},
+    telemetry::{Telemetry, health::Reports, metrics::Metrics, watchdog::Watchdog},
 };
 
 /// One replica.
 pub struct Controller {
     executor: Arc<Executor>,
     /// Has connections of its own, so that a renewal never queues behind a storm.
-    lease_client: kube::Client,
+    lease_client: ::kube::Client,
     /// Set once the caches are synced.
     engine: OnceLock<Handle>,
     telemetry: Telemetry,
@@ -60,7 +58,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(
-        kube_config: kube::Config,
+        kube_config: ::kube::Config,
         config: Config,
         options: Options,
         providers: Providers,

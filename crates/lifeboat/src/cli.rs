@@ -5,7 +5,7 @@ use std::{ffi::OsString, fmt::Display, net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use lifeboat_cluster::{Occasion, Options, client::Kube};
+use lifeboat_cluster::{Occasion, Options, kube::Kube};
 use lifeboat_core::{
     notice::Cause,
     pause::Author,

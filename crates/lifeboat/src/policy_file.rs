@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use lifeboat_cluster::{Controller, leases};
+use lifeboat_cluster::{Controller, store::leases};
 use lifeboat_core::policy::Policy;
 use serde::de::IgnoredAny;
 

@@ -16,8 +16,8 @@ use lifeboat_core::time::Timestamp;
 use lifeboat_engine::{About, EventReason, Severity};
 
 use crate::{
-    client::{Failure, Kube},
     config::Config,
+    kube::{Failure, Kube},
 };
 
 pub fn reference(about: &About, config: &Config) -> ObjectReference {

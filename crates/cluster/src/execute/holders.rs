@@ -15,7 +15,7 @@ use lifeboat_core::pod::Workload;
 use lifeboat_engine::{Holder, PodRef};
 use serde_json::{Value, json};
 
-use crate::client::{Failure, Kube};
+use crate::kube::{Failure, Kube};
 
 fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("lifeboat.sh", "v1alpha1", names::HOLDER_KIND))

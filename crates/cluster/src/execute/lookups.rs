@@ -12,7 +12,7 @@ use lifeboat_core::{
 use lifeboat_engine::Reply;
 
 use crate::{
-    client::{Failure, Kube},
+    kube::{Failure, Kube},
     objects::{Attachment, Pod},
 };
 

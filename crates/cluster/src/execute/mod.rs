@@ -1,4 +1,6 @@
 //! Carries out the engine's requests. There is one function for each, and none keeps any state.
+//!
+//! It may import `config`, `kube`, `objects`, `store` and `telemetry`.
 
 pub mod events;
 pub mod holders;
@@ -6,9 +8,7 @@ pub mod lookups;
 pub mod nodes;
 pub mod placeholders;
 pub mod pods;
-pub mod quota;
 pub mod replicators;
-pub mod resources;
 mod services;
 pub mod workloads;
 
@@ -23,13 +23,10 @@ use lifeboat_provider::{Error, Hooks};
 use serde_json::json;
 
 use crate::{
-    client::{Failure, Kube},
     config::{Config, Options, Providers},
-    leadership::Leadership,
-    leases,
-    live_policy::LivePolicy,
+    kube::{Failure, Kube, Leadership},
     objects::{Node, Pod},
-    records,
+    store::{leases, policy::LivePolicy, records},
 };
 
 /// How long a source leases a message for.

@@ -7,9 +7,9 @@ use lifeboat_engine::Reply;
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Failure, Kube},
-    live_policy::LivePolicy,
+    kube::{Failure, Kube},
     objects::Node,
+    store::policy::LivePolicy,
 };
 
 /// After a conflict, the reply carries the newer Node.

@@ -15,11 +15,11 @@ use lifeboat_api::names;
 use lifeboat_engine::RecordRef;
 use serde_json::{Value, json};
 
-use super::{pods::on_node, resources::requests};
+use super::pods::on_node;
 use crate::{
-    client::{Failure, Kube},
     config::Options,
-    objects::Pod,
+    kube::{Failure, Kube},
+    objects::{Pod, resources::requests},
 };
 
 const WRITES_AT_ONCE: usize = 4;

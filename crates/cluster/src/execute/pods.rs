@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use super::holders;
 use crate::{
-    client::{Failure, Kube},
+    kube::{Failure, Kube},
     objects::{DetachNote, OVERRIDE_REASON, Pod},
 };
 

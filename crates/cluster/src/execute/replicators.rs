@@ -25,13 +25,10 @@ use lifeboat_core::{
 use lifeboat_engine::Reply;
 use serde_json::Value;
 
-use super::{
-    lookups::{COUNTED_REPLICAS, serving_nodes, some_pods},
-    quota::has_room,
-};
+use super::lookups::{COUNTED_REPLICAS, serving_nodes, some_pods};
 use crate::{
-    client::{Failure, Kube},
-    objects::{self, Pod},
+    kube::{Failure, Kube},
+    objects::{self, Pod, quota::has_room},
 };
 
 #[derive(Clone, Debug)]

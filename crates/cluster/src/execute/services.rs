@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::ListParams};
 use lifeboat_core::{pod::ServiceView, selector::Selector};
 
 use super::lookups::{serving_nodes, some_pods};
-use crate::client::{Failure, Kube};
+use crate::kube::{Failure, Kube};
 
 /// Selects the Services that take traffic through the nodes' own ports.
 const ON_NODE_PORTS: &str = "spec.type!=ClusterIP,spec.type!=ExternalName";

@@ -21,7 +21,7 @@ use super::{
     pods::on_node,
 };
 use crate::{
-    client::{Failure, Kube},
+    kube::{Failure, Kube},
     objects::{self, Pod},
 };
 

@@ -2,16 +2,18 @@ use std::time::Duration;
 
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use lifeboat_api::names;
-use lifeboat_core::{binding::Bindings, lease::SHORTEST_LEASE, pause::Pause, time::Timestamp};
+use lifeboat_core::{binding::Bindings, pause::Pause, time::Timestamp};
 use lifeboat_provider::device::Inventory;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    notes::Notes,
-    report::{Profile, Report},
+    store::notes::Notes,
+    telemetry::health::{Profile, Report},
 };
 
-/// No replica writes more. A Lease that was edited by hand must not keep them all from leading.
+/// The duration of the leader's Lease while the API server answers within a second.
+pub const SHORTEST_LEASE: Duration = Duration::from_secs(7);
+/// No replica writes a longer duration. A Lease that was edited by hand must not keep them all from leading.
 const LONGEST_LEASE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Deserialize, Resource)]

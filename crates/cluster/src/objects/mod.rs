@@ -1,4 +1,6 @@
-//! Kubernetes objects, deserialised to the fields that Lifeboat uses.
+//! Kubernetes objects, deserialised to the fields that Lifeboat uses, and what can be worked out from them.
+//!
+//! Nothing here makes a request. It may import `kube`.
 
 mod ancestry;
 mod attachment;
@@ -9,6 +11,8 @@ mod final_states;
 mod lease;
 mod node;
 mod pod;
+pub(crate) mod quota;
+pub(crate) mod resources;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +23,7 @@ pub use budget::Budget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference, Time};
 use kube::api::ObjectMeta;
 pub use lease::Lease;
+pub(crate) use lease::SHORTEST_LEASE;
 use lifeboat_core::selector::{Operator, Requirement, Selector};
 pub use node::Node;
 pub use pod::{OVERRIDE_REASON, Pod};

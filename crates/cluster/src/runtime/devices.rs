@@ -6,7 +6,7 @@ use lifeboat_api::names;
 use lifeboat_provider::Power;
 use serde_json::json;
 
-use crate::{execute::Executor, leases, report::Reports};
+use crate::{execute::Executor, store::leases, telemetry::health::Reports};
 
 const PUBLISH_EVERY: Duration = Duration::from_secs(2);
 /// An object's annotations may have 256 KiB together, and the bindings must always fit beside this.

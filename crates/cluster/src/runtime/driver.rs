@@ -20,12 +20,13 @@ use super::{
     sources,
 };
 use crate::{
-    client::Kube,
     execute::Executor,
+    kube::{
+        Kube,
+        watch::{self, Watch},
+    },
     objects::Pod,
-    telemetry::Telemetry,
-    watch::{self, Watch},
-    watchdog::Watchdog,
+    telemetry::{Telemetry, watchdog::Watchdog},
 };
 
 const MOST_WAITING: usize = 512;

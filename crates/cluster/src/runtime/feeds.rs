@@ -15,11 +15,10 @@ use tokio::task::JoinSet;
 use super::{handle::Handle, sightings::Sightings};
 use crate::{
     execute::Executor,
-    live_policy::Offer,
+    kube::watch::{Watch, Watchable, config},
     objects::{Budget, Lease, Node},
-    records,
+    store::{policy::Offer, records},
     telemetry::Telemetry,
-    watch::{Watch, Watchable, config},
 };
 
 const LEASE_WATCH_SECONDS: u32 = 10;

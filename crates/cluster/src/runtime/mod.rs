@@ -1,4 +1,6 @@
 //! The tasks of a replica. The feeds, the election and the sources send to the driver, the one loop over the engine.
+//!
+//! It may import every other folder but `tools`.
 
 mod clocks;
 mod devices;

@@ -7,7 +7,7 @@ use lifeboat_provider::{Error, Inbox, Source};
 use tokio::time::sleep;
 
 use super::sightings::Sightings;
-use crate::client::Kube;
+use crate::kube::Kube;
 
 /// A live controller that restarts still needs its messages.
 const CLAIM_LASTS: SignedDuration = secs(300);

@@ -7,7 +7,7 @@ use kube::{
     api::{ListParams, PostParams},
 };
 use lifeboat_api::names;
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 use serde_json::json;
 
 /// The chart's `nameOverride` changes the first, and an older chart does not set the second.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use lifeboat_api::{NodeDrain, names};
-use lifeboat_cluster::{client::Kube, records, release};
+use lifeboat_cluster::{kube::Kube, store::records, tools::release};
 use lifeboat_core::{notice::Notice, planned, status::Ending, text};
 use serde_json::json;
 

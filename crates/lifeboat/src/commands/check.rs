@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use kube::{api::ApiResource, core::GroupVersion};
-use lifeboat_cluster::{census, client::Kube};
+use lifeboat_cluster::{kube::Kube, tools::census};
 use lifeboat_core::{
     check::{self, Cluster, Danger, Verdict, Verdicts},
     pod::{Key, Lookup, Workload},

@@ -6,9 +6,9 @@ use anyhow::{Context, bail};
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::names;
 use lifeboat_cluster::{
-    client::{Failure, Kube},
-    leases::last_good_policy,
+    kube::{Failure, Kube},
     objects::Lease,
+    store::leases::last_good_policy,
 };
 use lifeboat_core::{pause::Pause, policy::Policy, time::secs};
 

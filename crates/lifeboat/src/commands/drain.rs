@@ -4,7 +4,7 @@ use anyhow::ensure;
 use futures::{StreamExt, stream};
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::{NodeDrain, NodeDrainSpec, names, record_name};
-use lifeboat_cluster::{client::Kube, objects::Node, records::create};
+use lifeboat_cluster::{kube::Kube, objects::Node, store::records::create};
 use lifeboat_core::{
     node::NodeView,
     notice::Cause,

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use lifeboat_api::NodeDrain;
-use lifeboat_cluster::{client::Kube, release::on_node};
+use lifeboat_cluster::{kube::Kube, tools::release::on_node};
 use serde_json::json;
 
 use super::timeline;

@@ -16,10 +16,10 @@ use kube::{
 };
 use lifeboat_api::{NodeDrain, NodeDrainSpec, names, record_name};
 use lifeboat_cluster::{
-    client::Kube,
+    kube::Kube,
     objects::{Lease, Pod},
-    records::create,
-    release::on_node,
+    store::records::create,
+    tools::release::on_node,
 };
 use lifeboat_core::{
     node::NodeView,

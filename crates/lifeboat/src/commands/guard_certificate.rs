@@ -15,7 +15,7 @@ use kube::{
     Api, Resource, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use reqwest::Url;
 use serde_json::{Value, json};

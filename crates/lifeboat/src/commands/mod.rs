@@ -30,7 +30,7 @@ use kube::{
 };
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{
-    client::{Failure, Kube, MISSING_CRD},
+    kube::{Failure, Kube, MISSING_CRD},
     objects::Node,
 };
 use lifeboat_core::{node::NodeView, pause::Author};

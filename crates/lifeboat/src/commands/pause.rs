@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, ensure};
 use kube::ResourceExt;
-use lifeboat_cluster::{client::Kube, leases};
+use lifeboat_cluster::{kube::Kube, store::leases};
 use lifeboat_core::{
     pause, planned,
     status::{Phase, Status},

@@ -1,7 +1,7 @@
 //! `lifeboat policy`: validates a file, and shows what it comes to for a node.
 
 use anyhow::Context;
-use lifeboat_cluster::{client::Kube, objects::Node};
+use lifeboat_cluster::{kube::Kube, objects::Node};
 use lifeboat_core::{
     notice::Cause,
     policy::{Action, Policy},

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::ListParams;
-use lifeboat_cluster::{client::Kube, objects::Node, survey::Snapshot};
+use lifeboat_cluster::{kube::Kube, objects::Node, tools::survey::Snapshot};
 use lifeboat_core::{
     forecast::{self, Risk},
     node::NodeView,

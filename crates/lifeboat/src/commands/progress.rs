@@ -8,7 +8,7 @@ use std::{
 use anyhow::{bail, ensure};
 use kube::{ResourceExt, core::PartialObjectMeta};
 use lifeboat_api::NodeDrain;
-use lifeboat_cluster::client::{Failure, Kube};
+use lifeboat_cluster::kube::{Failure, Kube};
 use lifeboat_core::{
     ledger,
     status::{Ending, Outcome, Phase, Status},

@@ -3,9 +3,9 @@
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{
-    client::{Kube, MISSING_CRD},
+    kube::{Kube, MISSING_CRD},
     objects::Node,
-    release,
+    tools::release,
 };
 use lifeboat_core::{marks, status::Ending};
 

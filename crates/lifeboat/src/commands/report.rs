@@ -2,7 +2,7 @@
 
 use kube::{api::ListParams, core::DeserializeGuard};
 use lifeboat_api::NodeDrain;
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 use lifeboat_core::{
     report::{KEEP_FOR, MOST_KEPT, Record, Report, Tally, Workload},
     text::{self, count, span},

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{anyhow, ensure};
 use lifeboat_api::NodeDrain;
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 use lifeboat_core::{
     status::{Ending, Phase, Status},
     turn::{Turn, Until},

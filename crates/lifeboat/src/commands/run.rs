@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Context, bail};
-use lifeboat_cluster::{Config, Controller, Options, client::Kube, leases};
+use lifeboat_cluster::{Config, Controller, Options, kube::Kube, store::leases};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;

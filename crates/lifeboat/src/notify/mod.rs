@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use lifeboat_cluster::{Bulletin, Occasion, Outlet, metrics::Metrics};
+use lifeboat_cluster::{Bulletin, Occasion, Outlet, telemetry::metrics::Metrics};
 use lifeboat_core::notice::Cause;
 use reqwest::{
     Client, Proxy, StatusCode, Url,

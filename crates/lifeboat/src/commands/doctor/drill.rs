@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use lifeboat_api::NodeDrain;
-use lifeboat_cluster::{client::Kube, release::on_node};
+use lifeboat_cluster::{kube::Kube, tools::release::on_node};
 
 use lifeboat_provider::message::drill_body;
 

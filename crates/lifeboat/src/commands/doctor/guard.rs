@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
 use kube::{ResourceExt, api::ListParams};
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 use reqwest::Url;
 
 use super::{Finding, Verdict};

@@ -3,7 +3,7 @@
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::names;
 use lifeboat_cluster::{
-    client::Kube,
+    kube::Kube,
     objects::{Lease, Node},
 };
 use lifeboat_core::{

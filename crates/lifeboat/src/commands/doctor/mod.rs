@@ -10,10 +10,10 @@ mod rivals;
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{
-    client::{Kube, MISSING_CRD},
-    notes::Notes,
+    kube::{Kube, MISSING_CRD},
     objects::{Lease, Node},
-    report::Report,
+    store::notes::Notes,
+    telemetry::health::Report,
 };
 use lifeboat_core::{node::provider_key, text::count};
 use serde::Serialize;

@@ -6,7 +6,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 use lifeboat_api::names;
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 
 use super::{Finding, Verdict};
 use crate::commands::account::{Account, Right};

@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     core::v1::PodTemplateSpec,
 };
 use kube::{ResourceExt, api::ListParams};
-use lifeboat_cluster::client::Kube;
+use lifeboat_cluster::kube::Kube;
 
 use super::{Finding, Verdict};
 

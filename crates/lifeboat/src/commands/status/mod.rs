@@ -9,7 +9,7 @@ use std::{
 
 use kube::{ResourceExt, core::DeserializeGuard};
 use lifeboat_api::{NodeDrain, names};
-use lifeboat_cluster::{client::Kube, notes::Roll, objects::Lease};
+use lifeboat_cluster::{kube::Kube, objects::Lease, store::notes::Roll};
 use lifeboat_core::{
     notice::Cause,
     pause::Pause,

@@ -1,6 +1,6 @@
 //! Lays the overview out in 80 columns.
 
-use lifeboat_cluster::notes::Roll;
+use lifeboat_cluster::store::notes::Roll;
 use lifeboat_core::{
     text::{count, span},
     time::Timestamp,

@@ -6,7 +6,7 @@ use kube::core::Status;
 use lifeboat_core::text;
 use lifeboat_engine::{Fault, FaultKind};
 
-use crate::multiplex::Dead;
+use crate::kube::connections::Dead;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {

@@ -1,7 +1,5 @@
 //! Kubernetes calls with a timeout.
 
-pub(crate) mod clock;
-
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use k8s_openapi::NamespaceResourceScope;
@@ -10,8 +8,11 @@ use lifeboat_core::time::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-pub use crate::failure::Failure;
-use crate::{failure::is_rbac, leadership::Leadership, metrics::Metrics, pool::Pool, report::Reports};
+use super::{Failure, clock};
+use crate::{
+    kube::{Leadership, failure::is_rbac, pool::Pool},
+    telemetry::{health::Reports, metrics::Metrics},
+};
 
 /// Short against a 30 s notice, but past the 10 s that the API server gives a hung admission webhook by default.
 const TIMEOUT: Duration = Duration::from_secs(12);

@@ -9,7 +9,7 @@ use lifeboat_core::{
     selector::{Labels, Operator, Requirement, Selector},
 };
 
-use crate::{execute::resources::requests, objects};
+use crate::objects::{self, resources::requests};
 
 /// Cluster Autoscaler's annotations, by which many pods already say that their local data may be lost.
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";

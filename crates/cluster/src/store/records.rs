@@ -22,7 +22,7 @@ use lifeboat_core::{
 use lifeboat_engine::{ClosedRecord, RecordRef, RecordView};
 use serde_json::{Map, Value, json};
 
-use crate::client::{Failure, Kube};
+use crate::kube::{Failure, Kube};
 
 /// A record's name and UID.
 type Identity<'a> = (&'a str, &'a str);

@@ -11,7 +11,7 @@ use kube::{ResourceExt, api::ListParams};
 use lifeboat_core::{check::Cluster, pod::Key};
 
 use super::allowed;
-use crate::client::{Failure, Kube};
+use crate::kube::{Failure, Kube};
 
 /// By claim, the pods that mount it, each by its index in the cluster.
 pub type Mounts = HashMap<Key, Vec<usize>>;

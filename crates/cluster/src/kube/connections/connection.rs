@@ -25,7 +25,7 @@ use tokio::{sync::watch, time::sleep};
 use tower::BoxError;
 
 use super::dial::{Dialer, Opened};
-use crate::failure::root_cause;
+use crate::kube::failure::root_cause;
 
 /// Silence is counted in ticks and not by the clock. If this process is kept from running, that is one tick at most.
 const TICK: Duration = Duration::from_millis(500);

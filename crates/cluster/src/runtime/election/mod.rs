@@ -1,5 +1,7 @@
 //! Leader election. A leader stops acting before its Lease expires, and hands over when it is about to go.
 
+mod pace;
+
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -8,10 +10,7 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
 };
 use lifeboat_api::names;
-use lifeboat_core::{
-    lease::Pace,
-    time::{SignedDuration, Timestamp, secs},
-};
+use lifeboat_core::time::{SignedDuration, Timestamp, secs};
 use lifeboat_engine::Notes;
 use serde_json::{Value, json};
 use tokio::{
@@ -20,18 +19,20 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::pace::Pace;
 use super::{
     handle::{Command, Handle},
     sightings::Sightings,
 };
 use crate::{
-    client::{Failure, Kube, bounded},
     config::Config,
     execute::Executor,
-    leadership::Leadership,
+    kube::{Failure, Kube, Leadership, bounded},
     objects::Lease,
-    telemetry::Telemetry,
-    watchdog::{Watchdog, Watched},
+    telemetry::{
+        Telemetry,
+        watchdog::{Watchdog, Watched},
+    },
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);

@@ -1,4 +1,11 @@
-//! Turns the engine's announcements into log lines, metrics and notifications.
+//! What a replica tells people: log lines, metrics, notifications and its own health. This file turns each of the
+//! engine's announcements into those.
+//!
+//! It may import `config`, `kube`, `objects` and `store`.
+
+pub mod health;
+pub mod metrics;
+pub(crate) mod watchdog;
 
 use std::sync::Arc;
 
@@ -8,12 +15,11 @@ use lifeboat_provider::message::Target;
 
 use crate::{
     config::{Bulletin, Notification, Outlet},
-    metrics::Metrics,
-    report::Reports,
+    telemetry::{health::Reports, metrics::Metrics},
 };
 
 #[derive(Clone)]
-pub struct Telemetry {
+pub(crate) struct Telemetry {
     pub metrics: Arc<Metrics>,
     pub reports: Arc<Reports>,
     pub notifications: Option<Outlet>,

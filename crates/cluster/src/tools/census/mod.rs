@@ -26,9 +26,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use self::{both::Both, volume_limits::Mounts};
 use crate::{
-    client::{Failure, Kube},
-    execute::{lookups, quota::quantity, replicators},
-    objects::{Budget, Node, Pod},
+    execute::{lookups, replicators},
+    kube::{Failure, Kube},
+    objects::{Budget, Node, Pod, quota::quantity},
 };
 
 /// Up to this many objects of a kind are read one by one, and more with a list.

@@ -11,7 +11,7 @@ use lifeboat_core::pause::Pause;
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Failure, Kube},
+    kube::{Failure, Kube},
     objects,
 };
 

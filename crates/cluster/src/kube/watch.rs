@@ -17,7 +17,7 @@ use lifeboat_engine::Change;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    client::{Failure, MISSING_CRD, PAGE},
+    kube::{Failure, MISSING_CRD, PAGE},
     telemetry::Telemetry,
 };
 

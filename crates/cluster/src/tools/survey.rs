@@ -15,14 +15,14 @@ use lifeboat_core::{
 use lifeboat_engine::Reply;
 
 use crate::{
-    client::{Failure, Kube},
     execute::{
         lookups,
         replicators::{self, Reading},
         workloads,
     },
+    kube::{Failure, Kube},
     objects::{Budget, Node, Pod},
-    release::on_node,
+    tools::release::on_node,
 };
 
 pub struct Survey {
@@ -39,7 +39,7 @@ pub struct Snapshot {
     claims: HashMap<Key, Lookup<bool>>,
 }
 
-/// Surveys one node, or each in turn. `None` if the node does not exist. [`crate::census`] gives a fuller judgement.
+/// Surveys one node, or each in turn. `None` if the node does not exist. [`super::census`] gives a fuller judgement.
 pub async fn survey(
     kube: &Kube,
     policy: &Policy,

@@ -7,7 +7,7 @@ use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{client::clock, multiplex};
+use crate::kube::{clock, connections};
 
 #[derive(Clone)]
 pub struct Pool {
@@ -19,7 +19,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn open(config: Config, request_connections: usize) -> anyhow::Result<Self> {
-        let current = (multiplex::connect(&config, request_connections)?, Instant::now());
+        let current = (connections::connect(&config, request_connections)?, Instant::now());
         Ok(Self { config: Arc::new(config), request_connections, current: Arc::new(Mutex::new(current)) })
     }
 
@@ -40,7 +40,7 @@ impl Pool {
     pub fn reopen_if_older_than(&self, sent_at: Instant) {
         let mut current = self.current.lock();
         if current.1 <= sent_at {
-            match multiplex::connect(&self.config, self.request_connections) {
+            match connections::connect(&self.config, self.request_connections) {
                 Ok(client) => *current = (client, Instant::now()),
                 Err(error) => tracing::warn!(%error, "cannot open new connections to the API server"),
             }

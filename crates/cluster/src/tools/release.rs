@@ -7,8 +7,8 @@ use lifeboat_engine::{EventReason, PodRef, Severity};
 
 pub use crate::execute::pods::{detached_pods, hand_back, on_node};
 use crate::{
-    client::{Failure, Kube},
     execute::{events, holders, nodes::patch_marks, placeholders, pods},
+    kube::{Failure, Kube},
     objects::{Node, Pod},
 };
 

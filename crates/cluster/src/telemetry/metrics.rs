@@ -16,7 +16,10 @@ use prometheus_client::{
 };
 use strum::IntoEnumIterator;
 
-use crate::{client::Kube, config::Providers, failure::Failure};
+use crate::{
+    config::Providers,
+    kube::{Failure, Kube},
+};
 
 /// Workloads beyond this many are counted together as `other`.
 const MOST_WORKLOADS: usize = 200;

@@ -8,11 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    client::{Failure, Kube},
     config::Config,
-    leadership::Leadership,
-    leases,
-    report::Reports,
+    kube::{Failure, Kube, Leadership},
+    store::leases,
+    telemetry::health::Reports,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
