@@ -10,9 +10,6 @@ use lifeboat_api::names;
 use lifeboat_cluster::kube::Kube;
 use serde_json::json;
 
-/// The chart's `nameOverride` changes the first, and an older chart does not set the second.
-const LABELS: [&str; 2] = ["app.kubernetes.io/name=lifeboat", names::CONTROLLER];
-
 /// A live installation sorts before a dry run beside it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
@@ -31,10 +28,7 @@ impl Account {
             let is_dry_run = pod.containers.iter().flat_map(|it| it.args.iter().flatten()).any(|it| it == "--dry-run");
             Some(Self { is_dry_run, namespace, name: pod.service_account_name? })
         };
-        let mut accounts = Vec::new();
-        for label in LABELS {
-            accounts.extend(kube.list(&kube.all(), ListParams::default().labels(label), of).await?);
-        }
+        let accounts = kube.list(&kube.all(), ListParams::default().labels(names::CONTROLLER), of).await?;
         accounts.into_iter().min().context("no Lifeboat Deployment")
     }
 
