@@ -22,16 +22,9 @@ pub mod store;
 pub mod telemetry;
 pub mod tools;
 
-// The end-to-end tests import these paths.
-pub use self::{
-    kube as client,
-    store::{leases, notes},
-    telemetry::health as report,
-};
-
 use std::sync::{Arc, OnceLock};
 
-pub use config::{Bulletin, Config, Notification, Options, Outlet, Providers};
+pub use config::{Config, Providers};
 use lifeboat_core::{guard::Eviction, policy::Policy};
 pub use lifeboat_engine::Occasion;
 use tokio_util::sync::CancellationToken;
@@ -39,10 +32,17 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     execute::Executor,
     kube::{Kube, Leadership},
-    runtime::{driver, election::Election, feeds, handle::Handle, review, sightings::Sightings},
+    runtime::{driver, election::Election, feeds, handle::Handle, policy, review, sightings::Sightings},
     store::policy::{LivePolicy, Offer},
-    telemetry::{Telemetry, health::Reports, metrics::Metrics, watchdog::Watchdog},
+    telemetry::{Telemetry, health::Health, metrics::Metrics, notification::Outlet, watchdog::Watchdog},
 };
+
+// These are other names for items above. Only the end-to-end tests import them.
+#[rustfmt::skip]
+pub use self::{kube as client, store::{leases, notes}};
+pub mod report {
+    pub use crate::objects::{ReplicaReport as Profile, ReplicaReport as Report};
+}
 
 /// One replica.
 pub struct Controller {
@@ -60,26 +60,26 @@ impl Controller {
     pub fn new(
         kube_config: ::kube::Config,
         config: Config,
-        options: Options,
+
         providers: Providers,
         notifications: Option<Outlet>,
     ) -> anyhow::Result<Arc<Self>> {
         let metrics = Arc::new(Metrics::new(&providers));
-        let reports = Arc::new(Reports::new(&providers.sources));
+        let health = Arc::new(Health::new(config.node_name.clone(), &providers.sources));
+        let telemetry = Telemetry { metrics, health, notifications };
         let leadership = Leadership::default();
-        let kube = Kube::multiplexed(kube_config.clone())?.for_leader(&leadership, &metrics, &reports);
+        let kube = Kube::for_leader(kube_config.clone(), leadership.clone(), telemetry.on_call_failure())?;
         Ok(Arc::new(Self {
             executor: Arc::new(Executor {
-                guard_kube: if options.guards { Kube::connect(kube_config.clone())? } else { kube.clone() },
+                guard_kube: if config.guards { Kube::connect(kube_config.clone())? } else { kube.clone() },
                 kube,
-                options,
                 policy: LivePolicy::new(&config.policy),
                 config,
                 providers,
                 leadership,
             }),
             lease_client: Kube::connect(kube_config)?.client(),
-            telemetry: Telemetry { metrics, reports, notifications },
+            telemetry,
             engine: OnceLock::new(),
             sightings: Arc::default(),
             watchdog: Arc::default(),
@@ -97,7 +97,7 @@ impl Controller {
             let election = Election::new(lease_client, executor, &engine, telemetry, sightings, watchdog);
             tokio::select! {
                 () = election.run(shutdown) => {}
-                () = executor.policy.follow_published(&executor.kube, &executor.config, &executor.leadership) => {}
+                () = policy::follow_published(executor) => {}
             }
         }
     }
@@ -121,12 +121,12 @@ impl Controller {
     /// Reports that notifications do not go out as they were set up.
     pub fn report_webhook_problem(&self, problem: &str) {
         self.complain("webhook", problem);
-        self.telemetry.reports.profile.lock().webhook_problem = Some(lifeboat_core::text::line(problem, 600));
+        self.telemetry.health.report.lock().webhook_problem = Some(lifeboat_core::text::line(problem, 600));
     }
 
     /// Logs a problem, unless it or several others of its topic were logged a short while ago.
     pub fn complain(&self, topic: &'static str, problem: impl std::fmt::Display) {
-        self.telemetry.reports.complain(topic, problem);
+        self.telemetry.health.complain(topic, problem);
     }
 
     pub fn is_ready(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{ffi::OsString, fmt::Display, net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use lifeboat_cluster::{Occasion, Options, kube::Kube};
+use lifeboat_cluster::{Occasion, kube::Kube};
 use lifeboat_core::{
     notice::Cause,
     pause::Author,
@@ -105,10 +105,20 @@ pub struct Run {
     #[arg(long, env = "LIFEBOAT_GUARD_TLS_DIR", value_name = "DIR", requires = "guard_listen")]
     pub guard_tls_dir: Option<PathBuf>,
     /// Image of the placeholder pods that the rule key reserveCapacity makes
-    #[arg(long, env = "LIFEBOAT_PLACEHOLDER_IMAGE", value_name = "IMAGE", default_value_t = Options::default().placeholder_image)]
+    #[arg(
+        long,
+        env = "LIFEBOAT_PLACEHOLDER_IMAGE",
+        value_name = "IMAGE",
+        default_value = "registry.k8s.io/pause:3.10"
+    )]
     pub placeholder_image: String,
     /// Their PriorityClass
-    #[arg(long, env = "LIFEBOAT_PLACEHOLDER_PRIORITY_CLASS", value_name = "NAME", default_value_t = Options::default().placeholder_priority_class)]
+    #[arg(
+        long,
+        env = "LIFEBOAT_PLACEHOLDER_PRIORITY_CLASS",
+        value_name = "NAME",
+        default_value = "lifeboat-placeholder"
+    )]
     pub placeholder_priority_class: String,
     #[command(flatten)]
     pub policy: PolicyFile,

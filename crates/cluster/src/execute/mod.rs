@@ -23,7 +23,7 @@ use lifeboat_provider::{Error, Hooks};
 use serde_json::json;
 
 use crate::{
-    config::{Config, Options, Providers},
+    config::{Config, Providers},
     kube::{Failure, Kube, Leadership},
     objects::{Node, Pod},
     store::{leases, policy::LivePolicy, records},
@@ -36,8 +36,7 @@ pub struct Executor {
     pub kube: Kube,
     /// For the guard's reviews. It writes on a standby too, and its connections never queue behind a storm.
     pub guard_kube: Kube,
-    pub options: Options,
-    /// Its policy is the one that the replica started with.
+
     pub config: Config,
     pub policy: LivePolicy,
     pub providers: Providers,
@@ -88,7 +87,7 @@ impl Executor {
     }
 
     async fn ask_kubernetes(&self, kube: &Kube, request: &Request) -> Result<Reply, Failure> {
-        let Self { config, options, .. } = self;
+        let config = &self.config;
         let record = |record: Option<_>| Reply::Record(record.map(records::view).map(Box::new));
         let done = |()| Reply::Done;
         match request {
@@ -133,7 +132,7 @@ impl Executor {
             Request::DeleteHolder(holder) => holders::delete(kube, &holder.namespace, &holder.pod_uid).await.map(done),
             Request::SetPlaceholders { node, is_cordoned, record, pods } => {
                 let wanted = placeholders::Wanted { node, is_cordoned: *is_cordoned, record: record.as_ref(), pods };
-                Box::pin(placeholders::set(kube, &config.namespace, options, wanted)).await.map(done)
+                Box::pin(placeholders::set(kube, config, wanted)).await.map(done)
             }
             Request::ListPlaceholders => {
                 let found =

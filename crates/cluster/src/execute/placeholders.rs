@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::pods::on_node;
 use crate::{
-    config::Options,
+    config::Config,
     kube::{Failure, Kube},
     objects::{Pod, resources::requests},
 };
@@ -54,7 +54,8 @@ pub async fn delete(kube: &Kube, placeholder: &Pod) -> Result<(), Failure> {
 }
 
 /// One that fails keeps none of the others from being made or removed.
-pub async fn set(kube: &Kube, namespace: &str, options: &Options, wanted: Wanted<'_>) -> Result<(), Failure> {
+pub async fn set(kube: &Kube, config: &Config, wanted: Wanted<'_>) -> Result<(), Failure> {
+    let namespace = config.namespace.as_str();
     let mut missing: BTreeSet<_> = wanted.pods.iter().map(|uid| name(uid)).collect();
     let existing =
         list(kube, Some(namespace), ListParams::default()).await?.into_iter().filter(|(node, _)| node == wanted.node);
@@ -65,7 +66,7 @@ pub async fn set(kube: &Kube, namespace: &str, options: &Options, wanted: Wanted
         let lacks_one = |pod: full::Pod| missing.contains(&name(&pod.uid()?)).then_some(pod);
         let (originals, wanted) = (kube.list(&kube.all(), on_node(wanted.node).match_any(), lacks_one).await?, &wanted);
         let creations = stream::iter(originals).map(|original| async move {
-            let manifest = manifest(&original, node_terms(kube, &original).await?, record, wanted, options);
+            let manifest = manifest(&original, node_terms(kube, &original).await?, record, wanted, config);
             let placeholder =
                 serde_json::from_value(manifest).map_err(|error| Failure::Unreachable(error.to_string()))?;
             match kube.write(kube.within::<full::Pod>(namespace).create(&PostParams::default(), &placeholder)).await {
@@ -89,7 +90,7 @@ fn manifest(
     node_terms: Vec<NodeSelectorTerm>,
     record: &RecordRef,
     wanted: &Wanted,
-    options: &Options,
+    config: &Config,
 ) -> Value {
     let spec = original.spec.clone().unwrap_or_default();
     let in_thousandths = |(name, amount): (String, f64)| (name, Quantity(format!("{:.0}m", amount * 1000.0)));
@@ -121,7 +122,7 @@ fn manifest(
             }],
         },
         "spec": {
-            "priorityClassName": options.placeholder_priority_class,
+            "priorityClassName": config.placeholder_priority_class,
             "nodeSelector": spec.node_selector,
             "tolerations": spec.tolerations,
             "affinity": {
@@ -138,7 +139,7 @@ fn manifest(
             "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [{
                 "name": "placeholder",
-                "image": options.placeholder_image,
+                "image": config.placeholder_image,
                 "resources": {"requests": requests, "limits": limits.collect::<BTreeMap<_, _>>()},
                 "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
             }],

@@ -8,11 +8,7 @@ use lifeboat_core::time::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{Failure, clock};
-use crate::{
-    kube::{Leadership, failure::is_rbac, pool::Pool},
-    telemetry::{health::Reports, metrics::Metrics},
-};
+use super::{Failure, Leadership, clock, connections::Connections, failure::is_rbac};
 
 /// Short against a 30 s notice, but past the 10 s that the API server gives a hung admission webhook by default.
 const TIMEOUT: Duration = Duration::from_secs(12);
@@ -23,35 +19,33 @@ pub const MISSING_CRD: &str =
 #[derive(Clone)]
 pub struct Kube {
     client: Client,
-    pool: Pool,
-    leader: Option<Arc<Leader>>,
+    connections: Connections,
+    /// `None` for a client that may write whether or not this replica leads.
+    leader_only: Option<Arc<LeaderOnly>>,
 }
 
-struct Leader {
+struct LeaderOnly {
     leadership: Leadership,
-    metrics: Arc<Metrics>,
-    reports: Arc<Reports>,
+    on_failure: Box<dyn Fn(&Failure) + Send + Sync>,
 }
 
 impl Kube {
     pub fn connect(config: kube::Config) -> anyhow::Result<Self> {
-        Self::open(config, 1)
+        let connections = Connections::new(config, 1)?;
+        Ok(Self { client: connections.client(), connections, leader_only: None })
     }
 
-    /// For many requests at once. It keeps enough connections open for the outbox's widest window.
-    pub(crate) fn multiplexed(config: kube::Config) -> anyhow::Result<Self> {
-        Self::open(config, 2)
-    }
-
-    fn open(config: kube::Config, request_connections: usize) -> anyhow::Result<Self> {
-        let pool = Pool::open(config, request_connections)?;
-        Ok(Self { client: pool.client(), pool, leader: None })
-    }
-
-    /// Writes only while leading, and counts failures.
-    pub(crate) fn for_leader(self, leadership: &Leadership, metrics: &Arc<Metrics>, reports: &Arc<Reports>) -> Self {
-        let leader = Leader { leadership: leadership.clone(), metrics: metrics.clone(), reports: reports.clone() };
-        Self { leader: Some(Arc::new(leader)), ..self }
+    /// The client for the engine's requests. It writes only while this replica leads, and tells `on_failure` of each call
+    /// that fails. It keeps two connections open, which have enough streams for the most requests that the engine sends
+    /// at once.
+    pub(crate) fn for_leader(
+        config: kube::Config,
+        leadership: Leadership,
+        on_failure: impl Fn(&Failure) + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        let connections = Connections::new(config, 2)?;
+        let leader_only = LeaderOnly { leadership, on_failure: Box::new(on_failure) };
+        Ok(Self { client: connections.client(), connections, leader_only: Some(Arc::new(leader_only)) })
     }
 
     /// The time on the API server's clock. Until this process has had a reply from it, that is the system's time.
@@ -64,7 +58,7 @@ impl Kube {
     }
 
     pub(crate) fn reconnect_if_older_than(&self, sent_at: Instant) {
-        self.pool.reopen_if_older_than(sent_at);
+        self.connections.replace_if_older_than(sent_at);
     }
 
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -79,7 +73,7 @@ impl Kube {
         self.call(TIMEOUT, call).await
     }
 
-    /// For a right that an installation may well lack. `None` then, and it counts as no error.
+    /// For a call that needs an optional permission. Without the permission it returns `None`, and no error is counted.
     pub(crate) async fn read_if_allowed<T>(
         &self,
         call: impl Future<Output = kube::Result<T>>,
@@ -102,7 +96,7 @@ impl Kube {
         limit: Duration,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
-        if self.leader.as_deref().is_some_and(|leader| !leader.leadership.holds()) {
+        if self.leader_only.as_deref().is_some_and(|it| !it.leadership.holds()) {
             return Err(Failure::NotLeader);
         }
         self.call(limit, call).await
@@ -112,13 +106,10 @@ impl Kube {
         let sent_at = Instant::now();
         let result = bounded(limit, call).await;
         if matches!(result, Err(Failure::TimedOut)) {
-            self.pool.reopen_if_older_than(sent_at);
+            self.connections.replace_if_older_than(sent_at);
         }
-        if let (Err(failure), Some(Leader { metrics, reports, .. })) = (&result, self.leader.as_deref()) {
-            metrics.api_error(failure);
-            if failure.is_forbidden_by_rbac() {
-                reports.complain("rbac", failure);
-            }
+        if let (Err(failure), Some(leader_only)) = (&result, &self.leader_only) {
+            (leader_only.on_failure)(failure);
         }
         result
     }
@@ -134,8 +125,8 @@ impl Kube {
         }
     }
 
-    /// For a reader to whom a moment's lag is nothing. The server's cache is quicker, but it gives a list in one piece,
-    /// which a slow link may not carry in time.
+    /// Lists from the API server's cache, which is quicker but may be a moment behind. The cache gives a list in one piece,
+    /// so if a slow link cannot carry that in time, the list is read again in pages.
     pub async fn list_quickly<K: Resource + Clone + DeserializeOwned + Debug, T>(
         &self,
         api: &Api<K>,

@@ -7,10 +7,10 @@ mod clock;
 mod connections;
 mod failure;
 mod leadership;
-mod pool;
 pub(crate) mod watch;
 
+use client::PAGE;
+pub(crate) use client::bounded;
 pub use client::{Kube, MISSING_CRD};
-pub(crate) use client::{PAGE, bounded};
 pub use failure::Failure;
 pub(crate) use leadership::Leadership;

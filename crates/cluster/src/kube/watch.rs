@@ -16,16 +16,13 @@ use lifeboat_core::pod::Key;
 use lifeboat_engine::Change;
 use serde::de::DeserializeOwned;
 
-use crate::{
-    kube::{Failure, MISSING_CRD, PAGE},
-    telemetry::Telemetry,
-};
+use super::{Failure, PAGE};
 
 /// A proxy in between may answer pings for a server that is gone. That goes unnoticed until the watch was due to end,
 /// so watches are short. Resuming one is cheap.
 const WATCH_SECONDS: u32 = 25;
 const LIST_PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Short, since a notice may be waiting. The jitter adds up to as much again.
+/// The pauses after an error are short, since a notice may be waiting. The jitter adds up to as much again.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
     .with_max_delay(Duration::from_secs(1))
@@ -35,16 +32,20 @@ const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
 pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
 
+/// Is given the plural name of the watched resource, and why its list or watch failed.
+type OnFailure = dyn Fn(&str, Failure) + Send;
+
 pub struct Watch<K> {
     api: Api<K>,
     config: watcher::Config,
-    telemetry: Telemetry,
+    on_failure: Box<OnFailure>,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     /// What the list that is under way has held so far.
     listing: Option<BTreeSet<Key>>,
 }
 
-/// Lists from the server's cache, which has an index by node. Where that could be too old, the plan asks for more.
+/// Lists from the server's cache, which has an index by node. Where that could be too old, the planner also asks for
+/// a consistent list.
 pub fn pods_on(node: &str) -> watcher::Config {
     // With a page size, kube asks for a consistent list, which reads every pod of the cluster from etcd.
     watcher::Config { page_size: None, ..config().fields(&format!("spec.nodeName={node}")).any_semantic() }
@@ -60,8 +61,9 @@ pub fn config() -> watcher::Config {
 }
 
 impl<K: Watchable> Watch<K> {
-    pub fn new(api: Api<K>, config: watcher::Config, telemetry: &Telemetry) -> Self {
-        Self { events: open(&api, &config), api, config, telemetry: telemetry.clone(), listing: Some(BTreeSet::new()) }
+    pub fn new(api: Api<K>, config: watcher::Config, on_failure: impl Fn(&str, Failure) + Send + 'static) -> Self {
+        let events = open(&api, &config);
+        Self { api, config, on_failure: Box::new(on_failure), events, listing: Some(BTreeSet::new()) }
     }
 
     pub async fn next(&mut self) -> Change<K> {
@@ -82,7 +84,11 @@ impl<K: Watchable> Watch<K> {
                 Ok(Event::InitDone) => return Change::Listed(self.listing.take().unwrap_or_default()),
                 Ok(Event::Apply(object)) => return Change::Applied(Box::new(object)),
                 Ok(Event::Delete(object)) => return Change::Deleted(Box::new(object)),
-                Err(error) => complain(&self.telemetry, &K::plural(&()), error),
+                Err(error) => {
+                    if let Some(failure) = failure_of(error) {
+                        (self.on_failure)(&K::plural(&()), failure);
+                    }
+                }
             }
         }
     }
@@ -92,17 +98,11 @@ fn open<K: Watchable>(api: &Api<K>, config: &watcher::Config) -> BoxStream<'stat
     watcher::watcher(api.clone(), config.clone()).backoff(ExponentialBackoff::from(PAUSES)).boxed()
 }
 
-fn complain(telemetry: &Telemetry, resource: &str, error: watcher::Error) {
+fn failure_of(error: watcher::Error) -> Option<Failure> {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    let failure = match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Failure::from(error),
-        WatchError(status) => Failure::Refused(status),
-        NoResourceVersion => return,
-    };
-    telemetry.metrics.api_error(&failure);
-    match failure.code() {
-        Some(410) => tracing::debug!(resource, "the watch expired; listing again"),
-        Some(404) if resource == "nodedrains" => telemetry.reports.complain("watch", MISSING_CRD),
-        _ => telemetry.reports.complain("watch", failure),
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(Failure::from(error)),
+        WatchError(status) => Some(Failure::Refused(status)),
+        NoResourceVersion => None,
     }
 }

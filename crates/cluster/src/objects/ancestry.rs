@@ -15,14 +15,6 @@ const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 /// Their pods cannot run beside a replacement, whatever an annotation says.
 const NEVER_SURGE: [&str; 5] = ["StatefulSet", "DaemonSet", "Job", "Node", names::HOLDER_KIND];
 
-/// The JSON in the annotation of a Deployment's detached pod, less the keys that were added after version 0.1.0.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Detachment {
-    #[serde(flatten)]
-    pub lineage: Lineage,
-    pub at: Timestamp,
-}
-
 /// The JSON in any detached pod's annotation. A Deployment's pod has a `lineage`, and a holder's an `owner`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

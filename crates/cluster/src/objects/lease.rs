@@ -3,13 +3,11 @@ use std::time::Duration;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use lifeboat_api::names;
 use lifeboat_core::{binding::Bindings, pause::Pause, time::Timestamp};
+use lifeboat_engine::Notes;
 use lifeboat_provider::device::Inventory;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{
-    store::notes::Notes,
-    telemetry::health::{Profile, Report},
-};
+use super::ReplicaReport;
 
 /// The duration of the leader's Lease while the API server answers within a second.
 pub const SHORTEST_LEASE: Duration = Duration::from_secs(7);
@@ -50,15 +48,12 @@ impl Lease {
         self.spec.renew_time
     }
 
-    pub fn report(&self) -> Option<Report> {
-        self.annotation(names::REPORT)
-    }
-
-    pub fn profile(&self) -> Profile {
+    /// A Lease without a report that can be read gives an empty one, whose `version` is empty too.
+    pub fn report(&self) -> ReplicaReport {
         self.annotation(names::REPORT).unwrap_or_default()
     }
 
-    /// For the Lease that stands for a pause. It does so even if its note cannot be read.
+    /// For the pause's Lease. That Lease pauses work by existing, even if its annotation cannot be read.
     pub fn pause(&self) -> Pause {
         self.annotation(names::PAUSE).unwrap_or_default()
     }

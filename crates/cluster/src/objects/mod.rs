@@ -12,12 +12,13 @@ mod lease;
 mod node;
 mod pod;
 pub(crate) mod quota;
+mod report;
 pub(crate) mod resources;
 
 use std::collections::BTreeMap;
 
 pub(crate) use ancestry::DetachNote;
-pub use ancestry::Detachment;
+
 pub(crate) use attachment::Attachment;
 pub use budget::Budget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference, Time};
@@ -27,6 +28,7 @@ pub(crate) use lease::SHORTEST_LEASE;
 use lifeboat_core::selector::{Operator, Requirement, Selector};
 pub use node::Node;
 pub use pod::{OVERRIDE_REASON, Pod};
+pub use report::ReplicaReport;
 use serde::{Deserialize, Deserializer};
 
 /// Metadata without `managedFields`, which is most of an object's size.

@@ -6,23 +6,22 @@ use lifeboat_api::names;
 use lifeboat_provider::Power;
 use serde_json::json;
 
-use crate::{execute::Executor, store::leases, telemetry::health::Reports};
+use crate::{execute::Executor, store::leases, telemetry::health::Health};
 
 const PUBLISH_EVERY: Duration = Duration::from_secs(2);
 /// An object's annotations may have 256 KiB together, and the bindings must always fit beside this.
 const MOST_BYTES: usize = 120 * 1024;
 
-pub async fn run(power: Arc<dyn Power>, executor: Arc<Executor>, reports: Arc<Reports>) {
-    tokio::join!(power.run(), publish(&*power, &executor, &reports));
+pub async fn run(power: Arc<dyn Power>, executor: Arc<Executor>, health: Arc<Health>) {
+    tokio::join!(power.run(), publish(&*power, &executor, &health));
 }
 
-async fn publish(power: &dyn Power, Executor { kube, config, .. }: &Executor, reports: &Reports) {
+async fn publish(power: &dyn Power, Executor { kube, config, .. }: &Executor, health: &Health) {
     let (lease, mut published) = (config.machines_lease_name(), String::new());
     while let Some(mut inventory) = power.inventory() {
-        reports.profile.lock().has_devices = true;
+        health.report.lock().has_devices = true;
         if let Some(problem) = &inventory.problem {
-            reports
-                .complain("inventory", format!("the last good inventory, if there is one, still applies: {problem}"));
+            health.complain("inventory", format!("the last good inventory, if there is one, still applies: {problem}"));
         }
         // Those with a problem matter most, where not all fit.
         inventory.devices.sort_by_key(|device| device.problem.is_none());
@@ -37,7 +36,7 @@ async fn publish(power: &dyn Power, Executor { kube, config, .. }: &Executor, re
             match leases::annotate(kube, (&config.namespace, &lease), names::DEVICES, json!(text)).await {
                 Ok(()) => published = text,
                 Err(failure) => {
-                    reports.complain("inventory", format!("cannot publish the BMCs for `lifeboat doctor`: {failure}"))
+                    health.complain("inventory", format!("cannot publish the BMCs for `lifeboat doctor`: {failure}"))
                 }
             }
         }

@@ -16,6 +16,7 @@ use super::{
     clocks::ProviderClocks,
     devices,
     handle::{Command, Handle, SourceInbox},
+    policy,
     sightings::Sightings,
     sources,
 };
@@ -66,7 +67,7 @@ pub fn start(
     let (commands, received) = mpsc::channel(MOST_WAITING);
     let handle = Handle { commands, notes: Arc::default() };
     let driver = Driver {
-        engine: Engine::new(executor.config.for_engine(&executor.providers, &executor.options)),
+        engine: Engine::new(executor.config.for_engine(&executor.providers)),
         handle: handle.clone(),
         executor: executor.clone(),
         telemetry: telemetry.clone(),
@@ -150,10 +151,10 @@ impl Driver {
             self.spawn(sources::run(source, Arc::new(inbox), self.executor.config.dry_run, self.sightings.clone()));
         }
         for power in self.executor.providers.power.clone() {
-            self.spawn(devices::run(power, self.executor.clone(), self.telemetry.reports.clone()));
+            self.spawn(devices::run(power, self.executor.clone(), self.telemetry.health.clone()));
         }
-        let (executor, reports) = (self.executor.clone(), self.telemetry.reports.clone());
-        self.spawn(async move { executor.policy.publish(&executor.kube, &executor.config, &reports).await });
+        let (executor, health) = (self.executor.clone(), self.telemetry.health.clone());
+        self.spawn(async move { policy::publish(&executor, &health).await });
         // Open connections save a notice the TLS handshakes.
         let (kube, client) = (self.executor.kube.clone(), self.executor.kube.client());
         self.spawn(async move {
@@ -189,7 +190,7 @@ impl Driver {
     }
 
     fn watch_pods(&mut self, id: RequestId, which: watcher::Config) {
-        let mut watch = Watch::<Pod>::new(self.executor.kube.all(), which, &self.telemetry);
+        let mut watch = Watch::<Pod>::new(self.executor.kube.all(), which, self.telemetry.on_watch_failure());
         let (stop, go_on, engine) = (CancellationToken::new(), CancellationToken::new(), self.handle.clone());
         let held = Some(go_on.clone().drop_guard());
         self.pod_watches.insert(id, PodWatch { _stop: stop.clone().drop_guard(), held });

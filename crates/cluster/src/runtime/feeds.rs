@@ -69,7 +69,7 @@ impl Feed {
         config: watcher::Config,
         decode: fn(&Self, Change<K>) -> Option<Input>,
     ) {
-        let mut watch = Watch::new(self.executor.kube.all(), config, &self.telemetry);
+        let mut watch = Watch::new(self.executor.kube.all(), config, self.telemetry.on_watch_failure());
         loop {
             self.pass_on(name, watch.next().await, decode).await;
         }
@@ -88,8 +88,11 @@ impl Feed {
     /// The cache keeps only the labels and conditions that the policy reads. So a new policy reaches the engine only
     /// after the Nodes have been listed again: a rule must not miss its nodes even for a moment.
     async fn run_nodes(self) {
-        let (live, Telemetry { metrics, reports, .. }) = (&self.executor.policy, &self.telemetry);
-        let list = || Watch::new(self.executor.kube.all(), config().page_size(NODES_IN_A_PAGE), &self.telemetry);
+        let (live, Telemetry { metrics, health, .. }) = (&self.executor.policy, &self.telemetry);
+        let list = || {
+            let config = config().page_size(NODES_IN_A_PAGE);
+            Watch::new(self.executor.kube.all(), config, self.telemetry.on_watch_failure())
+        };
         let (mut watch, mut offers) = (list(), live.offered.subscribe());
         let (mut latest, mut is_pending) = (live.for_nodes(), false);
         offers.mark_changed();
@@ -108,13 +111,13 @@ impl Feed {
                 _ = offers.changed() => {
                     let Offer { policy, problem, .. } = offers.borrow_and_update().clone();
                     metrics.policy_refused.set(problem.is_some().into());
-                    reports.profile.lock().policy_problem = problem.as_deref().map(|problem| text::line(problem, 600));
+                    health.report.lock().policy_problem = problem.as_deref().map(|problem| text::line(problem, 600));
                     if policy != latest {
                         live.widen_to(&policy);
                         (latest, is_pending, watch) = (policy, true, list());
                     }
                     if let Some(problem) = problem {
-                        reports.complain("policy", format!("the last good policy still applies: {problem}"));
+                        health.complain("policy", format!("the last good policy still applies: {problem}"));
                         self.engine.tell(Input::Policy(Err(problem))).await;
                     }
                 }
@@ -124,7 +127,7 @@ impl Feed {
 
     fn node(&self, change: Change<Node>) -> Option<Input> {
         let change = change.map(|node| {
-            node.unreadable().into_iter().for_each(|problem| self.telemetry.reports.complain("node", problem));
+            node.unreadable().into_iter().for_each(|problem| self.telemetry.health.complain("node", problem));
             node.into_view(&self.executor.policy.for_nodes())
         });
         let mut draining = self.sightings.draining.lock();
@@ -185,7 +188,7 @@ impl Feed {
                 deleted.uid = invalid.metadata.uid.unwrap_or_default();
                 return Some(deleted);
             }
-            self.telemetry.reports.complain("record", format!("NodeDrain {name} is passed over: {}", invalid.error));
+            self.telemetry.health.complain("record", format!("NodeDrain {name} is passed over: {}", invalid.error));
             None
         };
         change.filter_map(decode).map(Input::Record)

@@ -58,6 +58,6 @@ impl Inbox for SourceInbox {
 
     fn polled(&self, result: Result<(), Error>) {
         self.telemetry.metrics.polled(self.name, result.is_ok());
-        self.telemetry.reports.provider(self.name, result);
+        self.telemetry.health.provider(self.name, result);
     }
 }

@@ -8,6 +8,7 @@ pub mod driver;
 pub mod election;
 pub mod feeds;
 pub mod handle;
+pub mod policy;
 pub mod review;
 pub mod sightings;
 mod sources;

@@ -40,7 +40,7 @@ pub async fn review(eviction: Eviction, engine: &Handle, executor: &Executor, te
             ("allowed", None)
         }
         _ => {
-            telemetry.reports.complain("guard", "an eviction was allowed unjudged: a request failed, or took too long");
+            telemetry.health.complain("guard", "an eviction was allowed unjudged: a request failed, or took too long");
             ("unjudged", None)
         }
     };

@@ -40,5 +40,5 @@ fn reader_of(queue: &String, sightings: &Sightings) -> Option<String> {
     let leases = sightings.live_leases.lock();
     let is_recent = |at| Kube::now().duration_since(at) < CLAIM_LASTS;
     let mut live = leases.iter().filter(|(_, lease)| lease.renewed().is_some_and(is_recent));
-    live.find(|(_, lease)| lease.profile().queues.contains(queue)).map(|(namespace, _)| namespace.clone())
+    live.find(|(_, lease)| lease.report().queues.contains(queue)).map(|(namespace, _)| namespace.clone())
 }

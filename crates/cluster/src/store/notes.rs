@@ -1,3 +1,3 @@
 //! The notes that a leader keeps on its Lease, for the next leader and for `doctor`.
 
-pub use lifeboat_engine::{EarlyNotice, HookLeftAlone, Notes, Roll};
+pub use lifeboat_engine::{Notes, Roll};

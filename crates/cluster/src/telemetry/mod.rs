@@ -3,8 +3,9 @@
 //!
 //! It may import `config`, `kube`, `objects` and `store`.
 
-pub mod health;
+pub(crate) mod health;
 pub mod metrics;
+pub mod notification;
 pub(crate) mod watchdog;
 
 use std::sync::Arc;
@@ -13,21 +14,47 @@ use lifeboat_core::{notice::Cause, status::PodEntry, text, time::Timestamp};
 use lifeboat_engine::{Announcement, EventReason, Handling, Occasion};
 use lifeboat_provider::message::Target;
 
-use crate::{
-    config::{Bulletin, Notification, Outlet},
-    telemetry::{health::Reports, metrics::Metrics},
+use self::{
+    health::Health,
+    metrics::Metrics,
+    notification::{Notification, Outlet},
 };
+use crate::kube::{Failure, MISSING_CRD};
 
 #[derive(Clone)]
 pub(crate) struct Telemetry {
     pub metrics: Arc<Metrics>,
-    pub reports: Arc<Reports>,
+    pub health: Arc<Health>,
     pub notifications: Option<Outlet>,
 }
 
 impl Telemetry {
+    /// Counts the failures of the leader's calls. A missing permission is logged too, since only a person can grant it.
+    pub fn on_call_failure(&self) -> impl Fn(&Failure) + Send + Sync + use<> {
+        let Self { metrics, health, .. } = self.clone();
+        move |failure| {
+            metrics.api_error(failure);
+            if failure.is_forbidden_by_rbac() {
+                health.complain("rbac", failure);
+            }
+        }
+    }
+
+    /// Counts and logs the failures of a watch.
+    pub fn on_watch_failure(&self) -> impl Fn(&str, Failure) + Send + use<> {
+        let Self { metrics, health, .. } = self.clone();
+        move |resource, failure| {
+            metrics.api_error(&failure);
+            match failure.code() {
+                Some(410) => tracing::debug!(resource, "the watch expired; listing again"),
+                Some(404) if resource == "nodedrains" => health.complain("watch", MISSING_CRD),
+                _ => health.complain("watch", failure),
+            }
+        }
+    }
+
     pub fn announce(&self, announcement: Announcement) {
-        let Self { metrics, reports, .. } = self;
+        let Self { metrics, health, .. } = self;
         match announcement {
             Announcement::Node { node, reason: EventReason::WitnessDistrusted, message, .. } => {
                 tracing::warn!(node, "{message}");
@@ -51,12 +78,12 @@ impl Telemetry {
                 tracing::info!(pod, "{}", text::line(&message, 1024));
             }
             Announcement::Milestone { occasion, node, record, text, status } => {
-                let (text, finished) = (text::line(&text, 2000), occasion == Occasion::Finished);
+                let text = text::line(&text, 2000);
                 if matches!(occasion, Occasion::Paused | Occasion::Resumed) {
                     tracing::info!("{text}");
                 }
-                let notification = Notification { finished, node, record, text, status: *status };
-                if self.notifications.as_ref().is_some_and(|outlet| !outlet(Bulletin::new(occasion, notification))) {
+                let notification = Notification { occasion, node, record, text, status: *status };
+                if self.notifications.as_ref().is_some_and(|outlet| !outlet(notification)) {
                     metrics.webhook_failures.inc();
                 }
             }
@@ -64,14 +91,12 @@ impl Telemetry {
             Announcement::Brake { engaged: Some(why) } => tracing::warn!("{why}"),
             Announcement::Brake { engaged: None } => tracing::info!("the brake is released"),
             Announcement::Gauges(gauges) => metrics.set_gauges(&gauges),
-            Announcement::WitnessHealth { provider, problem } => {
-                reports.provider(provider, problem.map_or(Ok(()), Err))
-            }
+            Announcement::WitnessHealth { provider, problem } => health.provider(provider, problem.map_or(Ok(()), Err)),
             Announcement::ProviderFailed { provider, problem } => {
                 metrics.provider_error(provider);
-                reports.complain(provider, problem);
+                health.complain(provider, problem);
             }
-            Announcement::Problem { topic, problem } => reports.complain(topic, problem),
+            Announcement::Problem { topic, problem } => health.complain(topic, problem),
         }
     }
 

@@ -6,10 +6,9 @@ use kube::api::ListParams;
 use lifeboat_core::{
     forecast::{Forecast, outlooks},
     node::NodeView,
-    notice::{Cause, Notice, OPERATOR_SOURCE},
+    notice::Notice,
     pod::{BudgetView, Facts, Key, Lookup, PodView},
     policy::Policy,
-    time::{Shift, SignedDuration},
     turn::Replicas,
 };
 use lifeboat_engine::Reply;
@@ -21,15 +20,9 @@ use crate::{
         workloads,
     },
     kube::{Failure, Kube},
-    objects::{Budget, Node, Pod},
+    objects::{Budget, Pod},
     tools::release::on_node,
 };
-
-pub struct Survey {
-    pub nodes: usize,
-    /// Each pod that a drain would move.
-    pub pods: Vec<(PodView, Forecast)>,
-}
 
 /// What the planner needs to know of some nodes' pods.
 pub struct Snapshot {
@@ -37,26 +30,6 @@ pub struct Snapshot {
     budgets: HashMap<String, Vec<BudgetView>>,
     deployments: HashMap<Key, Lookup<Reading>>,
     claims: HashMap<Key, Lookup<bool>>,
-}
-
-/// Surveys one node, or each in turn. `None` if the node does not exist. [`super::census`] gives a fuller judgement.
-pub async fn survey(
-    kube: &Kube,
-    policy: &Policy,
-    only: Option<&str>,
-    notice: SignedDuration,
-) -> Result<Option<Survey>, Failure> {
-    let named =
-        only.map_or_else(ListParams::default, |name| ListParams::default().fields(&format!("metadata.name={name}")));
-    let nodes = kube.list(&kube.all(), named, |node: Node| Some(node.into_view(policy))).await?;
-    if only.is_some() && nodes.is_empty() {
-        return Ok(None);
-    }
-    let snapshot = Snapshot::take(kube, &nodes.iter().map(|node| node.name.as_str()).collect()).await?;
-    let now = Kube::now();
-    let notice = Notice::new("check", Cause::Interruption, OPERATOR_SOURCE, now, "").by(now.plus(notice));
-    let interrupt = |node: &NodeView| snapshot.forecast(node, &notice, policy, |other| other == node.name);
-    Ok(Some(Survey { nodes: nodes.len(), pods: nodes.iter().flat_map(interrupt).collect() }))
 }
 
 impl Snapshot {

@@ -85,7 +85,7 @@ async fn published(kube: &Kube) -> anyhow::Result<Option<Vec<u8>>> {
             Some(lease) => Some(lease.clone()),
             None => held_lease(kube, names::DRY_RUN_LEASE).await?,
         };
-        if running.as_ref().is_some_and(|lease| !lease.profile().has_published_policy) {
+        if running.as_ref().is_some_and(|lease| !lease.report().has_published_policy) {
             tokio::time::sleep(POLL).await;
             continue;
         }

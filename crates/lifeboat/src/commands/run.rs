@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Context, bail};
-use lifeboat_cluster::{Config, Controller, Options, kube::Kube, store::leases};
+use lifeboat_cluster::{Config, Controller, kube::Kube, store::leases};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -54,13 +54,12 @@ pub async fn run(cluster: &Cluster, args: Run) -> anyhow::Result<Exit> {
         pod_name: args.pod_name,
         dry_run: args.dry_run,
         policy: start.policy.clone(),
-    };
-    let options = Options {
+
         guards: args.guard_listen.is_some(),
         placeholder_image: args.placeholder_image,
         placeholder_priority_class: args.placeholder_priority_class,
     };
-    let controller = Controller::new(kube_config, config, options, providers, webhook.outlet)?;
+    let controller = Controller::new(kube_config, config, providers, webhook.outlet)?;
     controller.set_policy(start.policy.clone(), &start.file);
     if let Some(problem) = start.problem.clone() {
         controller.refuse_policy(problem);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use lifeboat_cluster::{Bulletin, Notification, Occasion};
+use lifeboat_cluster::{Occasion, telemetry::notification::Notification};
 use lifeboat_core::{
     status::{Outcome, PodEntry, Status},
     text,
@@ -34,16 +34,14 @@ impl Body {
             environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
             environment.add_template_owned(TEMPLATE, source)?;
             body.template = Some(environment);
-            // A template of version 0.1.0 was tried only on the end of a drain, and must still start.
-            let mut tried = events.iter().filter(|event| **event != Occasion::Started || events.len() == 1);
-            tried.try_for_each(|event| body.render(&sample(*event)).map(drop))
+            events.iter().try_for_each(|event| body.render(&sample(*event)).map(drop))
         };
         load().with_context(|| format!("webhook template {}", path.display()))?;
         Ok(body)
     }
 
-    pub fn render(&self, bulletin: &Bulletin) -> anyhow::Result<String> {
-        let Notification { node, record, text, status, .. } = &bulletin.notification;
+    pub fn render(&self, notification: &Notification) -> anyhow::Result<String> {
+        let Notification { occasion, node, record, text, status } = notification;
         let Some(environment) = &self.template else {
             let text = if self.cluster.is_empty() { text.clone() } else { format!("[{}] {text}", self.cluster) };
             // Slack reads these three as markup, which could mention a whole channel.
@@ -52,7 +50,7 @@ impl Body {
         };
         let pod = |pod: &PodEntry| json!({"namespace": pod.namespace, "name": pod.name, "workload": pod.workload, "outcome": pod.outcome, "reason": pod.reason});
         let values = json!({
-            "event": bulletin.occasion.to_string(),
+            "event": occasion.to_string(),
             "cluster": self.cluster,
             "node": node,
             "record": record,
@@ -66,8 +64,8 @@ impl Body {
     }
 }
 
-fn sample(occasion: Occasion) -> Bulletin {
+fn sample(occasion: Occasion) -> Notification {
     let pods = vec![PodEntry { outcome: Some(Outcome::Stopped), ..PodEntry::default() }];
-    let (node, record, text, finished) = Default::default();
-    Bulletin::new(occasion, Notification { finished, node, record, text, status: Status { pods, ..Status::default() } })
+    let status = Status { pods, ..Status::default() };
+    Notification { occasion, node: String::new(), record: String::new(), text: String::new(), status }
 }

@@ -8,9 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use lifeboat_cluster::{Bulletin, Occasion, Outlet, telemetry::metrics::Metrics};
+use lifeboat_cluster::{
+    Occasion,
+    telemetry::{
+        metrics::Metrics,
+        notification::{Notification, Outlet, PostError, post_with_retries},
+    },
+};
 use lifeboat_core::notice::Cause;
 use reqwest::{
     Client, Proxy, StatusCode, Url,
@@ -18,7 +24,7 @@ use reqwest::{
     redirect,
 };
 use strum::VariantArray;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use self::body::Body;
@@ -26,26 +32,21 @@ use crate::cli;
 
 /// Room for the start and end of a few hundred drains while the webhook is down.
 const QUEUE: usize = 1024;
-/// The seconds between the tries of a notification that fails.
-const PAUSES: [u64; 3] = [1, 4, 15];
-/// A notification that has queued this long is not tried again, so that an outage leaves no long tail of old news.
-const STALE_AFTER: Duration = Duration::from_secs(300);
-/// How long one notification may wait for a webhook that asks for patience.
-const MOST_PATIENCE: Duration = Duration::from_secs(600);
+
 const MOST_REDIRECTS: usize = 5;
 
 pub struct Notifier {
     client: Client,
     url: Url,
     body: Body,
-    queue: mpsc::Receiver<(Instant, Bulletin)>,
+    queue: mpsc::Receiver<(Instant, Notification)>,
 }
 
-/// What the flags come to. With no URL, it is empty.
+/// What the webhook's flags have set up. Without a URL, every field is `None`.
 #[derive(Default)]
 pub struct Webhook {
     pub notifier: Option<Notifier>,
-    /// It feeds the notifier.
+    /// Where the controller puts notifications for the notifier.
     pub outlet: Option<Outlet>,
     /// What is wrong with the template, or with what the webhook's Secret holds.
     pub problem: Option<String>,
@@ -77,7 +78,7 @@ impl Notifier {
             client = client.proxy(Proxy::all(proxy.trim()).map_err(|_| anyhow!("--webhook-proxy is not a URL"))?);
         }
         let events = match &args.webhook_events[..] {
-            // A template that names no events may have been written when there were only these.
+            // These two always have a node and its pods, which most templates take for granted.
             [] if args.webhook_template.is_some() => &[Occasion::Started, Occasion::Finished],
             [] => Occasion::VARIANTS,
             chosen => chosen,
@@ -99,47 +100,48 @@ impl Notifier {
     pub async fn run(mut self, metrics: Arc<Metrics>, exiting: CancellationToken) {
         loop {
             let next = exiting.run_until_cancelled(self.queue.recv()).await;
-            let Some((queued_at, bulletin)) = next.unwrap_or_else(|| self.queue.try_recv().ok()) else { return };
-            if let Err(error) = self.post(&bulletin, queued_at).await {
+            let Some((queued_at, notification)) = next.unwrap_or_else(|| self.queue.try_recv().ok()) else { return };
+            if let Err(error) = self.post(&notification, queued_at).await {
                 metrics.webhook_failures.inc();
-                tracing::warn!(node = bulletin.notification.node, "gave up on a notification: {error:#}");
+                tracing::warn!(node = notification.node, "gave up on a notification: {error:#}");
             }
         }
     }
 
-    async fn post(&self, bulletin: &Bulletin, queued_at: Instant) -> anyhow::Result<()> {
-        let (body, began, mut pauses) = (self.body.render(bulletin)?, Instant::now(), PAUSES.into_iter());
-        loop {
-            let error = match self.client.post(self.url.clone()).body(body.clone()).send().await {
-                Ok(response) => match (response.status(), patience_asked(response.status(), response.headers())) {
-                    (status, _) if status.is_success() => return Ok(()),
-                    (_, Some(wait)) if began.elapsed().saturating_add(wait) <= MOST_PATIENCE => {
-                        sleep(wait).await;
-                        continue;
-                    }
-                    (status, _) if keeps_the_body(status) => bail!(
-                        "the webhook answered {status}, and redirects too often or to an address that may not see the \
-                         message or its headers: set the URL that it redirects to"
-                    ),
-                    (status, _) if status.is_redirection() => {
-                        bail!(
-                            "the webhook answered {status}, which would drop the message: set the URL that it redirects to"
-                        )
-                    }
-                    (status, None) if status.is_client_error() => bail!("the webhook answered {status}"),
-                    (status, _) => anyhow!("the webhook answered {status}"),
-                },
-                Err(error) => error.without_url().into(),
-            };
-            sleep(Duration::from_secs(pauses.next().filter(|_| queued_at.elapsed() < STALE_AFTER).ok_or(error)?)).await;
+    async fn post(&self, notification: &Notification, queued_at: Instant) -> anyhow::Result<()> {
+        let body = self.body.render(notification)?;
+        post_with_retries(queued_at, || self.post_once(&body)).await
+    }
+
+    async fn post_once(&self, body: &str) -> Result<(), PostError> {
+        let sent = self.client.post(self.url.clone()).body(body.to_owned()).send().await;
+        let response = sent.map_err(|error| PostError::Temporary(error.without_url().into()))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(());
         }
+        let error = |advice: &str| anyhow!("the webhook answered {status}{advice}");
+        Err(if let Some(wait) = retry_after(status, response.headers()) {
+            PostError::RetryAfter(wait, error(""))
+        } else if keeps_the_body(status) {
+            PostError::Permanent(error(
+                ", and redirects too often or to an address that may not see the message or its headers: set the URL \
+                 that it redirects to",
+            ))
+        } else if status.is_redirection() {
+            PostError::Permanent(error(", which would drop the message: set the URL that it redirects to"))
+        } else if status.is_client_error() {
+            PostError::Permanent(error(""))
+        } else {
+            PostError::Temporary(error(""))
+        })
     }
 }
 
 /// What concerns the whole cluster has no cause, and passes any filter on causes.
-fn is_wanted(bulletin: &Bulletin, events: &[Occasion], causes: &[Cause]) -> bool {
-    let cause = bulletin.notification.status.cause.filter(|_| !causes.is_empty());
-    events.contains(&bulletin.occasion) && cause.is_none_or(|cause| causes.contains(&cause))
+fn is_wanted(notification: &Notification, events: &[Occasion], causes: &[Cause]) -> bool {
+    let cause = notification.status.cause.filter(|_| !causes.is_empty());
+    events.contains(&notification.occasion) && cause.is_none_or(|cause| causes.contains(&cause))
 }
 
 /// Any other redirect turns the POST into a GET without a body, which a login page answers with 200.
@@ -154,7 +156,7 @@ fn may_go(given: &Url, next: &Url, has_headers: bool) -> bool {
 }
 
 /// `Retry-After` gives seconds or a date. A 429 without it still asks for a moment.
-fn patience_asked(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     let stated = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|text| {
         let until =
             || Some(DateTimeParser::new().parse_timestamp(text).ok()?.duration_since(Timestamp::now()).as_secs_f64());
@@ -207,7 +209,7 @@ mod tests {
             (400, "7", None),
         ] {
             let headers = HeaderMap::from_iter([(RETRY_AFTER, HeaderValue::from_static(header))]);
-            let asked = patience_asked(StatusCode::from_u16(status).unwrap(), &headers);
+            let asked = retry_after(StatusCode::from_u16(status).unwrap(), &headers);
             assert_eq!(asked.map(|wait| wait.as_secs_f64()), seconds, "{status} {header}");
         }
     }

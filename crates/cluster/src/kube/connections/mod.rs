@@ -36,6 +36,7 @@ use self::{
     connection::{Connection, ResponseBody, Stream, Unanswered},
     dial::{Connector, Dialer},
 };
+use super::clock;
 
 /// What HTTP/2 recommends that a server allow at least. It is assumed until a connection has said otherwise.
 const USUAL_STREAMS: usize = 100;
@@ -44,9 +45,26 @@ const SPARE_LASTS: Duration = Duration::from_secs(90);
 /// How many connections a request is offered to, as long as none of them has passed it to the server.
 const MOST_OFFERS: usize = 5;
 
-struct Connections {
+/// All the connections of one client. After a timeout they are replaced together: they may all lead to a server that
+/// answers pings and nothing else, and each would cost a retry another timeout.
+#[derive(Clone)]
+pub struct Connections {
+    config: Arc<Config>,
+    /// How many connections are kept open for requests other than watches.
+    for_requests: usize,
+    current: Arc<Mutex<Generation>>,
+}
+
+/// The connections that were set up together, behind the client that owns them.
+struct Generation {
+    client: Client,
+    opened_at: Instant,
+}
+
+/// The connections for one kind of traffic: either watches, or all other requests.
+struct ConnectionGroup {
     dialer: Dialer,
-    /// So many are kept open, and share the requests evenly. Any others take what those have no room for.
+    /// This many connections are kept open, and share the requests evenly. More are opened only when those are full.
     fewest: usize,
     all: Mutex<Vec<Member>>,
     /// For a proxy in front of the API server that speaks no HTTP/2, such as `kubectl proxy`.
@@ -60,25 +78,60 @@ struct Member {
     chosen_at: Instant,
 }
 
-/// Watches have connections of their own, so that no request ever waits behind a watch's data.
-pub fn connect(config: &Config, request_connections: usize) -> anyhow::Result<Client> {
-    let dialer = Dialer::new(config)?;
-    let watches = Connections::new(dialer.clone(), 1);
-    let requests = Connections::new(dialer, request_connections);
-    let send = tower::service_fn(move |request: Request<Body>| {
-        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|part| part == "watch=true"));
-        let connections = if is_watch { watches.clone() } else { requests.clone() };
-        connections.send(request)
-    });
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .service(send);
-    Ok(Client::new(service, &config.default_namespace))
+impl Connections {
+    /// No connection is opened until the first request.
+    pub fn new(config: Config, for_requests: usize) -> anyhow::Result<Self> {
+        let current = Arc::new(Mutex::new(Generation::new(&config, for_requests)?));
+        Ok(Self { config: Arc::new(config), for_requests, current })
+    }
+
+    /// The client looks up the current connections for each request, so a watch that keeps it for hours uses new ones too.
+    pub fn client(&self) -> Client {
+        let current = self.current.clone();
+        let forward = tower::service_fn(move |request| {
+            let client = current.lock().client.clone();
+            async move {
+                let sent = std::time::Instant::now();
+                client.send(request).await.inspect(|response| clock::note(response.headers(), sent))
+            }
+        });
+        Client::new(forward, &self.config.default_namespace)
+    }
+
+    /// Sends later requests on new connections, unless they have been replaced since `sent_at` already. Requests in
+    /// flight finish on the connections that they have.
+    pub fn replace_if_older_than(&self, sent_at: Instant) {
+        let mut current = self.current.lock();
+        if current.opened_at <= sent_at {
+            match Generation::new(&self.config, self.for_requests) {
+                Ok(next) => *current = next,
+                Err(error) => tracing::warn!(%error, "cannot open new connections to the API server"),
+            }
+        }
+    }
 }
 
-impl Connections {
+impl Generation {
+    /// Watches have connections of their own, so that no request ever waits behind a watch's data.
+    fn new(config: &Config, for_requests: usize) -> anyhow::Result<Self> {
+        let dialer = Dialer::new(config)?;
+        let watches = ConnectionGroup::new(dialer.clone(), 1);
+        let requests = ConnectionGroup::new(dialer, for_requests);
+        let send = tower::service_fn(move |request: Request<Body>| {
+            let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|part| part == "watch=true"));
+            let group = if is_watch { watches.clone() } else { requests.clone() };
+            group.send(request)
+        });
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?)
+            .service(send);
+        Ok(Self { client: Client::new(service, &config.default_namespace), opened_at: Instant::now() })
+    }
+}
+
+impl ConnectionGroup {
     fn new(dialer: Dialer, fewest: usize) -> Arc<Self> {
         let http1 =
             legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(dialer.connector());

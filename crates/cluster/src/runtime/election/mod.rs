@@ -129,7 +129,7 @@ impl<'a> Election<'a> {
                     "not starting, because another Lifeboat runs in the namespace {namespace}, and two would undo each \
                      other's work. Uninstall one of them"
                 );
-                self.telemetry.reports.complain("lease", problem);
+                self.telemetry.health.complain("lease", problem);
                 sleep(RENEW_EVERY).await;
             } else if Instant::now() >= due {
                 match self.try_to_take(&mut seen).await {
@@ -286,13 +286,14 @@ impl<'a> Election<'a> {
     fn standby_elsewhere(&self) -> Option<Timestamp> {
         let standby = self.sightings.standby_lease.lock();
         let standby = standby.as_ref().filter(|lease| lease.holder() != Some(&self.identity))?;
-        let node = standby.report()?.node;
-        let safe = !node.is_some_and(|name| self.sightings.draining.lock().contains(&name));
+        let report = standby.report();
+        let is_on_a_draining_node = report.node.is_some_and(|name| self.sightings.draining.lock().contains(&name));
+        let safe = !report.version.is_empty() && !is_on_a_draining_node;
         standby.renewed().filter(|at| safe && Kube::now().duration_since(*at) < secs(12))
     }
 
     fn body(&self, name: &str) -> Value {
-        let report = self.telemetry.reports.current(self.config.node_name.clone());
+        let report = self.telemetry.health.report.lock().clone();
         json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -319,7 +320,7 @@ impl<'a> Election<'a> {
     fn complain(&self, failure: &Failure) {
         self.telemetry.metrics.api_error(failure);
         let hint = if failure.is_not_found() { ": check --namespace" } else { "" };
-        self.telemetry.reports.complain("lease", format!("{failure}{hint}"));
+        self.telemetry.health.complain("lease", format!("{failure}{hint}"));
     }
 }
 

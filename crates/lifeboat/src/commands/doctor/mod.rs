@@ -11,9 +11,8 @@ use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{
     kube::{Kube, MISSING_CRD},
-    objects::{Lease, Node},
+    objects::{Lease, Node, ReplicaReport},
     store::notes::Notes,
-    telemetry::health::Report,
 };
 use lifeboat_core::{node::provider_key, text::count};
 use serde::Serialize;
@@ -62,13 +61,13 @@ pub async fn doctor(kube: &Kube, args: Doctor) -> anyhow::Result<Exit> {
     let mut findings = vec![crd(kube).await?];
     findings.extend(permissions::check(kube).await.unwrap_or_else(|it| vec![Finding::unchecked("permissions")(it)]));
     if let Some(lease) = leader(kube, &mut findings).await? {
-        let report = &lease.report().unwrap_or_default();
+        let report = &lease.report();
         findings.extend(providers(report));
         findings.extend(policy(&lease));
         findings.extend(notifications(&lease));
         findings.extend(pause(kube, &lease).await);
         findings.extend(dry_run_beside(kube, &lease).await);
-        if lease.profile().has_devices {
+        if lease.report().has_devices {
             findings
                 .extend(machines::check(kube, &lease).await.unwrap_or_else(|it| vec![Finding::unchecked("BMCs")(it)]));
         }
@@ -118,15 +117,14 @@ async fn leader(kube: &Kube, findings: &mut Vec<Finding>) -> anyhow::Result<Opti
         findings.push(Finding::new("leader", Verdict::Failed, "no replica holds the Lease", fix));
         return Ok(None);
     };
-    let (holder, report) = (lease.holder().unwrap_or_default(), lease.report().unwrap_or_default());
+    let (holder, report) = (lease.holder().unwrap_or_default(), lease.report());
     findings.push(match live {
         Some(_) => Finding::ok("leader", format!("{holder}, version {}", report.version)),
         None => Finding::new("leader", Verdict::Warning, "only a dry run is running", "set dryRun to false"),
     });
     let standby = held_lease(kube, &format!("{}{}", lease.name_any(), names::STANDBY_SUFFIX)).await?;
     let elsewhere = standby.filter(|standby| {
-        standby.holder() != Some(holder)
-            && (report.node.is_none() || standby.report().is_some_and(|r| r.node != report.node))
+        standby.holder() != Some(holder) && (report.node.is_none() || standby.report().node != report.node)
     });
     findings.push(match elsewhere {
         Some(standby) => Finding::ok("standby", standby.holder().unwrap_or_default()),
@@ -137,7 +135,7 @@ async fn leader(kube: &Kube, findings: &mut Vec<Finding>) -> anyhow::Result<Opti
     Ok(Some(lease.clone()))
 }
 
-fn providers(report: &Report) -> Vec<Finding> {
+fn providers(report: &ReplicaReport) -> Vec<Finding> {
     if report.providers.is_empty() {
         let fix = "to hear of interruptions and to get proof, set a queue, a subscription, azure.clientId, a Redfish inventory or a fence webhook";
         return vec![Finding::new(
@@ -177,14 +175,14 @@ fn providers(report: &Report) -> Vec<Finding> {
 }
 
 fn policy(lease: &Lease) -> Option<Finding> {
-    let detail = format!("the last good policy still applies: {}", lease.profile().policy_problem?);
+    let detail = format!("the last good policy still applies: {}", lease.report().policy_problem?);
     let fix = "correct the file, and try it with `lifeboat policy FILE`";
     Some(Finding::new("policy", Verdict::Failed, detail, fix))
 }
 
 fn notifications(lease: &Lease) -> Option<Finding> {
     let fix = "correct it, and restart the replicas; in place of a bad template, they post Slack's format";
-    Some(Finding::new("notifications", Verdict::Failed, lease.profile().webhook_problem?, fix))
+    Some(Finding::new("notifications", Verdict::Failed, lease.report().webhook_problem?, fix))
 }
 
 async fn pause(kube: &Kube, lease: &Lease) -> Option<Finding> {
@@ -196,7 +194,7 @@ async fn pause(kube: &Kube, lease: &Lease) -> Option<Finding> {
 /// A dry run that is set to read the live controller's queue.
 async fn dry_run_beside(kube: &Kube, live: &Lease) -> Option<Finding> {
     let dry = held_lease(kube, names::DRY_RUN_LEASE).await.ok()?.filter(|dry| dry.uid() != live.uid())?;
-    let queue = dry.profile().queues.into_iter().find(|queue| live.profile().queues.contains(queue))?;
+    let queue = dry.report().queues.into_iter().find(|queue| live.report().queues.contains(queue))?;
     let detail = format!("it refuses to read {queue}, which the live controller reads");
     Some(Finding::new("dry run", Verdict::Warning, detail, "give the dry run a queue of its own"))
 }
@@ -215,7 +213,7 @@ fn noted(notes: Notes) -> impl Iterator<Item = Finding> {
     uncovered.into_iter().chain(hooks)
 }
 
-async fn provider_ids(kube: &Kube, report: &Report) -> anyhow::Result<Finding> {
+async fn provider_ids(kube: &Kube, report: &ReplicaReport) -> anyhow::Result<Finding> {
     let has = |source| report.providers.contains_key(source);
     if !has("sqs") && !has("pubsub") {
         return Ok(Finding::ok("provider ids", "not needed without a cloud"));

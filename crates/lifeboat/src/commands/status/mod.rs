@@ -158,7 +158,7 @@ impl Overview {
         let (standby, pause) = tokio::try_join!(held_lease(kube, &standby), controller::pause_in(kube, &namespace))?;
         let provider =
             |(name, problem): (String, String)| Provider { name, problem: Some(problem).filter(|it| !it.is_empty()) };
-        let providers = lease.report().unwrap_or_default().providers.into_iter().map(provider);
+        let providers = lease.report().providers.into_iter().map(provider);
         let ((sources, witnesses), notes) = (providers.partition(|it| SOURCES.contains(&&*it.name)), lease.notes());
         Ok(Self {
             leader: Some(Replica::of(&lease)),
@@ -167,8 +167,8 @@ impl Overview {
             sources,
             witnesses,
             distrusted: notes.distrusted,
-            policy_problem: lease.profile().policy_problem,
-            webhook_problem: lease.profile().webhook_problem,
+            policy_problem: lease.report().policy_problem,
+            webhook_problem: lease.report().webhook_problem,
             pause,
             brake: notes.brake,
             stalls: notes.stalls,
@@ -190,7 +190,7 @@ impl Overview {
 
 impl Replica {
     fn of(lease: &Lease) -> Self {
-        let report = lease.report().unwrap_or_default();
+        let report = lease.report();
         Self { name: lease.holder().unwrap_or_default().to_owned(), node: report.node, version: report.version }
     }
 }
