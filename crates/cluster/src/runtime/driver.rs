@@ -8,7 +8,7 @@ use lifeboat_provider::Disposition;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, timeout_at},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -32,8 +32,6 @@ use crate::{
 
 const MOST_WAITING: usize = 512;
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// Only a request replaces a connection that has been closed.
-const WARM_EVERY: Duration = Duration::from_secs(60);
 
 struct Driver {
     engine: Engine,
@@ -155,14 +153,6 @@ impl Driver {
         }
         let (executor, health) = (self.executor.clone(), self.telemetry.health.clone());
         self.spawn(async move { policy::publish(&executor, &health).await });
-        // Open connections save a notice the TLS handshakes.
-        let (kube, client) = (self.executor.kube.clone(), self.executor.kube.client());
-        self.spawn(async move {
-            loop {
-                let _ = kube.read(client.apiserver_version()).await;
-                sleep(WARM_EVERY).await;
-            }
-        });
     }
 
     fn carry_out(&mut self, output: Output) {
