@@ -110,15 +110,13 @@ impl Ec2 {
         let filter = Filter::builder().name(filter).set_values(Some(values)).build();
         // Instances that a service manages, such as those of EKS Auto Mode, are otherwise hidden.
         let request = self.0.describe_instances().filters(filter).include_managed_resources(true);
-        let (mut instances, mut token) = (Vec::new(), None);
-        for _ in 0..MOST_PAGES {
-            let page = request.clone().max_results(1000).set_next_token(token).send().await;
+        // By default, the paginator takes a repeated token for the last page, and the list would look complete.
+        let mut pages = request.max_results(1000).into_paginator().stop_on_duplicate_token(false).send();
+        let mut instances = Vec::new();
+        for _ in 0..=MOST_PAGES {
+            let Some(page) = pages.next().await else { return Ok(instances) };
             let page = page.map_err(|error| describe("ec2:DescribeInstances", &error))?;
             instances.extend(page.reservations.into_iter().flatten().flat_map(|group| group.instances).flatten());
-            token = page.next_token.filter(|token| !token.is_empty());
-            if token.is_none() {
-                return Ok(instances);
-            }
         }
         Err(Error::failed("ec2:DescribeInstances: too many pages"))
     }

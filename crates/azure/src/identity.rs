@@ -1,4 +1,7 @@
 //! Workload identity: the pod's service account token is exchanged for one that Resource Manager takes.
+//!
+//! `azure_identity` 1.0 makes the same request, but does not fit. It refuses to be built while the token's file is
+//! missing, takes no authority on loopback without TLS, and passes on Entra ID's error text without removing the token.
 
 use std::{
     path::PathBuf,

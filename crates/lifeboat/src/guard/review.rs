@@ -1,5 +1,7 @@
-//! An AdmissionReview and its answer. Only the fields that are used are decoded: as a tree of JSON values, a body of
-//! small objects takes 70 times its size.
+//! An AdmissionReview and its answer. Only the fields that are used are decoded.
+//!
+//! `kube::core::admission` would decode a request's `options` as a tree of JSON values. For a body of 253 KiB that is
+//! made of small objects, such a tree takes 24 MiB.
 
 use anyhow::ensure;
 use lifeboat_api::names;
