@@ -104,7 +104,8 @@ impl ResourceManager {
             "--azure needs workload identity, and AZURE_FEDERATED_TOKEN_FILE is not set: see docs/install-aks.md"
         );
         let client = Client::builder().redirect(redirect::Policy::none()).build()?;
-        Ok(Self { client, endpoint, identity, allowance: Mutex::default(), clock: CloudClock::new() })
+        let allowance = Mutex::new(Allowance::new(Instant::now()));
+        Ok(Self { client, endpoint, identity, allowance, clock: CloudClock::new() })
     }
 
     async fn get(&self, path: &str) -> Result<Answer, Error> {

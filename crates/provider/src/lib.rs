@@ -9,6 +9,7 @@ pub mod clock;
 pub mod device;
 pub mod http;
 pub mod message;
+pub mod rate;
 
 use std::{collections::BTreeMap, sync::Arc};
 
