@@ -11,9 +11,9 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use lifeboat_cluster::{Controller, store::leases};
 use lifeboat_core::policy::Policy;
+use lifeboat_provider::files;
 use serde::de::IgnoredAny;
 
-/// Reading it again follows a mounted ConfigMap's swap of links, which a watch on the file would miss.
 const READ_EVERY: Duration = Duration::from_secs(1);
 const BLANK: &str = "it has become empty, or has only comments or null; to go back to the defaults, write {}";
 
@@ -78,29 +78,16 @@ impl Found {
         if self.path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
             return;
         }
-        let may_be_blank = start.problem.is_none() && is_blank(&start.file);
-        // On a thread of its own, since a read can block.
-        std::thread::spawn(move || self.keep_reading(may_be_blank, &controller));
-    }
-
-    fn keep_reading(self, mut may_be_blank: bool, controller: &Controller) {
-        let (mut taken, mut last_read) = (self.reading.clone(), self.reading);
-        loop {
-            std::thread::sleep(READ_EVERY);
-            let now = reading(&self.path);
-            // A file that is being written is empty or cut short for a moment, and may still be a valid policy.
-            if std::mem::replace(&mut last_read, now.clone()) != now || now == taken {
-                continue;
+        let mut may_be_blank = start.problem.is_none() && is_blank(&start.file);
+        let path = self.path.clone();
+        let apply = move |changed: &Reading| match parse(&path, changed, may_be_blank) {
+            Ok((policy, file)) => {
+                may_be_blank = is_blank(file);
+                controller.set_policy(policy, file);
             }
-            taken = now;
-            match parse(&self.path, &taken, may_be_blank) {
-                Ok((policy, file)) => {
-                    may_be_blank = is_blank(file);
-                    controller.set_policy(policy, file);
-                }
-                Err(problem) => controller.refuse_policy(problem),
-            }
-        }
+            Err(problem) => controller.refuse_policy(problem),
+        };
+        files::follow(READ_EVERY, Some(self.reading), move || reading(&self.path), apply);
     }
 }
 

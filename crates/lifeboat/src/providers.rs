@@ -21,7 +21,7 @@ pub async fn build(args: &Run) -> anyhow::Result<(Providers, Vec<String>)> {
     if let Some(inventory) = args.redfish_inventory.clone() {
         let redfish = lifeboat_redfish::Redfish::new(inventory);
         problems.extend(redfish.problem());
-        providers.power.push(Arc::new(redfish));
+        providers.power.push(redfish);
     }
     // Last, since it answers for every machine that the others do not know.
     if let Some((url, token_file)) = args.fence_webhook_url.as_ref().zip(args.fence_webhook_token_file.clone()) {

@@ -7,6 +7,7 @@
 
 pub mod clock;
 pub mod device;
+pub mod files;
 pub mod http;
 pub mod message;
 pub mod rate;

@@ -19,18 +19,17 @@ use lifeboat_core::{
     text,
     uuid::SystemUuid,
 };
-use lifeboat_provider::{Abilities, Error, Power, Subject, device::Inventory};
+use lifeboat_provider::{Abilities, Error, Power, Subject, device::Inventory, files};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
 use crate::bmc::{Bmc, Reset, System};
 
-/// Reading the file again follows a mounted Secret's swap of links, which a watch on it would miss.
-const RELOAD_EVERY: Duration = Duration::from_secs(2);
+const READ_FILE_EVERY: Duration = Duration::from_secs(2);
+const START_SURVEYS_EVERY: Duration = Duration::from_millis(500);
 const SURVEYS_AT_ONCE: usize = 64;
 
 pub struct Redfish {
-    path: PathBuf,
     bmcs: Mutex<Vec<Arc<Bmc>>>,
     /// Why the file as it is now was refused.
     problem: Mutex<Option<String>>,
@@ -81,14 +80,10 @@ impl Power for Redfish {
         bmc.reset(&system, Reset::On).await.map_err(about(&bmc))
     }
 
-    /// Follows the file, and surveys each BMC when that is due.
+    /// Asks each BMC for its systems whenever that is due.
     async fn run(&self) {
         let (room, mut surveys, mut busy) = (Arc::new(Semaphore::new(SURVEYS_AT_ONCE)), JoinSet::new(), Vec::new());
         loop {
-            let path = self.path.clone();
-            if let Ok(loaded) = tokio::task::spawn_blocking(move || inventory::load(&path)).await {
-                self.reload(loaded);
-            }
             while let Some(Ok(done)) = surveys.try_join_next() {
                 busy.retain(|bmc| !Arc::ptr_eq(bmc, &done));
             }
@@ -103,7 +98,7 @@ impl Power for Redfish {
                     });
                 }
             }
-            sleep(RELOAD_EVERY).await;
+            sleep(START_SURVEYS_EVERY).await;
         }
     }
 
@@ -116,11 +111,15 @@ impl Power for Redfish {
 }
 
 impl Redfish {
-    /// Makes no call. If the file is bad, it has no BMCs until the file is mended.
-    pub fn new(path: PathBuf) -> Self {
-        let (loaded, redfish) =
-            (inventory::load(&path), Self { path, bmcs: Mutex::default(), problem: Mutex::default() });
-        redfish.reload(loaded);
+    /// Reads the inventory at `path`, and follows it from then on. It calls no BMC yet. If the file is bad, there are no
+    /// BMCs until it is mended.
+    pub fn new(path: PathBuf) -> Arc<Self> {
+        let read = move || inventory::load(&path).map_err(|error| format!("{error:#}"));
+        let redfish = Arc::new(Self { bmcs: Mutex::default(), problem: Mutex::default() });
+        let first = read();
+        redfish.reload(&first);
+        let followed = redfish.clone();
+        files::follow(READ_FILE_EVERY, Some(first), read, move |changed| followed.reload(changed));
         redfish
     }
 
@@ -129,9 +128,9 @@ impl Redfish {
         self.problem.lock().clone()
     }
 
-    fn reload(&self, loaded: anyhow::Result<Vec<inventory::Entry>>) {
-        let problem = loaded.and_then(|entries| self.take(entries)).err();
-        *self.problem.lock() = problem.map(|problem| text::line(&format!("{problem:#}"), 600));
+    fn reload(&self, loaded: &Result<Vec<inventory::Entry>, String>) {
+        let taken = loaded.clone().and_then(|entries| self.take(entries).map_err(|error| format!("{error:#}")));
+        *self.problem.lock() = taken.err().map(|problem| text::line(&problem, 600));
     }
 
     fn all(&self) -> Vec<Arc<Bmc>> {

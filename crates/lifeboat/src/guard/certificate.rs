@@ -3,10 +3,10 @@
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, PoisonError, RwLock},
-    time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
+use lifeboat_provider::files;
 use rustls::{
     ServerConfig,
     crypto::CryptoProvider,
@@ -16,8 +16,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-/// Reading them again follows a mounted Secret's swap of links, which a watch on the files would miss.
-pub const READ_EVERY: Duration = Duration::from_secs(1);
+use super::READ_EVERY;
 
 #[derive(Debug, Default)]
 struct Current(RwLock<Option<Arc<CertifiedKey>>>);
@@ -34,30 +33,27 @@ pub fn acceptor(folder: PathBuf) -> anyhow::Result<TlsAcceptor> {
     let (provider, current) = (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), Arc::new(Current::default()));
     let config = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
     let config = config.with_no_client_auth().with_cert_resolver(current.clone());
-    // On a thread of its own, since a read can block.
-    std::thread::spawn(move || follow(&folder, &provider, &current));
+    let shown = folder.display().to_string();
+    let apply = move |read: &Result<(Vec<u8>, Vec<u8>), String>| {
+        let read = read.as_ref().map_err(|problem| anyhow!("{problem}"));
+        match read.and_then(|(chain, key)| parse(chain, key, &provider)) {
+            Ok(certified) => {
+                *current.0.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(certified));
+                tracing::info!(folder = %shown, "the guard has loaded its certificate");
+            }
+            Err(problem) => tracing::error!(
+                folder = %shown,
+                "the guard cannot load its certificate, and keeps the last good one if it has any: {problem:#}"
+            ),
+        }
+    };
+    files::follow(READ_EVERY, None, move || read_chain_and_key(&folder), apply);
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
-fn follow(folder: &Path, provider: &CryptoProvider, current: &Current) {
-    let mut last_read = None;
-    loop {
-        let read = |name| std::fs::read(folder.join(name)).map_err(|error| format!("{name}: {error}"));
-        let files = read("tls.crt").and_then(|chain| Ok((chain, read("tls.key")?)));
-        if last_read.replace(files.clone()).as_ref() != Some(&files) {
-            match files.map_err(anyhow::Error::msg).and_then(|(chain, key)| parse(&chain, &key, provider)) {
-                Ok(certified) => {
-                    *current.0.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(certified));
-                    tracing::info!(folder = %folder.display(), "the guard has loaded its certificate");
-                }
-                Err(problem) => tracing::error!(
-                    folder = %folder.display(),
-                    "the guard cannot load its certificate, and keeps the last good one if it has any: {problem:#}"
-                ),
-            }
-        }
-        std::thread::sleep(READ_EVERY);
-    }
+fn read_chain_and_key(folder: &Path) -> Result<(Vec<u8>, Vec<u8>), String> {
+    let read = |name| std::fs::read(folder.join(name)).map_err(|error| format!("{name}: {error}"));
+    Ok((read("tls.crt")?, read("tls.key")?))
 }
 
 fn parse(chain: &[u8], key: &[u8], provider: &CryptoProvider) -> anyhow::Result<CertifiedKey> {

@@ -34,6 +34,8 @@ const MOST_BODY_BYTES: usize = 256 * 1024;
 /// A usual review has 1 or 2 KiB. Larger ones take turns, so that all bodies together need no more than 16 MiB.
 const USUAL_BODY_BYTES: usize = 16 * 1024;
 const MOST_LARGE_BODIES: usize = 32;
+/// How often the certificate and the token are read.
+const READ_EVERY: Duration = Duration::from_secs(1);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(2);
 /// The API server gives up long before this, so it only frees the turn of a sender that has stalled.
 const BODY_LIMIT: Duration = Duration::from_secs(10);

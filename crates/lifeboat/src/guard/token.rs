@@ -7,8 +7,9 @@ use std::{
 };
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
+use lifeboat_provider::files;
 
-use super::certificate::READ_EVERY;
+use super::READ_EVERY;
 
 /// Its name in the Secret, and so in the mounted folder.
 pub const FILE: &str = "token";
@@ -21,9 +22,8 @@ pub struct Token(RwLock<Option<String>>);
 impl Token {
     pub fn follow(folder: PathBuf) -> Arc<Self> {
         let token = Arc::new(Self::default());
-        let followed = token.clone();
-        // On a thread of its own, since a read can block.
-        std::thread::spawn(move || followed.keep_reading(&folder));
+        let (followed, file) = (token.clone(), folder.join(FILE));
+        files::follow(READ_EVERY, None, move || read(&file), move |read| followed.set(read, &folder));
         token
     }
 
@@ -34,25 +34,22 @@ impl Token {
     }
 
     /// Unlike a certificate, a token that is taken away does not stay in use, since it may have leaked.
-    fn keep_reading(&self, folder: &Path) {
-        let mut last_read = None;
-        loop {
-            let file = std::fs::read(folder.join(FILE)).map_err(|error| error.to_string());
-            let token = file.and_then(|file| in_file(&file).ok_or_else(|| "it is empty, or is not text".to_owned()));
-            if last_read.replace(token.clone()).as_ref() != Some(&token) {
-                *self.0.write().unwrap_or_else(PoisonError::into_inner) = token.clone().ok();
-                match token {
-                    Ok(_) => tracing::info!(folder = %folder.display(), "the guard has loaded its token"),
-                    Err(problem) => tracing::error!(
-                        folder = %folder.display(),
-                        "the guard cannot load its token, so every eviction passes until `lifeboat guard-certificate` \
-                         has made one: {problem}"
-                    ),
-                }
-            }
-            std::thread::sleep(READ_EVERY);
+    fn set(&self, read: &Result<String, String>, folder: &Path) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = read.clone().ok();
+        match read {
+            Ok(_) => tracing::info!(folder = %folder.display(), "the guard has loaded its token"),
+            Err(problem) => tracing::error!(
+                folder = %folder.display(),
+                "the guard cannot load its token, so every eviction passes until `lifeboat guard-certificate` has made \
+                 one: {problem}"
+            ),
         }
     }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let file = std::fs::read(path).map_err(|error| error.to_string())?;
+    in_file(&file).ok_or_else(|| "it is empty, or is not text".to_owned())
 }
 
 /// The API server takes only lower-case letters, digits, dots and dashes in a Service's path.
