@@ -24,7 +24,7 @@ use crate::{
 };
 
 const MOST_FILTER_VALUES: usize = 200;
-/// Ends a listing whose pages never do.
+/// A server that always names a next page must not keep a listing going for ever.
 pub(crate) const MOST_PAGES: usize = 50;
 
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl Power for Ec2 {
         CLOCK.latest()
     }
 
-    // By zone, since an outage fails every call that names one of the zone's instances.
+    // A batch is one zone, since an outage fails every call that names one of the zone's instances.
     fn batch(&self, subject: &Subject) -> Option<String> {
         let id = instance_id(subject)?;
         Some(subject.provider_id.as_ref()?.strip_suffix(id)?.to_owned())
@@ -104,7 +104,7 @@ impl Ec2 {
         Ok(found.iter().filter_map(|instance| Some((instance.instance_id.clone()?, type_of(instance)))).collect())
     }
 
-    // A filter, since one unknown id in `InstanceIds` fails the whole call.
+    // Instances are chosen with a filter, since one unknown id in `InstanceIds` fails the whole call.
     async fn describe(&self, filter: &str, values: impl IntoIterator<Item = &str>) -> Result<Vec<Instance>, Error> {
         let values = values.into_iter().map(str::to_owned).collect();
         let filter = Filter::builder().name(filter).set_values(Some(values)).build();
@@ -132,18 +132,18 @@ fn is_spot(instance: &Instance) -> bool {
 }
 
 pub(crate) fn describe_for_hooks(instance: Option<&Instance>, managed_tag: &str) -> hook::Instance {
-    let mut described = hook::Instance::default();
-    let Some(instance) = instance else { return described };
-    described.private_dns_name = instance.private_dns_name().unwrap_or_default().to_owned();
-    for (key, value) in instance.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default()))) {
-        described.has_managed_tag |= key == managed_tag;
-        described.affiliations.extend(match key {
-            "aws:autoscaling:groupName" => Some(hook::group_affiliation(value)),
-            "aws:eks:cluster-name" | "eks:cluster-name" | "KubernetesCluster" => Some(format!("cluster/{value}")),
-            _ => key.strip_prefix("kubernetes.io/cluster/").map(|name| format!("cluster/{name}")),
-        });
+    let Some(instance) = instance else { return hook::Instance::default() };
+    let tags = || instance.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())));
+    let affiliation = |(key, value): (&str, &str)| match key {
+        "aws:autoscaling:groupName" => Some(hook::group_affiliation(value)),
+        "aws:eks:cluster-name" | "eks:cluster-name" | "KubernetesCluster" => Some(format!("cluster/{value}")),
+        _ => key.strip_prefix("kubernetes.io/cluster/").map(|name| format!("cluster/{name}")),
+    };
+    hook::Instance {
+        private_dns_name: instance.private_dns_name().unwrap_or_default().to_owned(),
+        has_managed_tag: tags().any(|(key, _)| key == managed_tag),
+        affiliations: tags().filter_map(affiliation).collect(),
     }
-    described
 }
 
 fn observe(instance: &Instance) -> PowerReport {

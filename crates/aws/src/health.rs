@@ -44,7 +44,7 @@ pub(crate) fn decode(detail: &Value, sent: Timestamp) -> Result<Message, Undecod
         return Ok(Message::Ignored("a Health event that schedules no change to EC2".to_owned()));
     }
     let detail: Detail = shaped(detail, "Health event")?;
-    // The event's own clock, so that the copy from a backup region counts as a duplicate.
+    // The time comes from the event itself, so that the copy from a backup region counts as a duplicate.
     let updated = date(&detail.last_updated_time).unwrap_or(sent);
     let (deadline, until) = (date(&detail.start_time), date(&detail.end_time));
     let inferred = deadline.is_some() && !STOPS_THE_MACHINE.iter().any(|word| detail.event_type_code.contains(word));

@@ -35,7 +35,7 @@ use crate::{
 const POLLERS: usize = 6;
 const BATCH: usize = 10;
 const LONG_POLL_SECONDS: u8 = 20;
-/// Set on the receive, since roles made for NTH cannot change a message's visibility.
+/// This is set when a message is received, since roles made for NTH cannot change a message's visibility.
 const VISIBILITY_SECONDS: i32 = 10;
 /// Beyond this, messages wait in the queue rather than in memory.
 const MOST_IN_HAND: usize = 1000;
@@ -53,7 +53,7 @@ impl Source for Queue {
         decode::SOURCE
     }
 
-    // The account and the name, since one queue has several hosts.
+    // A queue is named by its account and its name, since it can be reached under several host names.
     fn queue(&self) -> Option<String> {
         let mut path = self.url.trim_end_matches('/').rsplit('/');
         let (name, account) = (path.next()?, path.next()?);

@@ -24,7 +24,7 @@ const FILTERS: [(&str, &[&str]); 4] = [
     ("event.code", &["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]),
 ];
 
-/// By instance id.
+/// The instances that fail a check or have maintenance ahead, by instance id.
 pub async fn read(client: &Client) -> Result<BTreeMap<String, MachineStatus>, Error> {
     let mut statuses = BTreeMap::new();
     for (name, values) in FILTERS {
@@ -51,11 +51,12 @@ fn status(instance: &InstanceStatus) -> MachineStatus {
     let volumes = instance.attached_ebs_status().filter(|it| it.status() == Some(&SummaryStatus::Impaired));
     let volumes = volumes.and_then(|it| it.details().iter().filter_map(|it| time(it.impaired_since())).min());
     let checks = [failed("system", instance.system_status()), failed("instance", instance.instance_status())];
-    let mut status = MachineStatus::default();
-    status.failed_checks.extend(checks.into_iter().flatten());
-    status.warnings.extend(volumes.map(|since| ("attached EBS".to_owned(), since)));
-    status.maintenance.extend(instance.events().iter().filter_map(maintenance));
-    status
+    MachineStatus {
+        failed_checks: checks.into_iter().flatten().collect(),
+        warnings: Vec::from_iter(volumes.map(|since| ("attached EBS".to_owned(), since))),
+        maintenance: instance.events().iter().filter_map(maintenance).collect(),
+        ..MachineStatus::default()
+    }
 }
 
 fn maintenance(event: &InstanceStatusEvent) -> Option<Notice> {

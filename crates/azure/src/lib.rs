@@ -29,7 +29,7 @@ use url::Url;
 use crate::{allowance::Allowance, identity::Identity};
 
 const API_VERSION: &str = "api-version=2026-04-01";
-/// About as long as a reading counts as proof.
+/// A reading counts as proof for 10 s, so a later answer would be of no use.
 const TIMEOUT: Duration = Duration::from_secs(9);
 const MOST_ANSWER_BYTES: usize = 512 * 1024;
 
@@ -43,7 +43,7 @@ pub struct ResourceManager {
 
 enum Answer {
     Found(Value),
-    /// With the error's code.
+    /// A 404, with the code of Azure's error.
     NotFound(String),
 }
 
@@ -62,9 +62,7 @@ impl Power for ResourceManager {
     }
 
     fn abilities(&self) -> Abilities {
-        let mut abilities = Abilities::default();
-        abilities.has_few_reads = true;
-        abilities
+        Abilities { has_few_reads: true, ..Abilities::default() }
     }
 
     fn batch(&self, subject: &Subject) -> Option<String> {

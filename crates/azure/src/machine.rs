@@ -26,7 +26,7 @@ pub fn observe(machine: &Value) -> PowerReport {
     let code = |kind: &str| codes.iter().find_map(|code| code.strip_prefix(kind));
     let state = match (code("powerstate/"), code("provisioningstate/")) {
         (Some("running" | "starting"), _) => PowerState::On,
-        // Its power code says `deallocated`.
+        // A hibernated machine has the power code `deallocated` too, but it can resume with its pods running.
         _ if code("hibernationstate/") == Some("hibernated") => PowerState::Frozen,
         (Some("stopping" | "deallocating"), _) => PowerState::Stopping,
         // Either can show for a moment while the machine starts.

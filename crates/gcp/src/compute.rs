@@ -29,7 +29,7 @@ use crate::{
     credentials::credentials_for,
 };
 
-/// As long as a reading counts as proof, so that a slow cloud is still of use.
+/// A reading counts as proof for 10 s, so even a slow answer is of use until about then.
 const TIMEOUT: Duration = Duration::from_secs(9);
 const MOST_IN_FLIGHT: usize = 32;
 /// The autoscaler and the disk driver draw on the same quota, and are needed most when many nodes die.
@@ -55,15 +55,13 @@ impl Power for Compute {
         CLOCK.latest()
     }
 
-    // One instance to a call, which needs no permission to list.
+    // Each call reads one instance, so that Lifeboat needs no permission to list them.
     fn batch(&self, subject: &Subject) -> Option<String> {
         locate(subject).ok().and(subject.provider_id.clone())
     }
 
     fn abilities(&self) -> Abilities {
-        let mut abilities = Abilities::default();
-        abilities.reads_per_minute = NonZeroU32::new(READS_PER_MINUTE);
-        abilities
+        Abilities { reads_per_minute: NonZeroU32::new(READS_PER_MINUTE), ..Abilities::default() }
     }
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {

@@ -6,7 +6,7 @@ use lifeboat_cluster::Providers;
 
 use crate::cli::Run;
 
-/// With what is wrong with their files. Such a provider gives no proof, and begins to work once its file is mended.
+/// Returns the providers, and what is wrong with their files. A provider with a bad file gives no proof until it is mended.
 pub async fn build(args: &Run) -> anyhow::Result<(Providers, Vec<String>)> {
     let (mut providers, mut problems) = (Providers::default(), Vec::new());
     if let Some(url) = &args.sources.sqs_queue_url {
@@ -23,7 +23,7 @@ pub async fn build(args: &Run) -> anyhow::Result<(Providers, Vec<String>)> {
         problems.extend(redfish.problem());
         providers.power.push(redfish);
     }
-    // Last, since it answers for every machine that the others do not know.
+    // This comes last, since it answers for every machine that the others do not know.
     if let Some((url, token_file)) = args.fence_webhook_url.as_ref().zip(args.fence_webhook_token_file.clone()) {
         let webhook = lifeboat_fence::Webhook::new(url, token_file, args.fence_webhook_ca_file.clone())?;
         problems.extend(webhook.credentials().await.err().map(|error| error.to_string()));

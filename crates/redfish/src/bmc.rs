@@ -37,7 +37,8 @@ pub struct System {
 
 #[derive(Clone, Copy)]
 pub enum Reset {
-    // The others toggle, need a working kernel, or may never show the machine as off.
+    // Redfish's other ways to turn a machine off either toggle the power, need a working kernel,
+    // or may never show the machine as off.
     ForceOff,
     On,
 }
@@ -85,14 +86,16 @@ impl Bmc {
     }
 
     pub fn device(&self) -> Device {
-        let (known, mut device) = (self.known.lock(), Device::default());
-        (device.url, device.node) = (self.entry().url.origin().ascii_serialization(), self.entry().node.clone());
-        device.systems = known.systems.iter().map(|system| (system.uuid, system.power.clone())).collect();
-        device.problem.clone_from(&known.problem);
-        device
+        let known = self.known.lock();
+        Device {
+            url: self.entry().url.origin().ascii_serialization(),
+            node: self.entry().node.clone(),
+            systems: known.systems.iter().map(|system| (system.uuid, system.power.clone())).collect(),
+            problem: known.problem.clone(),
+        }
     }
 
-    /// Finds its systems.
+    /// Asks the BMC which systems it has, and sets the time of the next survey.
     pub async fn survey(&self) {
         let result = self.list_systems().await;
         let mut known = self.known.lock();

@@ -14,7 +14,7 @@ use url::Url;
 
 use crate::trust::{Fingerprint, Trust};
 
-/// A Secret holds no more.
+/// This is the most that a Secret can hold.
 const MOST_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -46,9 +46,7 @@ impl Power for Redfish {
     }
 
     fn abilities(&self) -> Abilities {
-        let mut abilities = Abilities::default();
-        abilities.can_power_on = true;
-        abilities
+        Abilities { can_power_on: true, ..Abilities::default() }
     }
 
     // One dead BMC must not hide the others' answers.
@@ -103,10 +101,8 @@ impl Power for Redfish {
     }
 
     fn inventory(&self) -> Option<Inventory> {
-        let mut inventory = Inventory::default();
-        (inventory.devices, inventory.problem) =
-            (self.all().iter().map(|bmc| bmc.device()).collect(), self.problem.lock().clone());
-        Some(inventory)
+        let devices = self.all().iter().map(|bmc| bmc.device()).collect();
+        Some(Inventory { devices, left_out: 0, problem: self.problem() })
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Verifier {
     pin: Option<Fingerprint>,
     authorities: Option<Arc<WebPkiServerVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
-    /// Of the last certificate, if that was refused.
+    /// The fingerprint of the last certificate, if that was refused.
     pub refused: Mutex<Option<Fingerprint>>,
 }
 
@@ -46,17 +46,16 @@ impl Trust {
     pub fn client_config(&self) -> anyhow::Result<(ClientConfig, Arc<Verifier>)> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let mut verifier = Verifier { pin: None, authorities: None, algorithms, refused: Mutex::default() };
-        match self {
-            Self::Pin(pin) => verifier.pin = Some(*pin),
+        let (pin, authorities) = match self {
+            Self::Pin(pin) => (Some(*pin), None),
             Self::Authorities(certificates) => {
                 let mut roots = RootCertStore::empty();
                 certificates.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
-                verifier.authorities =
-                    Some(WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?);
+                (None, Some(WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?))
             }
-            Self::Nothing => {}
-        }
+            Self::Nothing => (None, None),
+        };
+        let verifier = Verifier { pin, authorities, algorithms, refused: Mutex::default() };
         let (verifier, config) = (Arc::new(verifier), ClientConfig::builder_with_provider(provider));
         let config = config
             .with_safe_default_protocol_versions()?

@@ -27,7 +27,7 @@ pub fn reference(about: &About, config: &Config) -> ObjectReference {
         About::Workload { namespace, workload: it } => {
             (it.api_version.as_str(), it.kind.as_str(), Some(namespace), it.name.as_str(), it.uid.as_ref())
         }
-        _ => ("coordination.k8s.io/v1", "Lease", Some(&config.namespace), config.lease_name(), None),
+        About::OwnLease => ("coordination.k8s.io/v1", "Lease", Some(&config.namespace), config.lease_name(), None),
     })
 }
 

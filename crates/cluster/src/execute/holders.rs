@@ -64,11 +64,10 @@ pub async fn delete(kube: &Kube, namespace: &str, pod_uid: &str) -> Result<(), F
 /// `None` if the chart has not given Lifeboat holders.
 pub async fn list(kube: &Kube) -> Result<Option<Vec<Holder>>, Failure> {
     let api = Api::<DynamicObject>::all_with(kube.client(), &resource());
-    let view = |found: DynamicObject| {
-        let mut holder = Holder::default();
-        (holder.namespace, holder.pod_uid) = (found.namespace().unwrap_or_default(), found.name_any());
-        holder.created = found.creation_timestamp().map(|time| time.0).unwrap_or_default();
-        holder
+    let view = |found: DynamicObject| Holder {
+        namespace: found.namespace().unwrap_or_default(),
+        pod_uid: found.name_any(),
+        created: found.creation_timestamp().map(|time| time.0).unwrap_or_default(),
     };
     match kube.read_if_allowed(api.list(&ListParams::default())).await {
         Err(failure) if failure.is_not_found() => Ok(None),

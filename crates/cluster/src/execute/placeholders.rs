@@ -29,7 +29,7 @@ pub struct Wanted<'a> {
     pub node: &'a str,
     pub is_cordoned: bool,
     pub record: Option<&'a RecordRef>,
-    /// By UID.
+    /// The UIDs of the pods that are to have one.
     pub pods: &'a BTreeSet<String>,
 }
 
@@ -53,7 +53,7 @@ pub async fn delete(kube: &Kube, placeholder: &Pod) -> Result<(), Failure> {
     }
 }
 
-/// One that fails keeps none of the others from being made or removed.
+/// Makes the missing placeholders and removes the surplus ones. If one write fails, the others are still made.
 pub async fn set(kube: &Kube, config: &Config, wanted: Wanted<'_>) -> Result<(), Failure> {
     let namespace = config.namespace.as_str();
     let mut missing: BTreeSet<_> = wanted.pods.iter().map(|uid| name(uid)).collect();
@@ -116,7 +116,7 @@ fn manifest(
                 "kubernetes.io/description": format!("keeps room for {}/{}", original.namespace().unwrap_or_default(), original.name_any()),
                 "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
             },
-            // As its controller, since `kubectl drain` refuses a pod that has none.
+            // The record is its controller, since `kubectl drain` refuses a pod that has none.
             "ownerReferences": [{
                 "apiVersion": "lifeboat.sh/v1alpha1", "kind": "NodeDrain", "name": record.name, "uid": record.uid, "controller": true,
             }],

@@ -25,7 +25,7 @@ use crate::{
     objects::{DetachNote, OVERRIDE_REASON, Pod},
 };
 
-/// At the last safe moment, the lesser requests get this long before the delete goes anyway.
+/// An override first tries an eviction, and then marks the pod as disrupted. Each gets this long before the delete is sent.
 const COURTESY: Duration = Duration::from_secs(1);
 /// Past the API server's own 34 s. An eviction that is cut short may have charged its budget, which then stays shut
 /// for two minutes. An override does not wait for it.
@@ -61,7 +61,7 @@ pub async fn step(kube: &Kube, pod: &PodRef, step: &PodStep, version: Option<Str
     }
 }
 
-/// From the server's cache. A mark that is based on it carries its version, so a stale one does no harm.
+/// Reads from the API server's cache. A stale copy does no harm, since a patch that is based on it names its version.
 pub async fn read(kube: &Kube, (namespace, name): &Key) -> Result<Reply, Failure> {
     let found = kube.list(&kube.within::<Pod>(namespace), named(name).match_any(), Some).await?.pop();
     let parts = |pod: Pod| (pod.node_name().to_owned(), pod.resource_version().unwrap_or_default(), pod.view());

@@ -54,5 +54,5 @@ pub async fn nodes(kube: &Kube, service: &ServiceView) -> Result<BTreeSet<String
 
 fn view(service: Service) -> ServiceView {
     let namespace = service.namespace().unwrap_or_default();
-    ServiceView::new(namespace, service.spec.and_then(|spec| spec.selector).unwrap_or_default())
+    ServiceView { namespace, selector: service.spec.and_then(|spec| spec.selector).unwrap_or_default() }
 }

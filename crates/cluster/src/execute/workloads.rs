@@ -52,37 +52,42 @@ pub async fn read_all(kube: &Kube, keys: BTreeSet<Key>) -> Result<Vec<(Key, Repl
 }
 
 async fn read(kube: &Kube, key: &Key) -> Result<Replicas, Failure> {
-    let (api, mut replicas) = (kube.within::<Pod>(&key.0), Replicas::default());
+    let api = kube.within::<Pod>(&key.0);
     let own = |pod: Pod| {
         let view = pod.view();
         let is_own = view.detached_at.is_none() && view.service_workload().as_ref() == Some(key);
         (is_own && view.termination.is_none() && !view.finished).then_some(pod)
     };
     let count = |number: i32| usize::try_from(number).unwrap_or(0);
-    let (pods, ready_by_status): (Vec<Pod>, _) = match owner(kube, key).await? {
-        Owner::Found { wanted, ready, selector, accepts_a_gap } => {
-            replicas.accepts_a_gap = accepts_a_gap;
-            let wanted = *replicas.wanted.insert(count(wanted.unwrap_or(1)));
+    let owner = owner(kube, key).await?;
+    let accepts_a_gap = matches!(owner, Owner::Found { accepts_a_gap: true, .. });
+    let (pods, wanted, ready_by_status): (Vec<Pod>, _, _) = match owner {
+        Owner::Found { wanted, ready, selector, .. } => {
+            let wanted = count(wanted.unwrap_or(1));
             let listed = some_pods(kube, &key.0, &objects::selector(selector).to_query(), wanted).await?;
-            (listed.into_iter().filter_map(own).collect(), ready.filter(|_| wanted > COUNTED_REPLICAS))
+            (listed.into_iter().filter_map(own).collect(), Some(wanted), ready.filter(|_| wanted > COUNTED_REPLICAS))
         }
         // An operator's own kind has no selector that Lifeboat can read, and may share a name with a built-in one.
         owner @ (Owner::Missing | Owner::Unreadable) => {
             let pods = kube.list(&api, ListParams::default(), own).await?;
-            replicas.wanted = (pods.is_empty() && matches!(owner, Owner::Missing)).then_some(0);
-            (pods, None)
+            let wanted = (pods.is_empty() && matches!(owner, Owner::Missing)).then_some(0);
+            (pods, wanted, None)
         }
     };
     let serving = pods.iter().filter(|pod| pod.is_serving());
-    replicas.ready = serving.map(|pod| (pod.name_any(), pod.node_name().to_owned())).collect();
-    replicas.unlisted = ready_by_status.map_or(0, count).saturating_sub(replicas.ready.len());
+    let ready = serving.clone().map(|pod| (pod.name_any(), pod.node_name().to_owned())).collect();
     let unready = |pod: &Pod| {
         let has_run_for = pod.all_running_since().map(|since| Kube::now().duration_since(since)).unwrap_or_default();
         Unready { node: pod.node_name().to_owned(), has_run_for }
     };
-    replicas.unready = pods.iter().filter(|pod| !pod.is_serving()).map(unready).collect();
-    replicas.waits_for = pods.iter().filter_map(Pod::waits_for).min();
-    Ok(replicas)
+    Ok(Replicas {
+        wanted,
+        accepts_a_gap,
+        ready,
+        unlisted: ready_by_status.map_or(0, count).saturating_sub(serving.count()),
+        unready: pods.iter().filter(|pod| !pod.is_serving()).map(unready).collect(),
+        waits_for: pods.iter().filter_map(Pod::waits_for).min(),
+    })
 }
 
 async fn owner(kube: &Kube, (namespace, label): &Key) -> Result<Owner, Failure> {

@@ -22,15 +22,22 @@ pub enum Failure {
 
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
-        let kind = match () {
-            _ if matches!(failure, Failure::TimedOut) => FaultKind::TimedOut,
-            _ if failure.is_gone() => FaultKind::Gone,
-            _ if failure.is_budget() => FaultKind::Budget,
-            _ if failure.is_several_budgets() => FaultKind::SeveralBudgets,
-            _ if failure.is_load_shedding() => FaultKind::Overloaded,
-            _ if failure.is_forbidden_by_rbac() => FaultKind::Denied,
-            _ if failure.is_admission() || matches!(failure.code(), Some(400 | 403 | 422)) => FaultKind::Refused,
-            _ => FaultKind::Other,
+        let kind = if matches!(failure, Failure::TimedOut) {
+            FaultKind::TimedOut
+        } else if failure.is_gone() {
+            FaultKind::Gone
+        } else if failure.is_budget() {
+            FaultKind::Budget
+        } else if failure.is_several_budgets() {
+            FaultKind::SeveralBudgets
+        } else if failure.is_load_shedding() {
+            FaultKind::Overloaded
+        } else if failure.is_forbidden_by_rbac() {
+            FaultKind::Denied
+        } else if failure.is_admission() || matches!(failure.code(), Some(400 | 403 | 422)) {
+            FaultKind::Refused
+        } else {
+            FaultKind::Other
         };
         Self::new(kind, failure)
     }
@@ -54,7 +61,7 @@ impl Failure {
     pub fn status(&self) -> Option<&Status> {
         match self {
             Self::Refused(status) => Some(status),
-            _ => None,
+            Self::TimedOut | Self::Unreachable(_) | Self::NotLeader => None,
         }
     }
 
@@ -74,15 +81,16 @@ impl Failure {
         self.status().is_some_and(Status::is_already_exists)
     }
 
-    /// For a request about another object, in the course of one about a pod. Its 404 must not pass for the pod's.
-    pub(crate) fn not_about_the_pod(self) -> Self {
-        match self {
-            Self::Refused(mut status) if status.is_not_found() => {
-                (status.code, status.reason) = (422, "Invalid".to_owned());
-                Self::Refused(status)
-            }
-            other => other,
+    /// Use this where a step for a pod also needs a request about another object. A 404 for that object would be taken to
+    /// mean that the pod is gone, so it becomes a plain refusal.
+    pub(crate) fn not_about_the_pod(mut self) -> Self {
+        if let Self::Refused(status) = &mut self
+            && status.is_not_found()
+        {
+            status.code = 422;
+            status.reason = "Invalid".to_owned();
         }
+        self
     }
 
     fn says(&self, text: &str) -> bool {
@@ -116,7 +124,7 @@ impl Failure {
         ["admission webhook", "failed calling webhook", "ValidatingAdmissionPolicy"].iter().any(|text| self.says(text))
     }
 
-    /// The server is shedding load, or too slow to.
+    /// Whether the server is overloaded: it has either said so, or not answered in time.
     pub(crate) fn is_pressure(&self) -> bool {
         matches!(self, Self::TimedOut) || self.is_load_shedding()
     }

@@ -43,7 +43,7 @@ impl ContainerStatus {
         self.container_id.is_some()
     }
 
-    /// Its fate, if it is never started again.
+    /// How the container has ended, supposing that it is never started again.
     pub fn fate(&self) -> Fate {
         let ends = || [&self.state, &self.last_state].into_iter().filter_map(|states| states.terminated.as_ref());
         // A container that was waiting to be restarted has its end in the last state.

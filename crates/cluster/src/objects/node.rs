@@ -116,7 +116,7 @@ impl Node {
             taints: spec.taints.into_iter().map(NodeTaint::into_view).collect(),
             unschedulable: spec.unschedulable,
             excluded_from_load_balancers: labels.contains_key(names::EXCLUDE_FROM_LOAD_BALANCERS),
-            // A note that cannot be read owns nothing.
+            // If the annotation cannot be read, none of the Node's marks count as Lifeboat's.
             marks: annotations.get(names::MARKS).map(|json| serde_json::from_str(json).unwrap_or_default()),
             pool: pool_of(&labels),
             zone: labels.get(ZONE_LABEL).cloned(),

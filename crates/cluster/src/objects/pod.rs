@@ -121,7 +121,7 @@ impl Pod {
         self.condition("Ready").is_some() && self.metadata.deletion_timestamp.is_none() && self.shut_gate().is_none()
     }
 
-    /// The kubelet takes a moment to call a pod unready when one of these shuts.
+    /// A readiness gate that is not true. The kubelet takes a moment to mark such a pod as not Ready.
     fn shut_gate(&self) -> Option<&str> {
         self.spec.readiness_gates.iter().map(|gate| &*gate.condition_type).find(|gate| self.condition(gate).is_none())
     }
@@ -189,8 +189,10 @@ impl Pod {
             Ancestry::of(&self.metadata, choice(names::REPLACE_FIRST) == Some(true));
         // The leader finds the mark by its label, so without that nobody would act on it.
         let guarded = annotation(names::GUARDED).filter(|_| self.labels().contains_key(names::GUARDED));
-        let mut guarded = guarded.map(|json| serde_json::from_str::<Guarded>(json).unwrap_or_default());
-        guarded.iter_mut().for_each(|mark| mark.node.clone_from(&self.spec.node_name));
+        let guarded = guarded.map(|json| Guarded {
+            node: self.spec.node_name.clone(),
+            ..serde_json::from_str(json).unwrap_or_default()
+        });
         let is_of_a_record = workload.as_ref().is_some_and(|owner| owner.kind == "NodeDrain");
         let has_volume = |kind: &str| self.spec.volumes.iter().any(|volume| volume.other.contains_key(kind));
         let running = self.status.container_statuses.iter().filter_map(|status| status.state.running.as_ref());

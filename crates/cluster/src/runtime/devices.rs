@@ -23,7 +23,7 @@ async fn publish(power: &dyn Power, Executor { kube, config, .. }: &Executor, he
         if let Some(problem) = &inventory.problem {
             health.complain("inventory", format!("the last good inventory, if there is one, still applies: {problem}"));
         }
-        // Those with a problem matter most, where not all fit.
+        // If not all devices fit, those with a problem are kept first.
         inventory.devices.sort_by_key(|device| device.problem.is_none());
         let (total, mut bytes) = (inventory.devices.len(), 0);
         inventory.devices.retain(|device| {

@@ -94,7 +94,9 @@ impl Driver {
             for input in self.clocks.changes(&self.executor.providers, Kube::now()) {
                 self.engine.handle(self.now(), input);
             }
-            commands.drain(..).for_each(|command| self.obey(command));
+            for command in commands.drain(..) {
+                self.obey(command);
+            }
             while let Some(output) = self.engine.poll(self.now()) {
                 self.carry_out(output);
             }
@@ -105,7 +107,7 @@ impl Driver {
     }
 
     fn now(&self) -> Now {
-        Now::new(Kube::now(), self.epoch.elapsed())
+        Now { wall: Kube::now(), steady: self.epoch.elapsed() }
     }
 
     fn obey(&mut self, command: Command) {

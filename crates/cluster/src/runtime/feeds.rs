@@ -48,7 +48,7 @@ pub fn start(
     };
     let mut tasks = JoinSet::new();
     tasks.spawn(feed.clone().run_nodes());
-    // Across namespaces, so that Lifeboat's own renewals show that the watch on node Leases is live.
+    // One watch covers all namespaces, so that Lifeboat's own renewals show that the watch on node Leases is live.
     tasks.spawn(feed.clone().run("leases", config().timeout(LEASE_WATCH_SECONDS), Feed::lease));
     tasks.spawn(feed.clone().run("budgets", config(), |_, change| Some(Input::Budget(change.map(Budget::into_view)))));
     tasks.spawn(feed.clone().run("open", config().labels(&format!("!{}", names::FINISHED)), Feed::open_record));
@@ -114,7 +114,9 @@ impl Feed {
                     health.report.lock().policy_problem = problem.as_deref().map(|problem| text::line(problem, 600));
                     if policy != latest {
                         live.widen_to(&policy);
-                        (latest, is_pending, watch) = (policy, true, list());
+                        latest = policy;
+                        is_pending = true;
+                        watch = list();
                     }
                     if let Some(problem) = problem {
                         health.complain("policy", format!("the last good policy still applies: {problem}"));
@@ -127,7 +129,9 @@ impl Feed {
 
     fn node(&self, change: Change<Node>) -> Option<Input> {
         let change = change.map(|node| {
-            node.unreadable().into_iter().for_each(|problem| self.telemetry.health.complain("node", problem));
+            if let Some(problem) = node.unreadable() {
+                self.telemetry.health.complain("node", problem);
+            }
             node.into_view(&self.executor.policy.for_nodes())
         });
         let mut draining = self.sightings.draining.lock();
@@ -183,10 +187,8 @@ impl Feed {
             let name = invalid.metadata.name.unwrap_or_default();
             // It may have been readable when its drain began, and that drain has to end.
             if is_deletion {
-                let mut deleted = RecordView::default();
-                deleted.name = name;
-                deleted.uid = invalid.metadata.uid.unwrap_or_default();
-                return Some(deleted);
+                let uid = invalid.metadata.uid.unwrap_or_default();
+                return Some(RecordView { name, uid, ..RecordView::default() });
             }
             self.telemetry.health.complain("record", format!("NodeDrain {name} is passed over: {}", invalid.error));
             None

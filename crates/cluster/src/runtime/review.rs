@@ -39,7 +39,7 @@ pub async fn review(eviction: Eviction, engine: &Handle, executor: &Executor, te
             tracing::debug!(?pod, ?user, "the guard allowed an eviction, because {why}");
             ("allowed", None)
         }
-        _ => {
+        Some(Ruling::Doubt | Ruling::Ask(_)) | None => {
             telemetry.health.complain("guard", "an eviction was allowed unjudged: a request failed, or took too long");
             ("unjudged", None)
         }
@@ -53,8 +53,8 @@ async fn ruling(review: Review, engine: &Handle, executor: &Executor) -> Option<
     loop {
         let (answer, answered) = oneshot::channel();
         engine.send(Command::Review(review, answer)).await;
-        let ruling;
-        (review, ruling) = answered.await.ok()?;
+        let (returned, ruling) = answered.await.ok()?;
+        review = returned;
         let Ruling::Ask(request) = ruling else { return Some(ruling) };
         let result = executor.execute_for_review(&request).await;
         if let Err(fault) = &result {

@@ -23,7 +23,7 @@ const POLICY_TEXT: &str = "lifeboat.sh/policy-text";
 
 /// The policy file that a leader has published on this Lease.
 pub fn published_policy(lease: &objects::Lease) -> Option<Vec<u8>> {
-    // A leader of an earlier version writes only this key, and leaves the other as it was.
+    // The Base64 key comes first. The released leader writes only that key, and leaves the other as it was.
     match lease.annotations().get(names::POLICY) {
         Some(base64) => serde_json::from_value::<ByteString>(json!(base64)).ok().map(|file| file.0),
         None => lease.annotations().get(POLICY_TEXT).map(|text| text.clone().into_bytes()),

@@ -24,40 +24,46 @@ use serde_json::{Map, Value, json};
 
 use crate::kube::{Failure, Kube};
 
-/// A record's name and UID.
 type Identity<'a> = (&'a str, &'a str);
 
-pub fn digest_of(record: &impl ResourceExt) -> Option<Digest> {
+fn digest_of(record: &impl ResourceExt) -> Option<Digest> {
     serde_json::from_str(record.annotations().get(names::DIGEST)?).ok()
 }
 
 pub(crate) fn view(record: NodeDrain) -> RecordView {
-    let mut view = RecordView::default();
-    (view.name, view.uid) = (record.name_any(), record.uid().unwrap_or_default());
-    (view.version, view.created) = (record.resource_version().unwrap_or_default(), record.created());
-    (view.managed, view.implied) = (record.is_managed(), record.implied_notice());
-    (view.labelled_finished, view.digest) = (record.labels().contains_key(names::FINISHED), digest_of(&record));
-    (view.batch, view.author) = (batch_of(&record), record.author());
-    // Whoever wrote a limit that cannot be read wanted one, so it is the strictest.
-    let limit = record.annotations().get(names::MAX_UNAVAILABLE);
-    view.max_unavailable = limit.map(|text| text.parse().unwrap_or(MaxUnavailable::ONE));
-    let flag = |key| record.annotations().get(key).map(|value| value.trim().eq_ignore_ascii_case("true"));
-    view.overrules_witness = flag(names::OVERRULES_WITNESS) == Some(true);
-    view.ignores_windows = flag(names::NOW) == Some(true);
-    view.retires = flag(names::RETIRE);
-    let NodeDrainSpec { node_name, machine, notices, dry_run, .. } = record.spec;
-    (view.node, view.machine, view.notices, view.dry_run) = (node_name, machine, notices, dry_run);
-    view.status = record.status.unwrap_or_default();
-    view
+    let annotation = |key| record.annotations().get(key);
+    let flag = |key| annotation(key).map(|value| value.trim().eq_ignore_ascii_case("true"));
+    RecordView {
+        name: record.name_any(),
+        uid: record.uid().unwrap_or_default(),
+        version: record.resource_version().unwrap_or_default(),
+        created: record.created(),
+        implied: record.implied_notice(),
+        managed: record.is_managed(),
+        labelled_finished: record.labels().contains_key(names::FINISHED),
+        digest: digest_of(&record),
+        batch: batch_of(&record),
+        // Whoever wrote a limit that cannot be read still wanted a limit, so the strictest one applies.
+        max_unavailable: annotation(names::MAX_UNAVAILABLE).map(|text| text.parse().unwrap_or(MaxUnavailable::ONE)),
+        retires: flag(names::RETIRE),
+        ignores_windows: flag(names::NOW) == Some(true),
+        overrules_witness: flag(names::OVERRULES_WITNESS) == Some(true),
+        author: record.author(),
+        node: record.spec.node_name,
+        machine: record.spec.machine,
+        notices: record.spec.notices,
+        dry_run: record.spec.dry_run,
+        status: record.status.unwrap_or_default(),
+    }
 }
 
 pub(crate) fn closed(record: &impl ResourceExt) -> ClosedRecord {
     let is_managed = record.labels().get(names::MANAGED_BY).is_some_and(|by| by == names::MANAGER);
-    let mut closed =
-        ClosedRecord::new(record.name_any(), record.uid().unwrap_or_default(), is_managed, digest_of(record));
-    closed.turn = record.annotations().get(names::TURN).and_then(|json| serde_json::from_str(json).ok());
-    closed.batch = batch_of(record);
-    closed
+    ClosedRecord {
+        turn: record.annotations().get(names::TURN).and_then(|json| serde_json::from_str(json).ok()),
+        batch: batch_of(record),
+        ..ClosedRecord::new(record.name_any(), record.uid().unwrap_or_default(), is_managed, digest_of(record))
+    }
 }
 
 fn batch_of(record: &impl ResourceExt) -> Option<(String, usize)> {
@@ -130,7 +136,8 @@ pub(crate) async fn write_status(
     kube.write(api.patch_status(name, &PatchParams::default(), &patch)).await.map(drop)
 }
 
-/// A merge patch keeps each nested field that it does not name. A new turn would inherit the end of the last one.
+/// Adds a null for each nested field that only `old` has. A merge patch keeps the fields that it does not name, so a new
+/// turn would otherwise inherit the `endedAt` of the last one.
 fn remove_what_has_gone(patch: &mut Value, old: &Value) {
     if let (Some(patch), Some(old)) = (patch.as_object_mut(), old.as_object()) {
         for (key, old) in old {

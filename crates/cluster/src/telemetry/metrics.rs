@@ -140,7 +140,7 @@ impl Metrics {
         metrics
     }
 
-    // Otherwise `increase` misses a counter's first event.
+    // Each series must exist before its first event, or Prometheus's `increase` would miss that event.
     fn start_at_zero(&self, providers: &Providers) {
         for source in &providers.sources {
             drop(self.notice_lag.get_or_create(&label("source", source.name())));
@@ -149,7 +149,9 @@ impl Metrics {
             }
         }
         let names = providers.sources.iter().map(|s| s.name()).chain(providers.power.iter().map(|p| p.name()));
-        names.for_each(|name| drop(self.provider_errors.get_or_create(&label("provider", name))));
+        for name in names {
+            drop(self.provider_errors.get_or_create(&label("provider", name)));
+        }
         for outcome in Outcome::iter() {
             drop(self.outcomes.get_or_create(&label("outcome", <&str>::from(outcome))));
         }
@@ -253,7 +255,7 @@ impl Metrics {
         self.paused.get_or_create(&label("work", "planned")).set(gauges.planned_work_paused.into());
         self.paused.get_or_create(&label("work", "all")).set(gauges.all_work_paused.into());
         self.blocked_turns.clear();
-        // So that a query finds 0, and not nothing.
+        // One series without labels is always there, so that a query finds 0 and not an empty result.
         drop(self.blocked_turns.get_or_create(&TurnLabels::default()));
         for turn in gauges.blocked_turns.iter().take(MOST_WORKLOADS) {
             let (namespace, workload) = (plain(&turn.namespace), plain(&turn.workload));

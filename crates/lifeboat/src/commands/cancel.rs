@@ -23,7 +23,7 @@ pub struct Tally {
 }
 
 pub async fn cancel(kube: &Kube, args: Cancel) -> anyhow::Result<Exit> {
-    // A turn can outlast its Node, so a name need not be one of a Node.
+    // A turn can outlast its Node, so a name is not checked against the Nodes that exist.
     let nodes: BTreeSet<_> = match args.nodes.selector {
         Some(_) => super::nodes(kube, &args.nodes).await?.into_iter().map(|node| node.name).collect(),
         None => args.nodes.names.iter().cloned().collect(),

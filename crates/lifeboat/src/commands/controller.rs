@@ -25,13 +25,13 @@ async fn leases(kube: &Kube, name: &str) -> Result<Vec<Lease>, Failure> {
     kube.list(&kube.all(), ListParams::default().fields(&named), Some).await
 }
 
-/// The Lease of that name, if a live replica holds it. Any tenant can make one too, but not one that is older.
+/// The Lease of that name, if a live replica holds it. Anyone with a namespace can make such a Lease, so the oldest counts.
 pub async fn held_lease(kube: &Kube, name: &str) -> Result<Option<Lease>, Failure> {
     Ok(oldest_held(&leases(kube, name).await?).cloned())
 }
 
 fn oldest_held(leases: &[Lease]) -> Option<&Lease> {
-    // The patience is generous, so that a change of leader does not count as having none.
+    // The extra 13 s keep a change of leader from looking as if no controller ran.
     let is_held = |lease: &&Lease| {
         let patience = secs(13 + lease.duration().as_secs().cast_signed());
         lease.holder().is_some() && lease.renewed().is_some_and(|at| Kube::now().duration_since(at) < patience)
@@ -39,7 +39,7 @@ fn oldest_held(leases: &[Lease]) -> Option<&Lease> {
     leases.iter().filter(is_held).min_by_key(|lease| lease.creation_timestamp())
 }
 
-/// True only if that is known: a user who may not read Leases gets the benefit of the doubt.
+/// This is false if the Leases cannot be read, so that a user without that permission is not stopped.
 pub async fn no_controller_runs(kube: &Kube) -> bool {
     matches!(held_lease(kube, names::LEASE).await, Ok(None))
 }
@@ -60,7 +60,7 @@ pub async fn pause_in(kube: &Kube, namespace: &str) -> Result<Option<Pause>, Fai
     Ok(lease.map(|lease| lease.pause()).filter(|pause| pause.holds(Kube::now())))
 }
 
-/// `None` too if that cannot be read.
+/// The pause that is in force. It is also `None` if the Leases cannot be read.
 pub async fn pause(kube: &Kube) -> Option<Pause> {
     pause_in(kube, &last_lease(kube).await.ok()??.namespace()?).await.ok()?
 }

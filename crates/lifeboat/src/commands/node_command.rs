@@ -50,7 +50,7 @@ fn is_program(name: &OsStr) -> bool {
     match std::env::var_os("PATH") {
         _ if name.as_encoded_bytes().contains(&b'/') => is_executable(Path::new(name)),
         Some(folders) => std::env::split_paths(&folders).any(|folder| is_executable(&folder.join(name))),
-        // The C library then has folders of its own.
+        // Without PATH, the C library searches a default list of folders, which is not known here.
         None => true,
     }
 }

@@ -28,13 +28,16 @@ pub async fn pause(kube: &Kube, args: Pause) -> anyhow::Result<Exit> {
     let namespace = namespace(kube, &args.place).await?;
 
     let (earlier, now) = (controller::pause_in(kube, &namespace).await?, Kube::now());
-    let mut pause = pause::Pause::default();
-    (pause.author, pause.all) = (super::author(kube, &args.why).await, args.all);
-    (pause.since, pause.until) = (Some(now), args.lasting.map(|lasting| now.plus(lasting)));
+    let pause = pause::Pause {
+        author: super::author(kube, &args.why).await,
+        since: Some(now),
+        until: args.lasting.map(|lasting| now.plus(lasting)),
+        all: args.all,
+    };
     leases::pause(kube, &namespace, &pause).await?;
-    earlier
-        .into_iter()
-        .for_each(|earlier| note(format!("This replaces an earlier pause: {}.", plain(&earlier.to_string()))));
+    if let Some(earlier) = earlier {
+        note(format!("This replaces an earlier pause: {}.", plain(&earlier.to_string())));
+    }
     let mut pending = BTreeMap::new();
     if no_controller_runs(kube).await {
         warn(format!("{NO_CONTROLLER}. The pause applies when one starts."));

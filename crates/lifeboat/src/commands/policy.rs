@@ -94,6 +94,6 @@ fn describe(limit: Limit) -> String {
         Pool::Selected(nodes) if nodes != Selector::default() => {
             format!("{} of the nodes with {}", limit.max, nodes.to_query())
         }
-        _ => format!("{} of all nodes", limit.max),
+        Pool::Selected(_) | Pool::Batch(_) => format!("{} of all nodes", limit.max),
     }
 }

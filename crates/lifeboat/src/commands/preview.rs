@@ -76,7 +76,7 @@ impl Preview {
             Some(Limit { max, pool, .. }) => {
                 let pool: Vec<_> = match pool {
                     Pool::Selected(selector) => all.values().filter(|node| selector.matches(&node.labels)).collect(),
-                    _ => chosen.clone(),
+                    Pool::Batch(_) => chosen.clone(),
                 };
                 let down = pool.iter().filter(|node| is_down(node)).map(|node| node.name.clone()).collect();
                 let control_plane = all.values().filter(|node| node.is_control_plane && is_down(node));

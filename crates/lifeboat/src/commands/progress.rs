@@ -25,7 +25,7 @@ use crate::{
 pub const POLL: Duration = Duration::from_millis(500);
 const LOOK_FOR_CONTROLLER_EVERY: Duration = Duration::from_secs(10);
 /// An API server that has just started refuses requests for a moment, and the leader takes a moment to renew its Lease.
-/// A roll of the control plane brings both about.
+/// Both happen while the control plane's own nodes are rebooted.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Beyond this many records, a list shows which have changed.
 const READ_ONE_BY_ONE: usize = 4;
@@ -35,7 +35,7 @@ const PODS_SHOWN: usize = 10;
 pub struct Follower<'a> {
     kube: &'a Kube,
     format: Format,
-    /// What was last shown of each record, and under the empty name of them all.
+    /// What was last shown of each record, by its name. The empty name has what was shown of all records together.
     shown: HashMap<String, Vec<String>>,
     is_away: bool,
     refused_since: Option<Instant>,

@@ -55,7 +55,9 @@ async fn undo_for_pods(kube: &Kube, node: Option<&str>, tally: &mut Tally) -> an
     for (_, pod) in release::detached_pods(kube, scope).await? {
         undone.push((format!("handed back pod {}/{}", pod.namespace, pod.name), release::hand_back(kube, &pod).await));
     }
-    undone.into_iter().for_each(|(what, result)| tally.add(what, result.map(|()| true)));
+    for (what, result) in undone {
+        tally.add(what, result.map(|()| true));
+    }
     let holders = if node.is_none() { release::delete_holders(kube).await? } else { Vec::new() };
     for (what, result) in holders.into_iter().chain(release::delete_placeholders(kube, node).await?) {
         tally.add(what, result.map(|()| true));

@@ -92,7 +92,7 @@ impl Connection {
     pub fn limit(&self) -> Option<usize> {
         match &*self.state.borrow() {
             State::Open(sender) => Some(sender.current_max_send_streams()),
-            _ => None,
+            State::Opening | State::Failed(_) | State::NoHttp2 | State::Retired | State::Dead => None,
         }
     }
 
@@ -207,7 +207,7 @@ impl Stream {
             Ok(State::Open(sender)) if self.0.streams() <= sender.current_max_send_streams() => Ok(sender),
             Ok(State::Failed(reason)) => Err(Unanswered::Failed(reason.into())),
             Ok(State::NoHttp2) => Err(Unanswered::NoHttp2),
-            _ => Err(Unanswered::NotTaken),
+            Ok(State::Opening | State::Open(_) | State::Retired | State::Dead) | Err(_) => Err(Unanswered::NotTaken),
         }
     }
 

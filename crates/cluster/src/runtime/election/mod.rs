@@ -166,6 +166,7 @@ impl<'a> Election<'a> {
         running.filter(|_| !self.config.dry_run).map(|(namespace, _)| namespace.clone())
     }
 
+    /// How long after its last change this replica may try to take the Lease.
     fn patience(&self, lease: Option<&Lease>) -> Duration {
         let is_taken = |lease: &&Lease| lease.holder().is_some_and(|holder| holder != self.identity);
         let taken = lease.filter(is_taken).map_or(Duration::ZERO, Lease::duration);

@@ -21,7 +21,7 @@ impl Pace {
         self.0 = took.max(self.0 * 4 / 5).min(LONGEST_LATENCY);
     }
 
-    /// In whole seconds, as a Lease has it. It leaves time for one renewal to be answered, and two more to be tried.
+    /// A Lease counts whole seconds. This leaves time for one renewal to be answered, and two more to be tried.
     pub fn lease_duration(self) -> Duration {
         Duration::from_secs((self.0 * 3 + Duration::from_secs(4)).as_secs_f64().ceil() as u64).max(SHORTEST_LEASE)
     }

@@ -19,7 +19,7 @@ use k8s_openapi::{
 use kube::{Api, Resource, ResourceExt, api::ListParams};
 use lifeboat_core::{
     check::{Cluster, Host, Resident},
-    pod::{DeploymentView, Key, Lookup, Workload},
+    pod::{DeploymentView, Facts, Key, Lookup, Workload},
     policy::Policy,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -53,21 +53,26 @@ struct WholeSpec {
 
 /// Owners and volumes are read only for the pods of the nodes that `may_go`.
 pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -> Result<Cluster, Failure> {
-    let (mut cluster, (nodes, budgets)) = (Cluster::default(), (kube.all(), kube.all()));
-    (cluster.hosts, cluster.budgets) = tokio::try_join!(
+    let (nodes, budgets) = (kube.all(), kube.all());
+    let (hosts, budgets) = tokio::try_join!(
         kube.list(&nodes, ListParams::default(), |node| Some(host(node, policy))),
         kube.list(&budgets, ListParams::default(), |budget: Budget| Some(budget.into_view())),
     )?;
-    let numbers: HashMap<_, _> = cluster.hosts.iter().map(|host| host.view.name.as_str()).zip(0..).collect();
+    let numbers: HashMap<_, _> = hosts.iter().map(|host| host.view.name.as_str()).zip(0..).collect();
     // One pod of each owner, to hold against the quotas.
     let (mut samples, mut leaving) = (HashMap::<Key, Pod>::new(), Vec::new());
     let (mut mounts, mut moves_volumes) = (Mounts::new(), false);
     let resident = |Both(pod, whole): Both<Pod, WholeSpec>| {
-        let mut resident = Resident::default();
-        (resident.host, resident.view) = (*numbers.get(pod.node_name())?, Some(pod.view()).filter(|it| !it.finished)?);
-        (resident.needs, resident.started_in) = (needs::of(&whole.spec, &resident.view.namespace), pod.started_in());
-        resident.local_data = needs::local_data(&whole.spec, pod.annotations());
-        resident.priority = whole.spec.priority.unwrap_or(0);
+        let host = *numbers.get(pod.node_name())?;
+        let view = Some(pod.view()).filter(|it| !it.finished)?;
+        let resident = Resident {
+            host,
+            needs: needs::of(&whole.spec, &view.namespace),
+            priority: whole.spec.priority.unwrap_or(0),
+            started_in: pod.started_in(),
+            local_data: needs::local_data(&whole.spec, pod.annotations()),
+            view,
+        };
         let (number, leaves) = (leaving.len(), may_go(pod.node_name()) && !resident.view.stays());
         leaving.push(leaves);
         for claim in volume_limits::claims(&resident.view.name, &whole.spec).collect::<BTreeSet<_>>() {
@@ -80,10 +85,10 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
         Some(resident)
     };
     let running = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    cluster.pods = kube.list(&kube.all(), running, resident).await?;
-    let leaving = cluster.pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
-    (cluster.facts.deployments, cluster.facts.single_writer) =
-        tokio::try_join!(owners(kube, &samples), add_volumes(kube, leaving))?;
+    let mut pods = kube.list(&kube.all(), running, resident).await?;
+    let leaving = pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
+    let (deployments, single_writer) = tokio::try_join!(owners(kube, &samples), add_volumes(kube, leaving))?;
+    let mut cluster = Cluster { hosts, pods, budgets, facts: Facts { deployments, single_writer } };
     if moves_volumes {
         volume_limits::add(kube, &mut cluster, &mounts).await?;
     }
@@ -91,12 +96,10 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
 }
 
 fn host(Both(node, room): Both<Node, NodeRoom>, policy: &Policy) -> Host {
-    let mut host = Host::default();
-    host.labels = node.labels().clone();
-    host.labels.insert("metadata.name".to_owned(), node.name_any());
-    host.allocatable = room.status.allocatable.into_iter().map(|(name, it)| (name, quantity(&it.0))).collect();
-    host.view = node.into_view(policy);
-    host
+    let mut labels = node.labels().clone();
+    labels.insert("metadata.name".to_owned(), node.name_any());
+    let allocatable = room.status.allocatable.into_iter().map(|(name, it)| (name, quantity(&it.0))).collect();
+    Host { view: node.into_view(policy), labels, allocatable }
 }
 
 async fn owners(kube: &Kube, samples: &HashMap<Key, Pod>) -> Result<HashMap<Key, Lookup<DeploymentView>>, Failure> {
@@ -104,9 +107,9 @@ async fn owners(kube: &Kube, samples: &HashMap<Key, Pod>) -> Result<HashMap<Key,
         return Ok(samples.keys().map(|key| (key.clone(), Lookup::Failed)).collect());
     };
     let mut quotas_in = HashMap::<_, Vec<_>>::new();
-    quotas
-        .into_iter()
-        .for_each(|quota| quotas_in.entry(quota.namespace().unwrap_or_default()).or_default().push(quota));
+    for quota in quotas {
+        quotas_in.entry(quota.namespace().unwrap_or_default()).or_default().push(quota);
+    }
     let (deployments, others): (BTreeSet<_>, _) =
         samples.keys().cloned().partition(|key| Workload::of_replicator(key).is_none());
     let view = |key: &Key, found: Deployment| {
@@ -125,7 +128,7 @@ async fn add_volumes(kube: &Kube, pods: Vec<&mut Resident>) -> Result<HashMap<Ke
     let claims = fetch(kube, keys, |namespace| kube.within(namespace), spec).await?;
     let volume_of = |claim: &Key| match &claims[claim] {
         Lookup::Found(spec) => Some((String::new(), spec.volume_name.clone()?)),
-        _ => None,
+        Lookup::Missing | Lookup::Failed => None,
     };
     let whole = |_: &Key, volume: PersistentVolume| Some(volume);
     let volumes = fetch(kube, claims.keys().filter_map(volume_of).collect(), |_| kube.all(), whole).await?;
@@ -133,7 +136,9 @@ async fn add_volumes(kube: &Kube, pods: Vec<&mut Resident>) -> Result<HashMap<Ke
         for claim in pod.view.claim_keys().collect::<Vec<_>>() {
             match volume_of(&claim).map(|key| &volumes[&key]) {
                 Some(Lookup::Found(volume)) => needs::add_volume(pod, &claim.1, volume),
-                _ => pod.needs.unknown.push("a volume that could not be read"),
+                Some(Lookup::Missing | Lookup::Failed) | None => {
+                    pod.needs.unknown.push("a volume that could not be read")
+                }
             }
         }
     }

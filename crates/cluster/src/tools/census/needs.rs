@@ -17,33 +17,39 @@ const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub fn of(spec: &PodSpec, namespace: &str) -> Needs {
-    let mut needs = Needs::default();
-    needs.requests = requests(spec);
-    needs.requests.insert("pods".to_owned(), 1.0);
-    needs.tolerations = spec.tolerations.iter().flatten().map(toleration).collect();
-    needs.never_preempts = spec.preemption_policy.as_deref() == Some("Never");
+    let mut requests = requests(spec);
+    requests.insert("pods".to_owned(), 1.0);
     let by_labels = |match_labels| vec![Selector { match_labels, ..Selector::default() }];
-    needs.nodes.extend(spec.node_selector.clone().map(by_labels));
+    let mut nodes = Vec::from_iter(spec.node_selector.clone().map(by_labels));
+    let mut unknown = Vec::new();
     let affinity = spec.affinity.clone().unwrap_or_default();
     if let Some(required) = affinity.node_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution)
     {
-        needs.nodes.push(any_of(&required, &mut needs.unknown));
+        nodes.push(any_of(&required, &mut unknown));
     }
     let apart = affinity.pod_anti_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
-    needs.repulsions = apart.into_iter().flatten().filter_map(|term| repulsion(term, namespace)).collect();
+    let repulsions = apart.into_iter().flatten().filter_map(|term| repulsion(term, namespace)).collect();
 
     let together = affinity.pod_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
     let mut ports = containers(spec).flat_map(|container| container.ports.iter().flatten());
     let mut spreads = spec.topology_spread_constraints.iter().flatten();
-    let unknown = [
+    let not_modelled = [
         (together.is_some_and(|terms| !terms.is_empty()), "a required pod affinity"),
         (ports.any(|port| port.host_port.is_some_and(|port| port > 0)), "a host port"),
         (spreads.any(|it| it.when_unsatisfiable == "DoNotSchedule"), "a strict topology spread"),
         (spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()), "a resource claim"),
         (spec.scheduler_name.as_ref().is_some_and(|name| name != "default-scheduler"), "a scheduler of its own"),
     ];
-    needs.unknown.extend(unknown.into_iter().filter_map(|(has, what)| has.then_some(what)));
-    needs
+    unknown.extend(not_modelled.into_iter().filter_map(|(has, what)| has.then_some(what)));
+    Needs {
+        requests,
+        nodes,
+        volumes: Vec::new(),
+        tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
+        repulsions,
+        never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
+        unknown,
+    }
 }
 
 pub fn add_volume(pod: &mut Resident, claim: &str, volume: &PersistentVolume) {

@@ -104,10 +104,10 @@ mod tests {
 
     #[test]
     fn a_shared_volume_counts_once_on_its_node_and_a_node_without_a_limit_takes_any_number() {
-        let mut cluster = Cluster::default();
-        cluster.hosts = vec![Host::default(); 2];
+        let (hosts, pods) = (vec![Host::default(); 2], vec![Resident::default(); 2]);
+        let mut cluster = Cluster { hosts, pods, ..Cluster::default() };
         cluster.hosts[0].view.name = "limited".to_owned();
-        cluster.pods = vec![Resident::default(); 2];
+
         let claim = ("shop".to_owned(), "shared".to_owned());
         let limits = [(("limited".to_owned(), "disk".to_owned()), 4)].into();
 
