@@ -17,7 +17,7 @@ use url::Url;
 
 const MOST_ANSWER_BYTES: usize = 64 * 1024;
 
-pub struct Identity {
+pub struct WorkloadIdentity {
     token_url: Url,
     client_id: String,
     token_file: PathBuf,
@@ -26,7 +26,7 @@ pub struct Identity {
     cached: Mutex<Option<(String, Instant)>>,
 }
 
-impl Identity {
+impl WorkloadIdentity {
     /// From the variables that AKS's webhook sets. `None` if it has set none.
     pub fn from_environment(endpoint: &Url) -> anyhow::Result<Option<Self>> {
         let variable = |name| {

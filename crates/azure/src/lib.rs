@@ -26,7 +26,7 @@ use reqwest::{Client, Method, StatusCode, redirect};
 use serde_json::Value;
 use url::Url;
 
-use crate::{allowance::Allowance, identity::Identity};
+use crate::{allowance::Allowance, identity::WorkloadIdentity};
 
 const API_VERSION: &str = "api-version=2026-04-01";
 /// A reading counts as proof for 10 s, so a later answer would be of no use.
@@ -36,12 +36,12 @@ const MOST_ANSWER_BYTES: usize = 512 * 1024;
 pub struct ResourceManager {
     client: Client,
     endpoint: Url,
-    identity: Option<Identity>,
+    identity: Option<WorkloadIdentity>,
     allowance: Mutex<Allowance>,
     clock: CloudClock,
 }
 
-enum Answer {
+enum ManagerReply {
     Found(Value),
     /// A 404, with the code of Azure's error.
     NotFound(String),
@@ -71,15 +71,15 @@ impl Power for ResourceManager {
 
     async fn read(&self, batch: &[Subject]) -> Result<Vec<PowerReport>, Error> {
         let observe = async |subject: &Subject| match self.get(locate(subject)?).await? {
-            Answer::Found(found) => Ok(machine::observe(&found)),
-            Answer::NotFound(code) => Ok(machine::absent(&code)),
+            ManagerReply::Found(found) => Ok(machine::observe(&found)),
+            ManagerReply::NotFound(code) => Ok(machine::absent(&code)),
         };
         try_join_all(batch.iter().map(observe)).await
     }
 
     async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
         let path = locate(subject)?;
-        let Answer::Found(found) = self.get(path).await? else { return Ok(()) };
+        let ManagerReply::Found(found) = self.get(path).await? else { return Ok(()) };
         // A scale set gives a deleted machine's id to a new one.
         let uuids =
             [found["properties"]["vmId"].as_str(), subject.system_uuid.as_deref()].map(|it| SystemUuid::parse(it?));
@@ -96,7 +96,7 @@ impl ResourceManager {
         let endpoint =
             Url::parse(endpoint.unwrap_or("https://management.azure.com")).context("--azure-endpoint is not a URL")?;
         ensure!(http::is_private(&endpoint), "--azure-endpoint must use https, except on loopback");
-        let identity = Identity::from_environment(&endpoint)?;
+        let identity = WorkloadIdentity::from_environment(&endpoint)?;
         ensure!(
             identity.is_some() || endpoint.scheme() == "http",
             "--azure needs workload identity, and AZURE_FEDERATED_TOKEN_FILE is not set: see docs/install-aks.md"
@@ -106,14 +106,14 @@ impl ResourceManager {
         Ok(Self { client, endpoint, identity, allowance, clock: CloudClock::new() })
     }
 
-    async fn get(&self, path: &str) -> Result<Answer, Error> {
+    async fn get(&self, path: &str) -> Result<ManagerReply, Error> {
         if !self.allowance.lock().take(&path.to_lowercase(), Instant::now()) {
             return Err(Error::failed("the machine has been read as often as Azure allows for now"));
         }
         self.call(Method::GET, path, "?$expand=instanceView", "read").await
     }
 
-    async fn call(&self, method: Method, path: &str, rest: &str, permission: &str) -> Result<Answer, Error> {
+    async fn call(&self, method: Method, path: &str, rest: &str, permission: &str) -> Result<ManagerReply, Error> {
         let call = async {
             let url = format!("{}{path}{rest}&{API_VERSION}", self.endpoint.origin().ascii_serialization());
             let mut request = self.client.request(method, url).header("content-length", 0);
@@ -136,8 +136,8 @@ impl ResourceManager {
                 serde_json::from_slice(&http::body(response, MOST_ANSWER_BYTES, "Azure").await?).unwrap_or_default();
             let [code, message] = ["code", "message"].map(|key| answer["error"][key].as_str().unwrap_or_default());
             match status {
-                _ if status.is_success() => Ok(Answer::Found(answer)),
-                StatusCode::NOT_FOUND => Ok(Answer::NotFound(code.to_owned())),
+                _ if status.is_success() => Ok(ManagerReply::Found(answer)),
+                StatusCode::NOT_FOUND => Ok(ManagerReply::NotFound(code.to_owned())),
                 StatusCode::FORBIDDEN => {
                     Err(Error::Denied(format!("Azure refused virtualMachines/{permission}: add it to Lifeboat's role")))
                 }

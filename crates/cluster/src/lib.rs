@@ -16,6 +16,8 @@
 mod config;
 mod execute;
 pub mod kube;
+#[cfg(test)]
+mod layers;
 pub mod objects;
 mod runtime;
 pub mod store;
@@ -32,8 +34,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     execute::Executor,
     kube::{Kube, Leadership},
-    runtime::{driver, election::Election, feeds, handle::Handle, policy, review, sightings::Sightings},
-    store::policy::{LivePolicy, Offer},
+    runtime::{
+        driver,
+        election::{Election, ElectionInputs},
+        feeds,
+        handle::Handle,
+        policy, review,
+    },
+    store::policy::{LatestPolicy, LivePolicy},
     telemetry::{Telemetry, health::Health, metrics::Metrics, notification::Outlet, watchdog::Watchdog},
 };
 
@@ -52,7 +60,7 @@ pub struct Controller {
     /// Set once the caches are synced.
     engine: OnceLock<Handle>,
     telemetry: Telemetry,
-    sightings: Arc<Sightings>,
+    election_inputs: Arc<ElectionInputs>,
     watchdog: Arc<Watchdog>,
 }
 
@@ -81,20 +89,20 @@ impl Controller {
             lease_client: Kube::connect(kube_config)?.client(),
             telemetry,
             engine: OnceLock::new(),
-            sightings: Arc::default(),
+            election_inputs: Arc::default(),
             watchdog: Arc::default(),
         }))
     }
 
     /// Runs until `shutdown`, and hands the Lease over before it returns.
     pub async fn run(self: &Arc<Self>, shutdown: &CancellationToken) {
-        let Self { executor, lease_client, telemetry, sightings, watchdog, .. } = &**self;
-        let (engine, _driver) = driver::start(executor, telemetry, sightings, watchdog);
-        let _feeds = feeds::start(executor, &engine, telemetry, sightings);
-        if shutdown.run_until_cancelled(sightings.synced()).await.is_some() {
+        let Self { executor, lease_client, telemetry, election_inputs, watchdog, .. } = &**self;
+        let (engine, _driver) = driver::start(executor, telemetry, election_inputs, watchdog);
+        let _feeds = feeds::start(executor, &engine, telemetry, election_inputs);
+        if shutdown.run_until_cancelled(election_inputs.synced()).await.is_some() {
             tracing::info!("caches are synced");
             let _ = self.engine.set(engine.clone());
-            let election = Election::new(lease_client, executor, &engine, telemetry, sightings, watchdog);
+            let election = Election::new(lease_client, executor, &engine, telemetry, election_inputs, watchdog);
             tokio::select! {
                 () = election.run(shutdown) => {}
                 () = policy::follow_published(executor) => {}
@@ -109,13 +117,13 @@ impl Controller {
 
     /// Changes the policy of a running replica. `file` is what it was read from, which the leader publishes.
     pub fn set_policy(&self, policy: Policy, file: &[u8]) {
-        let offer = Offer { policy: Arc::new(policy), file: Some(file.into()), problem: None };
-        self.executor.policy.offered.send_replace(offer);
+        let latest = LatestPolicy { policy: Arc::new(policy), file: Some(file.into()), problem: None };
+        self.executor.policy.latest.send_replace(latest);
     }
 
     /// Reports that the policy file has gone bad. The last good policy stays.
     pub fn refuse_policy(&self, problem: String) {
-        self.executor.policy.offered.send_modify(|offer| offer.problem = Some(problem));
+        self.executor.policy.latest.send_modify(|latest| latest.problem = Some(problem));
     }
 
     /// Reports that notifications do not go out as they were set up.
@@ -130,7 +138,7 @@ impl Controller {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.sightings.is_synced()
+        self.election_inputs.is_synced()
     }
 
     /// The work loop that has stopped turning, if one has.

@@ -21,7 +21,7 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_IN_FLIGHT: usize = 32;
 const MOST_ANSWER_BYTES: usize = 16 * 1024;
 
-pub struct Webhook {
+pub struct FenceWebhook {
     /// It is made once the file with the authorities is good.
     client: OnceCell<Client>,
     url: Url,
@@ -31,26 +31,26 @@ pub struct Webhook {
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct StateReply {
     node: String,
-    state: State,
+    state: ReportedState,
 }
 
 #[derive(Deserialize)]
-struct Refusal {
+struct ErrorReply {
     error: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum State {
+enum ReportedState {
     On,
     Off,
     Unknown,
 }
 
 #[async_trait]
-impl Power for Webhook {
+impl Power for FenceWebhook {
     fn name(&self) -> &'static str {
         "fence-webhook"
     }
@@ -73,7 +73,7 @@ impl Power for Webhook {
     }
 }
 
-impl Webhook {
+impl FenceWebhook {
     pub fn new(url: &str, token_file: PathBuf, ca_file: Option<PathBuf>) -> anyhow::Result<Self> {
         let url = Url::parse(url).context("--fence-webhook-url is not a URL")?;
         // Whoever can forge an answer can have a live node's pods force-deleted.
@@ -105,7 +105,7 @@ impl Webhook {
     }
 
     async fn state(&self, subject: &Subject) -> Result<PowerReport, Error> {
-        let answer: Answer = serde_json::from_slice(&self.post("state", subject, STATE_TIMEOUT).await?)
+        let answer: StateReply = serde_json::from_slice(&self.post("state", subject, STATE_TIMEOUT).await?)
             .map_err(|error| Error::failed(format!("the fence webhook's answer is not valid: {error}")))?;
         if answer.node != subject.node {
             return Err(Error::failed(format!(
@@ -114,9 +114,9 @@ impl Webhook {
             )));
         }
         let state = match answer.state {
-            State::On => PowerState::On,
-            State::Off => PowerState::Stopped,
-            State::Unknown => PowerState::Unknown,
+            ReportedState::On => PowerState::On,
+            ReportedState::Off => PowerState::Stopped,
+            ReportedState::Unknown => PowerState::Unknown,
         };
         Ok(PowerReport { state, ..PowerReport::default() })
     }
@@ -139,7 +139,8 @@ impl Webhook {
         if status.is_success() {
             return Ok(answer);
         }
-        let cause = serde_json::from_slice(&answer).map(|Refusal { error }| format!(": {error}")).unwrap_or_default();
+        let cause =
+            serde_json::from_slice(&answer).map(|ErrorReply { error }| format!(": {error}")).unwrap_or_default();
         Err(Error::failed(format!("the fence webhook answered {status}{}", cause.replace(token.trim(), "…"))))
     }
 }

@@ -15,7 +15,7 @@ pub const SOURCE: &str = "pubsub";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct LogEntry {
     proto_payload: Payload,
     resource: Resource,
     #[serde(default)]
@@ -32,20 +32,20 @@ struct Payload {
     method_name: String,
     resource_name: String,
     #[serde(default)]
-    status: Status,
-    metadata: Option<Window>,
+    status: OperationStatus,
+    metadata: Option<MaintenanceWindow>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct OperationStatus {
     code: i64,
     message: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Window {
+struct MaintenanceWindow {
     maintenance_status: Value,
     window_start_time: Value,
     window_end_time: Value,
@@ -53,11 +53,11 @@ struct Window {
 
 #[derive(Deserialize)]
 struct Resource {
-    labels: Labels,
+    labels: ResourceLabels,
 }
 
 #[derive(Deserialize)]
-struct Labels {
+struct ResourceLabels {
     project_id: String,
     zone: String,
     instance_id: Option<String>,
@@ -80,8 +80,8 @@ pub(crate) fn decode_sent_at(data: &[u8], sent: Timestamp) -> Result<Message, Un
     if let Some(drill) = message::drill(&body, SOURCE) {
         return drill;
     }
-    let entry: Entry = shaped(&body, "Compute Engine audit-log entry")?;
-    let Labels { project_id, zone, instance_id } = &entry.resource.labels;
+    let entry: LogEntry = shaped(&body, "Compute Engine audit-log entry")?;
+    let ResourceLabels { project_id, zone, instance_id } = &entry.resource.labels;
     // The project in `resourceName` may be a number, which no providerID has.
     let name = entry.proto_payload.resource_name.rsplit('/').next().unwrap_or_default();
     let target = Target::Machine(identifier(&format!("gce://{project_id}/{zone}/{name}"), 256)?);

@@ -20,12 +20,12 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub cluster: Cluster,
+    pub cluster: ClusterArgs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct Cluster {
+pub struct ClusterArgs {
     /// Kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's own account]
     #[arg(long, global = true, env = "LIFEBOAT_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -37,33 +37,33 @@ pub struct Cluster {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the controller
-    Run(Box<Run>),
+    Run(Box<RunArgs>),
     /// Show what is going on now: the leader, its sources, and every drain
-    Status(Status),
+    Status(StatusArgs),
     /// Add up what drains did to each workload
-    Report(Report),
+    Report(ReportArgs),
     /// Drain nodes, and show the progress
-    Drain(Drain),
+    Drain(DrainArgs),
     /// Cancel the drains of some nodes, and give the nodes back
-    Cancel(Cancel),
+    Cancel(CancelArgs),
     /// Hold planned work until `lifeboat resume`
-    Pause(Pause),
+    Pause(PauseArgs),
     /// End a pause
-    Resume(Resume),
+    Resume(ResumeArgs),
     /// Attest that a node's machine is off, so that its pods are freed by force
-    Fence(Fence),
+    Fence(FenceArgs),
     /// Tell what happened to a node's pods, even after the node is gone
-    Explain(Explain),
+    Explain(ExplainArgs),
     /// Close a node's drains and undo Lifeboat's marks. No controller is needed
-    Release(Release),
+    Release(ReleaseArgs),
     /// Predict what an interruption would break. Changes nothing
-    Check(Check),
+    Check(CheckArgs),
     /// Validate a policy file, and show what it comes to for a node
-    Policy(ShowPolicy),
+    Policy(ShowPolicyArgs),
     /// Test the installation and its wiring
-    Doctor(Doctor),
+    Doctor(DoctorArgs),
     /// Give the eviction guard a certificate and a token, and have the API server use them. The chart runs this
-    GuardCertificate(GuardCertificate),
+    GuardCertificate(GuardCertificateArgs),
     /// Print the NodeDrain CRD
     Crd,
     /// Print a shell completion script
@@ -71,9 +71,9 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
-    pub sources: Sources,
+    pub sources: SourcesArgs,
     /// Compute Engine endpoint. A plain-HTTP one gets no credentials
     #[arg(long, env = "LIFEBOAT_GCE_ENDPOINT", value_name = "URL")]
     pub gce_endpoint: Option<String>,
@@ -121,7 +121,7 @@ pub struct Run {
     )]
     pub placeholder_priority_class: String,
     #[command(flatten)]
-    pub policy: PolicyFile,
+    pub policy: PolicyFileArgs,
     /// Report what would be done, and change no node, pod, hook or machine. Needs a queue of its own
     #[arg(long, env = "LIFEBOAT_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub dry_run: bool,
@@ -141,7 +141,7 @@ pub struct Run {
     #[arg(long, env = "LIFEBOAT_FENCE_WEBHOOK_CA_FILE", value_name = "FILE")]
     pub fence_webhook_ca_file: Option<PathBuf>,
     #[command(flatten)]
-    pub webhook: Webhook,
+    pub webhook: WebhookArgs,
     #[arg(long, env = "LIFEBOAT_LOG_FORMAT", default_value = "text")]
     pub log_format: Format,
     /// error, warn, info or debug
@@ -150,7 +150,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Sources {
+pub struct SourcesArgs {
     /// SQS queue to read. Also enables EC2 power readings
     #[arg(long, env = "LIFEBOAT_SQS_QUEUE_URL", value_name = "URL")]
     pub sqs_queue_url: Option<String>,
@@ -160,7 +160,7 @@ pub struct Sources {
 }
 
 #[derive(Args)]
-pub struct Webhook {
+pub struct WebhookArgs {
     /// Where to post notifications
     #[arg(long, env = "LIFEBOAT_WEBHOOK_URL", value_name = "URL", hide_env_values = true)]
     pub webhook_url: Option<String>,
@@ -185,21 +185,21 @@ pub struct Webhook {
 }
 
 #[derive(Args)]
-pub struct PolicyFile {
+pub struct PolicyFileArgs {
     /// Policy file (YAML). `run` follows its changes, and `check` takes the running controller's without one
     #[arg(long, env = "LIFEBOAT_POLICY", value_name = "FILE")]
     pub policy: Option<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct Why {
+pub struct WhyArgs {
     /// Why you do this. It goes with your user name into the record, the Event and the notification
     #[arg(long, value_name = "TEXT", value_parser = short_reason)]
     pub reason: Option<String>,
 }
 
 #[derive(Args)]
-pub struct Nodes {
+pub struct NodesArgs {
     #[arg(value_name = "NODE", required_unless_present = "selector")]
     pub names: Vec<String>,
     /// The nodes that match this label selector
@@ -208,7 +208,7 @@ pub struct Nodes {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Output {
+pub struct OutputArgs {
     #[arg(long, short, default_value = "text")]
     pub output: Format,
 }
@@ -220,16 +220,16 @@ pub enum Format {
 }
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusArgs {
     /// Keep showing it as it changes
     #[arg(long, short)]
     pub watch: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportArgs {
     /// How far back to look: 90m, 24h or 7d
     #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = period)]
     pub since: SignedDuration,
@@ -237,13 +237,13 @@ pub struct Report {
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Drain {
+pub struct DrainArgs {
     #[command(flatten)]
-    pub nodes: Nodes,
+    pub nodes: NodesArgs,
     /// Take turns: at most so many of these nodes, such as 2 or 10%, are unavailable at once. A drained node is
     /// unavailable until it is back from a reboot, or deleted. For a single node, the limit counts the whole cluster
     #[arg(long, value_name = "N")]
@@ -267,9 +267,9 @@ pub struct Drain {
     #[arg(long, short)]
     pub yes: bool,
     #[command(flatten)]
-    pub why: Why,
+    pub why: WhyArgs,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
     /// Run this for each node once it is drained, with LIFEBOAT_NODE set and no shell. If it fails, the roll stops.
     /// Unless a limit says otherwise, the nodes then go one at a time
     #[arg(last = true, value_name = "COMMAND")]
@@ -277,20 +277,20 @@ pub struct Drain {
 }
 
 #[derive(Args)]
-pub struct Cancel {
+pub struct CancelArgs {
     #[command(flatten)]
-    pub nodes: Nodes,
+    pub nodes: NodesArgs,
     /// Do not ask before ending an urgent drain
     #[arg(long, short)]
     pub yes: bool,
     #[command(flatten)]
-    pub why: Why,
+    pub why: WhyArgs,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Pause {
+pub struct PauseArgs {
     /// End the pause by itself after this long: 90, 30m or 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     pub lasting: Option<SignedDuration>,
@@ -298,31 +298,31 @@ pub struct Pause {
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
-    pub why: Why,
+    pub why: WhyArgs,
     #[command(flatten)]
-    pub place: Resume,
+    pub place: ResumeArgs,
 }
 
 #[derive(Args)]
-pub struct Resume {
+pub struct ResumeArgs {
     /// The namespace that Lifeboat runs in [default: where its Lease is]
     #[arg(long, short, env = "LIFEBOAT_NAMESPACE")]
     pub namespace: Option<String>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct ShowPolicy {
+pub struct ShowPolicyArgs {
     pub file: PathBuf,
     /// Show what applies to this node of the cluster
     pub node: Option<String>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Fence {
+pub struct FenceArgs {
     pub node: String,
     /// Do not ask for confirmation
     #[arg(long, short)]
@@ -331,23 +331,23 @@ pub struct Fence {
     #[arg(long)]
     pub overrule_witness: bool,
     #[command(flatten)]
-    pub why: Why,
+    pub why: WhyArgs,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Explain {
+pub struct ExplainArgs {
     pub node: String,
     /// Show every record of the node, and every pod
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Release {
+pub struct ReleaseArgs {
     #[arg(required_unless_present = "all")]
     pub node: Option<String>,
     /// Release every node
@@ -357,13 +357,13 @@ pub struct Release {
     #[arg(long, short)]
     pub yes: bool,
     #[command(flatten)]
-    pub why: Why,
+    pub why: WhyArgs,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Check {
+pub struct CheckArgs {
     /// [default: each node in turn]
     pub node: Option<String>,
     /// Ask what happens if all the nodes that match this label selector go at once
@@ -373,13 +373,13 @@ pub struct Check {
     #[arg(long, default_value = "120s", value_parser = parse_duration)]
     pub notice: SignedDuration,
     #[command(flatten)]
-    pub policy: PolicyFile,
+    pub policy: PolicyFileArgs,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Doctor {
+pub struct DoctorArgs {
     /// Send a harmless test notice about this node through the queue, and time it
     #[arg(long, value_name = "NODE")]
     pub drill: Option<String>,
@@ -390,11 +390,11 @@ pub struct Doctor {
     #[arg(long, value_name = "NAME")]
     pub pubsub_topic: Option<String>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct GuardCertificate {
+pub struct GuardCertificateArgs {
     /// The name of the guard's Service, its Secret and its ValidatingWebhookConfiguration
     pub name: String,
     /// The namespace that Lifeboat runs in
@@ -405,7 +405,7 @@ pub struct GuardCertificate {
     pub token_only: bool,
 }
 
-impl Cluster {
+impl ClusterArgs {
     pub async fn config(&self) -> anyhow::Result<kube::Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match (&self.kubeconfig, &self.context) {

@@ -18,17 +18,17 @@ const READ_EVERY: Duration = Duration::from_secs(1);
 const BLANK: &str = "it has become empty, or has only comments or null; to go back to the defaults, write {}";
 
 /// The bytes of the file, or why they cannot be read.
-type Reading = Result<Vec<u8>, String>;
+type FileContents = Result<Vec<u8>, String>;
 
 /// The file as a controller finds it when it starts.
-pub struct Found {
+pub struct FileAtStart {
     path: PathBuf,
-    reading: Reading,
+    reading: FileContents,
 }
 
 /// The policy that a controller starts with.
 #[derive(Default)]
-pub struct Start {
+pub struct StartingPolicy {
     pub policy: Policy,
     pub file: Vec<u8>,
     /// What is wrong with the file, if the policy is the last good one.
@@ -48,7 +48,7 @@ pub fn load_stated(path: &Path) -> anyhow::Result<(Policy, Vec<u8>)> {
     Ok((policy, file))
 }
 
-impl Found {
+impl FileAtStart {
     /// `None` for /dev/null, which nobody names by mistake and which asks for the defaults.
     pub fn at(path: PathBuf) -> Option<Self> {
         (path != Path::new("/dev/null")).then(|| Self { reading: reading(&path), path })
@@ -60,27 +60,27 @@ impl Found {
     }
 
     /// `published` is the last good policy, if there is one.
-    pub fn start(&self, published: Option<Vec<u8>>) -> anyhow::Result<Start> {
+    pub fn start(&self, published: Option<Vec<u8>>) -> anyhow::Result<StartingPolicy> {
         let problem = match parse(&self.path, &self.reading, published.as_deref().is_none_or(is_blank)) {
-            Ok((policy, file)) => return Ok(Start { policy, file: file.to_vec(), problem: None }),
+            Ok((policy, file)) => return Ok(StartingPolicy { policy, file: file.to_vec(), problem: None }),
             Err(problem) => problem,
         };
         let Some(file) = published else { bail!(problem) };
         match Policy::read(&file[..]) {
-            Ok(policy) => Ok(Start { policy, file, problem: Some(problem) }),
+            Ok(policy) => Ok(StartingPolicy { policy, file, problem: Some(problem) }),
             Err(error) => bail!("{problem}; and this version cannot read the last good policy: {error}"),
         }
     }
 
     /// Gives the controller each change of the file.
-    pub fn follow(self, start: &Start, controller: Arc<Controller>) {
+    pub fn follow(self, start: &StartingPolicy, controller: Arc<Controller>) {
         // A pipe, such as a shell's <(…), can be read only once. A file that is missing may yet come.
         if self.path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
             return;
         }
         let mut may_be_blank = start.problem.is_none() && is_blank(&start.file);
         let path = self.path.clone();
-        let apply = move |changed: &Reading| match parse(&path, changed, may_be_blank) {
+        let apply = move |changed: &FileContents| match parse(&path, changed, may_be_blank) {
             Ok((policy, file)) => {
                 may_be_blank = is_blank(file);
                 controller.set_policy(policy, file);
@@ -91,7 +91,7 @@ impl Found {
     }
 }
 
-fn reading(path: &Path) -> Reading {
+fn reading(path: &Path) -> FileContents {
     read(path).map_err(|error| error.to_string())
 }
 
@@ -105,7 +105,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// A failed export leaves a blank file, which would lift every exemption and window at once. So a file `may_be_blank`
 /// only if no stated policy came before it.
-fn parse<'a>(path: &Path, reading: &'a Reading, may_be_blank: bool) -> Result<(Policy, &'a [u8]), String> {
+fn parse<'a>(path: &Path, reading: &'a FileContents, may_be_blank: bool) -> Result<(Policy, &'a [u8]), String> {
     let parse = || {
         let file = reading.as_deref().map_err(String::clone)?;
         let policy = Policy::read(file).map_err(|error| error.to_string())?;
@@ -144,8 +144,8 @@ mod tests {
         "rules:\n#  - action: ignore\nworkloads: null\n",
     ];
 
-    fn start(file: &str, published: Option<&str>) -> anyhow::Result<Start> {
-        Found { path: "policy.yaml".into(), reading: Ok(file.into()) }.start(published.map(Vec::from))
+    fn start(file: &str, published: Option<&str>) -> anyhow::Result<StartingPolicy> {
+        FileAtStart { path: "policy.yaml".into(), reading: Ok(file.into()) }.start(published.map(Vec::from))
     }
 
     #[test]

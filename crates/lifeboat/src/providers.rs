@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use lifeboat_cluster::Providers;
 
-use crate::cli::Run;
+use crate::cli::RunArgs;
 
 /// Returns the providers, and what is wrong with their files. A provider with a bad file gives no proof until it is mended.
-pub async fn build(args: &Run) -> anyhow::Result<(Providers, Vec<String>)> {
+pub async fn build(args: &RunArgs) -> anyhow::Result<(Providers, Vec<String>)> {
     let (mut providers, mut problems) = (Providers::default(), Vec::new());
     if let Some(url) = &args.sources.sqs_queue_url {
         aws::add(&mut providers, url).await?;
@@ -25,7 +25,7 @@ pub async fn build(args: &Run) -> anyhow::Result<(Providers, Vec<String>)> {
     }
     // This comes last, since it answers for every machine that the others do not know.
     if let Some((url, token_file)) = args.fence_webhook_url.as_ref().zip(args.fence_webhook_token_file.clone()) {
-        let webhook = lifeboat_fence::Webhook::new(url, token_file, args.fence_webhook_ca_file.clone())?;
+        let webhook = lifeboat_fence::FenceWebhook::new(url, token_file, args.fence_webhook_ca_file.clone())?;
         problems.extend(webhook.credentials().await.err().map(|error| error.to_string()));
         providers.power.push(Arc::new(webhook));
     }

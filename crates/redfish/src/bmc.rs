@@ -7,19 +7,19 @@ use lifeboat_provider::{Error, device::Device};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{connection::Connection, inventory::Entry};
+use crate::{connection::BmcClient, inventory::InventoryEntry};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(300);
 const RETRY_SURVEY_AFTER: Duration = Duration::from_secs(10);
 const MOST_SYSTEMS: usize = 64;
 
 pub struct Bmc {
-    pub connection: Connection,
-    known: Mutex<Known>,
+    pub connection: BmcClient,
+    known: Mutex<LastSurvey>,
 }
 
 #[derive(Default)]
-struct Known {
+struct LastSurvey {
     /// They are kept while the BMC does not answer, so that its nodes say why they have no reading.
     systems: Vec<System>,
     problem: Option<String>,
@@ -65,11 +65,11 @@ impl System {
 }
 
 impl Bmc {
-    pub fn new(entry: Entry) -> anyhow::Result<Self> {
-        Ok(Self { connection: Connection::new(entry)?, known: Mutex::default() })
+    pub fn new(entry: InventoryEntry) -> anyhow::Result<Self> {
+        Ok(Self { connection: BmcClient::new(entry)?, known: Mutex::default() })
     }
 
-    pub fn entry(&self) -> &Entry {
+    pub fn entry(&self) -> &InventoryEntry {
         &self.connection.entry
     }
 

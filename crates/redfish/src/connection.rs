@@ -11,23 +11,23 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use url::Url;
 
-use crate::{inventory::Entry, trust::Verifier};
+use crate::{inventory::InventoryEntry, trust::Verifier};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A BMC locks an account after a few wrong passwords, and people need that account too.
 const AFTER_A_WRONG_PASSWORD: Duration = Duration::from_secs(600);
 const MOST_ANSWER_BYTES: usize = 512 * 1024;
 
-pub struct Connection {
-    pub entry: Entry,
+pub struct BmcClient {
+    pub entry: InventoryEntry,
     client: Client,
     verifier: Arc<Verifier>,
     /// The password that was refused last, and when. The lock also keeps a BMC to one request at a time.
     refused: Mutex<Option<(String, Instant)>>,
 }
 
-impl Connection {
-    pub fn new(entry: Entry) -> anyhow::Result<Self> {
+impl BmcClient {
+    pub fn new(entry: InventoryEntry) -> anyhow::Result<Self> {
         let (tls, verifier) = entry.trust.client_config()?;
         let client = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none()).no_proxy();
         // A BMC has few connections to give.

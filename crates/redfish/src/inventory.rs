@@ -12,29 +12,29 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 use url::Url;
 
-use crate::trust::{Fingerprint, Trust};
+use crate::trust::{CertificateTrust, Fingerprint};
 
 /// This is the most that a Secret can hold.
 const MOST_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct InventoryEntry {
     pub url: Url,
     pub username: String,
     pub password_file: PathBuf,
-    pub trust: Trust,
+    pub trust: CertificateTrust,
     pub node: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    bmcs: Option<Vec<Spanned<Written>>>,
+    bmcs: Option<Vec<Spanned<EntryInFile>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Written {
+struct EntryInFile {
     url: String,
     username: String,
     password_file: PathBuf,
@@ -43,7 +43,7 @@ struct Written {
     node: Option<String>,
 }
 
-pub fn load(path: &Path) -> anyhow::Result<Vec<Entry>> {
+pub fn load(path: &Path) -> anyhow::Result<Vec<InventoryEntry>> {
     let load = || {
         let mut text = Vec::new();
         std::fs::File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut text)?;
@@ -54,7 +54,7 @@ pub fn load(path: &Path) -> anyhow::Result<Vec<Entry>> {
 }
 
 /// Relative paths count from `folder`.
-fn parse(text: &[u8], folder: &Path) -> anyhow::Result<Vec<Entry>> {
+fn parse(text: &[u8], folder: &Path) -> anyhow::Result<Vec<InventoryEntry>> {
     // A snippet could show a password that someone has put into the file.
     let options = serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { max_depth: 16 } };
     let file: Option<File> = serde_saphyr::from_reader_with_options(text, options)
@@ -62,7 +62,7 @@ fn parse(text: &[u8], folder: &Path) -> anyhow::Result<Vec<Entry>> {
     let bmcs =
         file.and_then(|file| file.bmcs).context("it has no `bmcs`; for an inventory without any, write `bmcs: []`")?;
     let (mut urls, mut nodes) = (BTreeSet::new(), BTreeSet::new());
-    let mut check = |written: Written| {
+    let mut check = |written: EntryInFile| {
         let entry = written.into_entry(folder)?;
         ensure!(urls.insert(entry.url.clone()), "an earlier entry has the same url");
         ensure!(entry.node.clone().is_none_or(|node| nodes.insert(node)), "an earlier entry has the same node");
@@ -73,8 +73,8 @@ fn parse(text: &[u8], folder: &Path) -> anyhow::Result<Vec<Entry>> {
         .collect()
 }
 
-impl Written {
-    fn into_entry(self, folder: &Path) -> anyhow::Result<Entry> {
+impl EntryInFile {
+    fn into_entry(self, folder: &Path) -> anyhow::Result<InventoryEntry> {
         let mut url =
             Url::parse(&self.url).ok().filter(http::is_private).context("its url must begin with https://")?;
         ensure!(url.username().is_empty() && url.password().is_none(), "its url must hold no user name or password");
@@ -87,16 +87,15 @@ impl Written {
         let trust = match (self.sha256, self.ca_file) {
             (Some(_), Some(_)) => bail!("it has both sha256 and caFile: keep one"),
             (Some(text), None) => {
-                Trust::Pin(Fingerprint::parse(&text).context("its sha256 is not 32 bytes in hexadecimal")?)
+                CertificateTrust::Pin(Fingerprint::parse(&text).context("its sha256 is not 32 bytes in hexadecimal")?)
             }
-            (None, Some(path)) => {
-                Trust::authorities(&folder.join(&path)).with_context(|| format!("its caFile {}", path.display()))?
-            }
-            (None, None) => Trust::Nothing,
+            (None, Some(path)) => CertificateTrust::authorities(&folder.join(&path))
+                .with_context(|| format!("its caFile {}", path.display()))?,
+            (None, None) => CertificateTrust::Nothing,
         };
         let password_file = folder.join(self.password_file);
         std::fs::File::open(&password_file).with_context(|| format!("its passwordFile {}", password_file.display()))?;
-        Ok(Entry {
+        Ok(InventoryEntry {
             url,
             username: self.username,
             password_file,
@@ -113,7 +112,7 @@ mod tests {
     const FIRST: &str =
         "bmcs:\n  - url: https://10.0.0.5\n    username: lifeboat\n    passwordFile: Cargo.toml\n    node: a\n";
 
-    fn read(text: &str) -> Result<Vec<Entry>, String> {
+    fn read(text: &str) -> Result<Vec<InventoryEntry>, String> {
         parse(text.as_bytes(), Path::new(env!("CARGO_MANIFEST_DIR"))).map_err(|error| format!("{error:#}"))
     }
 

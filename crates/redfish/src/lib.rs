@@ -124,7 +124,7 @@ impl Redfish {
         self.problem.lock().clone()
     }
 
-    fn reload(&self, loaded: &Result<Vec<inventory::Entry>, String>) {
+    fn reload(&self, loaded: &Result<Vec<inventory::InventoryEntry>, String>) {
         let taken = loaded.clone().and_then(|entries| self.take(entries).map_err(|error| format!("{error:#}")));
         *self.problem.lock() = taken.err().map(|problem| text::line(&problem, 600));
     }
@@ -134,10 +134,10 @@ impl Redfish {
     }
 
     /// An entry that has not changed keeps what is known of its BMC, and its pause after a wrong password.
-    fn take(&self, entries: Vec<inventory::Entry>) -> anyhow::Result<()> {
+    fn take(&self, entries: Vec<inventory::InventoryEntry>) -> anyhow::Result<()> {
         let known: std::collections::HashMap<_, _> =
             self.all().into_iter().map(|bmc| (bmc.entry().url.clone(), bmc)).collect();
-        let bmc = |entry: inventory::Entry| match known.get(&entry.url).filter(|bmc| *bmc.entry() == entry) {
+        let bmc = |entry: inventory::InventoryEntry| match known.get(&entry.url).filter(|bmc| *bmc.entry() == entry) {
             Some(same) => Ok(same.clone()),
             None => Bmc::new(entry).map(Arc::new),
         };

@@ -16,7 +16,7 @@ use rustls::{
 use sha2::{Digest, Sha256};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trust {
+pub enum CertificateTrust {
     Pin(Fingerprint),
     Authorities(Vec<CertificateDer<'static>>),
     /// No request is sent, and `doctor` shows the fingerprint to pin.
@@ -36,7 +36,7 @@ pub struct Verifier {
     pub refused: Mutex<Option<Fingerprint>>,
 }
 
-impl Trust {
+impl CertificateTrust {
     pub fn authorities(path: &Path) -> anyhow::Result<Self> {
         let certificates: Vec<_> = CertificateDer::pem_file_iter(path)?.collect::<Result<_, _>>()?;
         ensure!(!certificates.is_empty(), "it holds no PEM certificate");

@@ -131,7 +131,8 @@ impl Executor {
             }
             Request::DeleteHolder(holder) => holders::delete(kube, &holder.namespace, &holder.pod_uid).await.map(done),
             Request::SetPlaceholders { node, is_cordoned, record, pods } => {
-                let wanted = placeholders::Wanted { node, is_cordoned: *is_cordoned, record: record.as_ref(), pods };
+                let wanted =
+                    placeholders::WantedPlaceholders { node, is_cordoned: *is_cordoned, record: record.as_ref(), pods };
                 Box::pin(placeholders::set(kube, config, wanted)).await.map(done)
             }
             Request::ListPlaceholders => {
@@ -154,7 +155,7 @@ impl Executor {
             Request::ReadLocalServices => services::local(kube).await.map(Reply::Services),
             Request::ReadServicePods(service) => services::nodes(kube, service).await.map(Reply::Nodes),
             Request::ReadDeployment(key) => {
-                Box::pin(replicators::read(kube, key)).await.map(replicators::Reading::reply)
+                Box::pin(replicators::read(kube, key)).await.map(replicators::ReplicatorState::reply)
             }
             Request::ReadWorkload(key) => workloads::read_all(kube, [key.clone()].into()).await.map(Reply::Workloads),
             Request::ReadWorkloadsOn { node } => workloads::on(kube, node).await.map(Reply::Workloads),

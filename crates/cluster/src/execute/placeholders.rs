@@ -25,7 +25,7 @@ use crate::{
 const WRITES_AT_ONCE: usize = 4;
 
 /// The placeholders that one node is to have.
-pub struct Wanted<'a> {
+pub struct WantedPlaceholders<'a> {
     pub node: &'a str,
     pub is_cordoned: bool,
     pub record: Option<&'a RecordRef>,
@@ -54,7 +54,7 @@ pub async fn delete(kube: &Kube, placeholder: &Pod) -> Result<(), Failure> {
 }
 
 /// Makes the missing placeholders and removes the surplus ones. If one write fails, the others are still made.
-pub async fn set(kube: &Kube, config: &Config, wanted: Wanted<'_>) -> Result<(), Failure> {
+pub async fn set(kube: &Kube, config: &Config, wanted: WantedPlaceholders<'_>) -> Result<(), Failure> {
     let namespace = config.namespace.as_str();
     let mut missing: BTreeSet<_> = wanted.pods.iter().map(|uid| name(uid)).collect();
     let existing =
@@ -89,7 +89,7 @@ fn manifest(
     original: &full::Pod,
     node_terms: Vec<NodeSelectorTerm>,
     record: &RecordRef,
-    wanted: &Wanted,
+    wanted: &WantedPlaceholders,
     config: &Config,
 ) -> Value {
     let spec = original.spec.clone().unwrap_or_default();

@@ -32,7 +32,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub struct ReplicatorState {
     view: DeploymentView,
     ready_on: BTreeSet<String>,
     ready: ReadyPods,
@@ -42,7 +42,7 @@ pub struct Reading {
 
 /// What the object itself says.
 #[derive(Default)]
-struct Spec {
+struct ReplicatorSpec {
     /// Empty if Lifeboat cannot judge it.
     uid: String,
     replicas: Option<i32>,
@@ -55,7 +55,7 @@ struct Spec {
     refusal: Option<String>,
 }
 
-impl Spec {
+impl ReplicatorSpec {
     /// `None` if it is being deleted.
     fn of_deployment(found: Deployment) -> Option<Self> {
         let uid = found.uid().filter(|_| found.metadata.deletion_timestamp.is_none())?;
@@ -93,7 +93,7 @@ impl Spec {
     }
 }
 
-impl Reading {
+impl ReplicatorState {
     /// Which nodes are going away changes faster than the reading does.
     pub fn view(&self, is_victim: impl Fn(&str) -> bool) -> DeploymentView {
         DeploymentView { ready_elsewhere: self.ready_on.iter().any(|node| !is_victim(node)), ..self.view.clone() }
@@ -107,11 +107,11 @@ impl Reading {
 }
 
 /// `None` if it has been deleted.
-pub async fn read(kube: &Kube, key: &Key) -> Result<Option<Reading>, Failure> {
+pub async fn read(kube: &Kube, key: &Key) -> Result<Option<ReplicatorState>, Failure> {
     let (read_at, (namespace, name)) = (Kube::now(), key);
     let spec = async {
         match Workload::of_replicator(key) {
-            None => Ok(kube.get(&kube.within(namespace), name).await?.and_then(Spec::of_deployment)),
+            None => Ok(kube.get(&kube.within(namespace), name).await?.and_then(ReplicatorSpec::of_deployment)),
             Some(it) if it.api_version == "apps/v1" && it.kind == "ReplicaSet" => {
                 replica_set(kube, namespace, &it.name).await
             }
@@ -123,7 +123,7 @@ pub async fn read(kube: &Kube, key: &Key) -> Result<Option<Reading>, Failure> {
     let Some(spec) = spec else { return Ok(None) };
     if spec.uid.is_empty() {
         let (ready_on, ready, waits_for) = Default::default();
-        return Ok(Some(Reading { view: replacement::unknown_owner(read_at), ready_on, ready, waits_for }));
+        return Ok(Some(ReplicatorState { view: replacement::unknown_owner(read_at), ready_on, ready, waits_for }));
     }
     let pods = some_pods(kube, namespace, &spec.query, spec.replicas()).await?;
     // The selector may match another workload's pods too.
@@ -140,27 +140,27 @@ pub async fn read(kube: &Kube, key: &Key) -> Result<Option<Reading>, Failure> {
         view.ready = ready.len();
     }
     let waits_for = own.iter().filter_map(|pod| pod.waits_for()).min().or(refusal);
-    Ok(Some(Reading { view, ready_on: serving_nodes(own), ready, waits_for }))
+    Ok(Some(ReplicatorState { view, ready_on: serving_nodes(own), ready, waits_for }))
 }
 
 /// For a caller that has listed the pods already, and so knows where the Ready ones are.
 pub fn deployment_view(found: Deployment, sample: &Pod, quotas: &[ResourceQuota]) -> Option<DeploymentView> {
-    Some(Spec::of_deployment(found)?.view(Kube::now(), Some(sample), quotas))
+    Some(ReplicatorSpec::of_deployment(found)?.view(Kube::now(), Some(sample), quotas))
 }
 
-async fn replica_set(kube: &Kube, namespace: &str, name: &str) -> Result<Option<Spec>, Failure> {
+async fn replica_set(kube: &Kube, namespace: &str, name: &str) -> Result<Option<ReplicatorSpec>, Failure> {
     let found = kube.get(&kube.within::<ReplicaSet>(namespace), name).await?;
     let Some(found) = found.filter(|found| found.metadata.deletion_timestamp.is_none()) else { return Ok(None) };
     let rollout = match found.owner_references().iter().find(|owner| owner.controller == Some(true)) {
         Some(owner) => rollout(kube, namespace, owner).await?,
         None => Some(Value::Null),
     };
-    let Some(rollout) = rollout else { return Ok(Some(Spec::default())) };
+    let Some(rollout) = rollout else { return Ok(Some(ReplicatorSpec::default())) };
     let uid = found.uid().unwrap_or_default();
     let (spec, status) = (found.spec.unwrap_or_default(), found.status.unwrap_or_default());
     let surge = serde_json::from_value(rollout["spec"]["strategy"]["canary"]["maxSurge"].clone());
     let mut conditions = status.conditions.into_iter().flatten();
-    Ok(Some(Spec {
+    Ok(Some(ReplicatorSpec {
         uid,
         replicas: spec.replicas,
         ready_by_status: Some(status.ready_replicas.unwrap_or(0)),
@@ -183,8 +183,8 @@ async fn rollout(kube: &Kube, namespace: &str, owner: &OwnerReference) -> Result
     Ok(kube.read_if_allowed(api.get_opt(&owner.name)).await?.flatten().map(|rollout| rollout.data))
 }
 
-async fn scalable(kube: &Kube, namespace: &str, owner: &Workload) -> Result<Option<Spec>, Failure> {
-    let Ok(version) = owner.api_version.parse::<GroupVersion>() else { return Ok(Some(Spec::default())) };
+async fn scalable(kube: &Kube, namespace: &str, owner: &Workload) -> Result<Option<ReplicatorSpec>, Failure> {
+    let Ok(version) = owner.api_version.parse::<GroupVersion>() else { return Ok(Some(ReplicatorSpec::default())) };
     let group = match kube.read(discovery::pinned_group(&kube.client(), &version)).await {
         Err(failure) if failure.is_not_found() => return Ok(None),
         result => result?,
@@ -192,19 +192,19 @@ async fn scalable(kube: &Kube, namespace: &str, owner: &Workload) -> Result<Opti
     let kind = group.recommended_kind(&owner.kind);
     let Some((resource, _)) = kind.filter(|(_, can)| can.subresources.iter().any(|(sub, _)| sub.plural == "scale"))
     else {
-        return Ok(Some(Spec::default()));
+        return Ok(Some(ReplicatorSpec::default()));
     };
     let api = Api::<DynamicObject>::namespaced_with(kube.client(), namespace, &resource);
     let scale = match kube.read_if_allowed(api.get_scale(&owner.name)).await {
         Err(failure) if failure.is_not_found() => return Ok(None),
         result => result?,
     };
-    Ok(Some(scale.map_or_else(Spec::default, |scale| Spec {
+    Ok(Some(scale.map_or_else(ReplicatorSpec::default, |scale| ReplicatorSpec {
         uid: scale.uid().unwrap_or_default(),
         // A Scale leaves out a count of 0.
         replicas: Some(scale.spec.and_then(|spec| spec.replicas).unwrap_or(0)),
         query: scale.status.and_then(|status| status.selector).unwrap_or_default(),
-        ..Spec::default()
+        ..ReplicatorSpec::default()
     })))
 }
 

@@ -28,7 +28,7 @@ use crate::{
 const READS_AT_ONCE: usize = 4;
 
 /// What a workload's own object says.
-enum Owner {
+enum WorkloadObject {
     Found {
         wanted: Option<i32>,
         ready: Option<i32>,
@@ -60,17 +60,17 @@ async fn read(kube: &Kube, key: &Key) -> Result<Replicas, Failure> {
     };
     let count = |number: i32| usize::try_from(number).unwrap_or(0);
     let owner = owner(kube, key).await?;
-    let accepts_a_gap = matches!(owner, Owner::Found { accepts_a_gap: true, .. });
+    let accepts_a_gap = matches!(owner, WorkloadObject::Found { accepts_a_gap: true, .. });
     let (pods, wanted, ready_by_status): (Vec<Pod>, _, _) = match owner {
-        Owner::Found { wanted, ready, selector, .. } => {
+        WorkloadObject::Found { wanted, ready, selector, .. } => {
             let wanted = count(wanted.unwrap_or(1));
             let listed = some_pods(kube, &key.0, &objects::selector(selector).to_query(), wanted).await?;
             (listed.into_iter().filter_map(own).collect(), Some(wanted), ready.filter(|_| wanted > COUNTED_REPLICAS))
         }
         // An operator's own kind has no selector that Lifeboat can read, and may share a name with a built-in one.
-        owner @ (Owner::Missing | Owner::Unreadable) => {
+        owner @ (WorkloadObject::Missing | WorkloadObject::Unreadable) => {
             let pods = kube.list(&api, ListParams::default(), own).await?;
-            let wanted = (pods.is_empty() && matches!(owner, Owner::Missing)).then_some(0);
+            let wanted = (pods.is_empty() && matches!(owner, WorkloadObject::Missing)).then_some(0);
             (pods, wanted, None)
         }
     };
@@ -90,18 +90,18 @@ async fn read(kube: &Kube, key: &Key) -> Result<Replicas, Failure> {
     })
 }
 
-async fn owner(kube: &Kube, (namespace, label): &Key) -> Result<Owner, Failure> {
+async fn owner(kube: &Kube, (namespace, label): &Key) -> Result<WorkloadObject, Failure> {
     macro_rules! read {
         ($kind:ty, $name:expr, |$spec:ident| $selector:expr, $accepts_a_gap:expr) => {
             match kube.read_if_allowed(kube.within::<$kind>(namespace).get_opt($name)).await? {
-                None => Owner::Unreadable,
+                None => WorkloadObject::Unreadable,
                 Some(found) => (found.filter(|found| found.metadata.deletion_timestamp.is_none()))
                     .and_then(|found| {
                         let ($spec, ready) = (found.spec?, found.status.and_then(|status| status.ready_replicas));
                         let (wanted, accepts_a_gap) = ($spec.replicas, $accepts_a_gap);
-                        Some(Owner::Found { wanted, ready, selector: $selector, accepts_a_gap })
+                        Some(WorkloadObject::Found { wanted, ready, selector: $selector, accepts_a_gap })
                     })
-                    .unwrap_or(Owner::Missing),
+                    .unwrap_or(WorkloadObject::Missing),
             }
         };
     }
@@ -113,7 +113,7 @@ async fn owner(kube: &Kube, (namespace, label): &Key) -> Result<Owner, Failure> 
         Some(("ReplicationController", name)) => {
             read!(ReplicationController, name, |spec| of_labels(spec.selector), false)
         }
-        _ => Owner::Unreadable,
+        _ => WorkloadObject::Unreadable,
     })
 }
 

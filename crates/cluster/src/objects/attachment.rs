@@ -6,19 +6,19 @@ use serde::Deserialize;
 pub struct Attachment {
     #[serde(skip)]
     metadata: ObjectMeta,
-    spec: Spec,
+    spec: AttachmentSpec,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+struct AttachmentSpec {
     node_name: String,
-    source: Source,
+    source: AttachmentSource,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Source {
+struct AttachmentSource {
     persistent_volume_name: Option<String>,
 }
 

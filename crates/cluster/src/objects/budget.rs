@@ -9,19 +9,19 @@ pub struct Budget {
     #[serde(deserialize_with = "super::slim")]
     metadata: ObjectMeta,
     #[serde(default)]
-    spec: Spec,
+    spec: BudgetSpec,
     #[serde(default)]
-    status: Status,
+    status: BudgetStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-struct Spec {
+struct BudgetSpec {
     selector: Option<LabelSelector>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct BudgetStatus {
     disruptions_allowed: i32,
     expected_pods: i32,
     desired_healthy: i32,

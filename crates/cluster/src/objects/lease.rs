@@ -20,12 +20,12 @@ pub struct Lease {
     #[serde(deserialize_with = "super::slim")]
     metadata: ObjectMeta,
     #[serde(default)]
-    spec: Spec,
+    spec: LeaseSpec,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct LeaseSpec {
     holder_identity: Option<String>,
     lease_duration_seconds: Option<u64>,
     #[serde(deserialize_with = "super::lenient_time")]

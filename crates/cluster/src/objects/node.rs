@@ -16,14 +16,14 @@ pub struct Node {
     #[serde(deserialize_with = "super::slim")]
     metadata: ObjectMeta,
     #[serde(default)]
-    spec: Spec,
+    spec: NodeSpec,
     #[serde(default)]
-    status: Status,
+    status: NodeStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     unschedulable: bool,
@@ -42,7 +42,7 @@ struct NodeTaint {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct NodeStatus {
     conditions: Vec<NodeCondition>,
     node_info: Info,
 }

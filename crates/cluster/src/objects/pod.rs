@@ -15,7 +15,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     ancestry::{self, Ancestry},
-    container::{ContainerStatus, Fate},
+    container::{ContainerOutcome, ContainerStatus},
 };
 
 /// The reason on the `DisruptionTarget` condition of a pod that Lifeboat deletes.
@@ -40,14 +40,14 @@ pub struct Pod {
     #[serde(deserialize_with = "super::slim")]
     metadata: ObjectMeta,
     #[serde(default)]
-    spec: Spec,
+    spec: PodSpec,
     #[serde(default)]
-    status: Status,
+    status: PodStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct PodSpec {
     node_name: String,
     termination_grace_period_seconds: Option<i64>,
     priority_class_name: String,
@@ -75,31 +75,31 @@ struct ClaimSource {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Container {
-    resources: Resources,
+    resources: ResourceRequirements,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Resources {
+struct ResourceRequirements {
     requests: BTreeMap<String, String>,
     limits: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct PodStatus {
     phase: String,
     reason: String,
     #[serde(deserialize_with = "super::lenient_time")]
     start_time: Option<Timestamp>,
-    conditions: Vec<Condition>,
+    conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Condition {
+struct PodCondition {
     r#type: String,
     status: String,
     reason: String,
@@ -155,7 +155,7 @@ impl Pod {
         Some(text::line(&format!("pod {} {why}", self.name_any()), 400))
     }
 
-    fn unscheduled(&self) -> Option<&Condition> {
+    fn unscheduled(&self) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|it| it.r#type == "PodScheduled" && it.status == "False")
     }
 
@@ -254,7 +254,7 @@ impl Pod {
         }
     }
 
-    fn condition(&self, kind: &str) -> Option<&Condition> {
+    fn condition(&self, kind: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status == "True")
     }
 
@@ -281,11 +281,11 @@ impl Pod {
     }
 
     fn final_state(&self) -> Option<FinalState> {
-        let Status { reason, container_statuses, init_container_statuses, .. } = &self.status;
+        let PodStatus { reason, container_statuses, init_container_statuses, .. } = &self.status;
         let containers = init_container_statuses.iter().chain(container_statuses);
         // A pod that was being deleted gets only the condition, whose reason is the same under memory or disk pressure.
         let says_shutdown =
-            |it: &Condition| it.reason == "TerminationByKubelet" && it.message.contains("node shutdown");
+            |it: &PodCondition| it.reason == "TerminationByKubelet" && it.message.contains("node shutdown");
         let by_shutdown = reason == "Terminated" || self.condition("DisruptionTarget").is_some_and(says_shutdown);
         let waits = containers.clone().any(|container| container.state.waiting.is_some());
         let is_final = match (self.is_finished(), waits) {
@@ -308,10 +308,10 @@ impl Pod {
         }
         let mut ends = Vec::new();
         for container in containers {
-            match container.fate() {
-                Fate::Ended(end) => ends.push(end),
-                Fate::NeverStarted => {}
-                Fate::Unknown => return None,
+            match container.outcome() {
+                ContainerOutcome::Ended(end) => ends.push(end),
+                ContainerOutcome::NeverStarted => {}
+                ContainerOutcome::Unknown => return None,
             }
         }
         Some(FinalState::new(ends, by_shutdown))

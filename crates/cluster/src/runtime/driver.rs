@@ -15,10 +15,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     clocks::ProviderClocks,
     devices,
-    handle::{Command, Handle, SourceInbox},
-    policy,
-    sightings::Sightings,
-    sources,
+    election::ElectionInputs,
+    handle::{DriverCommand, Handle, SourceInbox},
+    policy, sources,
 };
 use crate::{
     execute::Executor,
@@ -38,7 +37,7 @@ struct Driver {
     handle: Handle,
     executor: Arc<Executor>,
     telemetry: Telemetry,
-    sightings: Arc<Sightings>,
+    election_inputs: Arc<ElectionInputs>,
     epoch: Instant,
     clocks: ProviderClocks,
     /// Ends every task that this leadership started.
@@ -59,7 +58,7 @@ struct PodWatch {
 pub fn start(
     executor: &Arc<Executor>,
     telemetry: &Telemetry,
-    sightings: &Arc<Sightings>,
+    election_inputs: &Arc<ElectionInputs>,
     watchdog: &Arc<Watchdog>,
 ) -> (Handle, JoinSet<()>) {
     let (commands, received) = mpsc::channel(MOST_WAITING);
@@ -69,7 +68,7 @@ pub fn start(
         handle: handle.clone(),
         executor: executor.clone(),
         telemetry: telemetry.clone(),
-        sightings: sightings.clone(),
+        election_inputs: election_inputs.clone(),
         epoch: Instant::now(),
         clocks: ProviderClocks::default(),
         leading: CancellationToken::new(),
@@ -82,7 +81,7 @@ pub fn start(
 }
 
 impl Driver {
-    async fn run(mut self, mut received: mpsc::Receiver<Command>, watchdog: Arc<Watchdog>) {
+    async fn run(mut self, mut received: mpsc::Receiver<DriverCommand>, watchdog: Arc<Watchdog>) {
         let (watched, mut commands) = (watchdog.watch("engine"), Vec::new());
         loop {
             watched.turn();
@@ -95,7 +94,7 @@ impl Driver {
                 self.engine.handle(self.now(), input);
             }
             for command in commands.drain(..) {
-                self.obey(command);
+                self.take_command(command);
             }
             while let Some(output) = self.engine.poll(self.now()) {
                 self.carry_out(output);
@@ -110,27 +109,27 @@ impl Driver {
         Now { wall: Kube::now(), steady: self.epoch.elapsed() }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn take_command(&mut self, command: DriverCommand) {
         let input = match command {
-            Command::Input(input) => input,
-            Command::Deliver(source, message, settle) => {
+            DriverCommand::Input(input) => input,
+            DriverCommand::Deliver(source, message, settle) => {
                 self.last_delivery += 1;
                 self.deliveries.insert(self.last_delivery, settle);
                 Input::Message(self.last_delivery, source, message)
             }
-            Command::Review(mut review, answer) => {
+            DriverCommand::Review(mut review, answer) => {
                 let ruling = self.engine.review(self.now(), &mut review);
                 return drop(answer.send((review, ruling)));
             }
-            Command::Lead(notes) => {
+            DriverCommand::Lead(notes) => {
                 self.begin_leading();
                 Input::Role(Role::Leader(notes))
             }
-            Command::Leave(quiet) => {
+            DriverCommand::Leave(quiet) => {
                 self.awaiting_quiet = Some(quiet);
                 Input::Role(Role::Leaving)
             }
-            Command::StandBy => {
+            DriverCommand::StandBy => {
                 self.leading.cancel();
                 self.pod_watches.clear();
                 self.deliveries.clear();
@@ -148,7 +147,12 @@ impl Driver {
         for source in self.executor.providers.sources.clone() {
             let inbox =
                 SourceInbox { name: source.name(), engine: self.handle.clone(), telemetry: self.telemetry.clone() };
-            self.spawn(sources::run(source, Arc::new(inbox), self.executor.config.dry_run, self.sightings.clone()));
+            self.spawn(sources::run(
+                source,
+                Arc::new(inbox),
+                self.executor.config.dry_run,
+                self.election_inputs.clone(),
+            ));
         }
         for power in self.executor.providers.power.clone() {
             self.spawn(devices::run(power, self.executor.clone(), self.telemetry.health.clone()));

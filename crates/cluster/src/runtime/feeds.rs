@@ -12,12 +12,12 @@ use lifeboat_core::{policy::Policy, text};
 use lifeboat_engine::{Change, Input, RecordView};
 use tokio::task::JoinSet;
 
-use super::{handle::Handle, sightings::Sightings};
+use super::{election::ElectionInputs, handle::Handle};
 use crate::{
     execute::Executor,
     kube::watch::{Watch, Watchable, config},
     objects::{Budget, Lease, Node},
-    store::{policy::Offer, records},
+    store::{policy::LatestPolicy, records},
     telemetry::Telemetry,
 };
 
@@ -30,7 +30,7 @@ struct Feed {
     executor: Arc<Executor>,
     engine: Handle,
     telemetry: Telemetry,
-    sightings: Arc<Sightings>,
+    election_inputs: Arc<ElectionInputs>,
 }
 
 /// The feeds run until the set is dropped.
@@ -38,13 +38,13 @@ pub fn start(
     executor: &Arc<Executor>,
     engine: &Handle,
     telemetry: &Telemetry,
-    sightings: &Arc<Sightings>,
+    election_inputs: &Arc<ElectionInputs>,
 ) -> JoinSet<()> {
     let feed = Feed {
         executor: executor.clone(),
         engine: engine.clone(),
         telemetry: telemetry.clone(),
-        sightings: sightings.clone(),
+        election_inputs: election_inputs.clone(),
     };
     let mut tasks = JoinSet::new();
     tasks.spawn(feed.clone().run_nodes());
@@ -81,7 +81,7 @@ impl Feed {
             self.engine.tell(input).await;
         }
         if is_synced {
-            self.sightings.mark_synced(name);
+            self.election_inputs.mark_synced(name);
         }
     }
 
@@ -93,9 +93,9 @@ impl Feed {
             let config = config().page_size(NODES_IN_A_PAGE);
             Watch::new(self.executor.kube.all(), config, self.telemetry.on_watch_failure())
         };
-        let (mut watch, mut offers) = (list(), live.offered.subscribe());
+        let (mut watch, mut policy_changes) = (list(), live.latest.subscribe());
         let (mut latest, mut is_pending) = (live.for_nodes(), false);
-        offers.mark_changed();
+        policy_changes.mark_changed();
         loop {
             tokio::select! {
                 change = watch.next() => {
@@ -108,8 +108,8 @@ impl Feed {
                         tracing::info!("the new policy applies");
                     }
                 }
-                _ = offers.changed() => {
-                    let Offer { policy, problem, .. } = offers.borrow_and_update().clone();
+                _ = policy_changes.changed() => {
+                    let LatestPolicy { policy, problem, .. } = policy_changes.borrow_and_update().clone();
                     metrics.policy_refused.set(problem.is_some().into());
                     health.report.lock().policy_problem = problem.as_deref().map(|problem| text::line(problem, 600));
                     if policy != latest {
@@ -134,7 +134,7 @@ impl Feed {
             }
             node.into_view(&self.executor.policy.for_nodes())
         });
-        let mut draining = self.sightings.draining.lock();
+        let mut draining = self.election_inputs.draining.lock();
         match &change {
             Change::Found(node) | Change::Applied(node) if node.is_victim() => _ = draining.insert(node.name.clone()),
             Change::Found(node) | Change::Applied(node) | Change::Deleted(node) => _ = draining.remove(&node.name),
@@ -156,7 +156,7 @@ impl Feed {
         let (namespace, name) = key(&lease);
         let is_ours = namespace == config.namespace;
         if (config.dry_run || !is_ours) && name == names::LEASE && namespace != Lease::NODE_NAMESPACE {
-            self.sightings.live_leases.lock().insert(namespace, *lease);
+            self.election_inputs.live_leases.lock().insert(namespace, *lease);
             return None;
         }
         if is_ours && name == names::PAUSE_LEASE {
@@ -167,10 +167,10 @@ impl Feed {
         }
         if is_ours && name == config.lease_name() {
             let renewal = Input::Renewal(lease.notes(), lease.renewed().unwrap_or_default());
-            self.sightings.leader_lease.send_replace(Some(*lease));
+            self.election_inputs.leader_lease.send_replace(Some(*lease));
             is_renewal.then_some(renewal)
         } else if is_ours && name.strip_suffix(names::STANDBY_SUFFIX) == Some(config.lease_name()) {
-            *self.sightings.standby_lease.lock() = Some(*lease);
+            *self.election_inputs.standby_lease.lock() = Some(*lease);
             None
         } else {
             (namespace == Lease::NODE_NAMESPACE).then_some(Input::Heartbeat(name, lease.renewed()?))

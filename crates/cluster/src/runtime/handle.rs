@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::telemetry::Telemetry;
 
-pub enum Command {
+pub enum DriverCommand {
     Input(Input),
     Deliver(&'static str, Box<Result<Message, Undecodable>>, oneshot::Sender<Disposition>),
     Review(Box<Review>, oneshot::Sender<(Box<Review>, Ruling)>),
@@ -25,7 +25,7 @@ pub enum Command {
 
 #[derive(Clone)]
 pub struct Handle {
-    pub commands: mpsc::Sender<Command>,
+    pub commands: mpsc::Sender<DriverCommand>,
     /// What the engine wants on the Lease.
     pub notes: Arc<Mutex<Notes>>,
 }
@@ -39,12 +39,12 @@ pub struct SourceInbox {
 
 impl Handle {
     /// Waits while the engine is behind, which bounds the memory that a flood of changes can take.
-    pub async fn send(&self, command: Command) {
+    pub async fn send(&self, command: DriverCommand) {
         let _ = self.commands.send(command).await;
     }
 
     pub async fn tell(&self, input: Input) {
-        self.send(Command::Input(input)).await;
+        self.send(DriverCommand::Input(input)).await;
     }
 }
 
@@ -52,7 +52,7 @@ impl Handle {
 impl Inbox for SourceInbox {
     async fn deliver(&self, message: Result<Message, Undecodable>) -> Disposition {
         let (settle, settled) = oneshot::channel();
-        self.engine.send(Command::Deliver(self.name, Box::new(message), settle)).await;
+        self.engine.send(DriverCommand::Deliver(self.name, Box::new(message), settle)).await;
         settled.await.unwrap_or(Disposition::Keep)
     }
 

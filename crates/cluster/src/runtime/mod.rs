@@ -10,5 +10,4 @@ pub mod feeds;
 pub mod handle;
 pub mod policy;
 pub mod review;
-pub mod sightings;
 mod sources;

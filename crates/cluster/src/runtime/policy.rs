@@ -16,8 +16,8 @@ pub async fn publish(Executor { kube, config, policy, .. }: &Executor, health: &
         tokio::time::sleep(RETRY_AFTER).await;
     }
     // Only a leader writes Events, so a problem that this replica found as a standby is announced once more.
-    policy.offered.send_if_modified(|latest| latest.problem.is_some());
-    let mut changes = policy.offered.subscribe();
+    policy.latest.send_if_modified(|latest| latest.problem.is_some());
+    let mut changes = policy.latest.subscribe();
     loop {
         health.report.lock().has_published_policy = false;
         let file = changes.borrow_and_update().file.clone();

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::handle::{Command, Handle};
+use super::handle::{DriverCommand, Handle};
 use crate::{execute::Executor, telemetry::Telemetry};
 
 /// The API server gives the guard 2 s.
@@ -52,7 +52,7 @@ async fn ruling(review: Review, engine: &Handle, executor: &Executor) -> Option<
     let mut review = Box::new(review);
     loop {
         let (answer, answered) = oneshot::channel();
-        engine.send(Command::Review(review, answer)).await;
+        engine.send(DriverCommand::Review(review, answer)).await;
         let (returned, ruling) = answered.await.ok()?;
         review = returned;
         let Ruling::Ask(request) = ruling else { return Some(ruling) };

@@ -14,13 +14,13 @@ use crate::{
 };
 
 pub struct LivePolicy {
-    pub offered: watch::Sender<Offer>,
+    pub latest: watch::Sender<LatestPolicy>,
     /// Says which labels and conditions of a Node are kept. During a reload, it reads those of both policies.
     for_nodes: Mutex<Arc<Policy>>,
 }
 
 #[derive(Clone)]
-pub struct Offer {
+pub struct LatestPolicy {
     /// The last good policy, and the file that it came from, if that is known.
     pub policy: Arc<Policy>,
     pub file: Option<Arc<[u8]>>,
@@ -33,7 +33,7 @@ impl LivePolicy {
         let policy = Arc::new(policy.clone());
         Self {
             for_nodes: Mutex::new(policy.clone()),
-            offered: watch::Sender::new(Offer { policy, file: None, problem: None }),
+            latest: watch::Sender::new(LatestPolicy { policy, file: None, problem: None }),
         }
     }
 
@@ -59,22 +59,22 @@ impl LivePolicy {
     /// While this replica's file is bad, the published policy is the last good one. The leader may have taken a change
     /// that this replica never saw, since each kubelet updates a mounted file in its own time.
     pub async fn adopt_published(&self, kube: &Kube, config: &Config) -> Result<(), Failure> {
-        if self.offered.borrow().problem.is_none() {
+        if self.latest.borrow().problem.is_none() {
             return Ok(());
         }
         let Some(file) = leases::last_good_policy(kube, &config.namespace, config.dry_run).await? else {
             return Ok(());
         };
-        if self.offered.borrow().file.as_deref() == Some(&file[..]) {
+        if self.latest.borrow().file.as_deref() == Some(&file[..]) {
             return Ok(());
         }
         // A newer version of Lifeboat may have published a policy that this version cannot read.
         let Ok(policy) = Policy::read(&file[..]) else { return Ok(()) };
-        self.offered.send_if_modified(|offer| {
-            let is_still_bad = offer.problem.is_some();
+        self.latest.send_if_modified(|latest| {
+            let is_still_bad = latest.problem.is_some();
             if is_still_bad {
-                offer.policy = Arc::new(policy);
-                offer.file = Some(file.into());
+                latest.policy = Arc::new(policy);
+                latest.file = Some(file.into());
             }
             is_still_bad
         });

@@ -24,7 +24,7 @@ use serde_json::{Map, Value, json};
 
 use crate::kube::{Failure, Kube};
 
-type Identity<'a> = (&'a str, &'a str);
+type NameAndUid<'a> = (&'a str, &'a str);
 
 fn digest_of(record: &impl ResourceExt) -> Option<Digest> {
     serde_json::from_str(record.annotations().get(names::DIGEST)?).ok()
@@ -117,7 +117,7 @@ pub(crate) async fn add_notice(kube: &Kube, record: &RecordRef, notice: &Notice)
 /// touched. Server-side apply would not do: it cannot remove a field that an earlier release or a command has patched in.
 pub(crate) async fn write_status(
     kube: &Kube,
-    (name, uid): Identity<'_>,
+    (name, uid): NameAndUid<'_>,
     from: &[Arc<Status>],
     to: &Status,
 ) -> Result<(), Failure> {
@@ -149,7 +149,7 @@ fn remove_what_has_gone(patch: &mut Value, old: &Value) {
 /// Writes the digest and the finished label, which takes a record out of the open ones.
 pub(crate) async fn label_as_finished(
     kube: &Kube,
-    record: Identity<'_>,
+    record: NameAndUid<'_>,
     digest: &Digest,
     turn: Option<&Turn>,
 ) -> Result<(), Failure> {
@@ -171,7 +171,7 @@ pub async fn end_turn(kube: &Kube, (name, uid): (&str, &str), at: Timestamp) -> 
     }
 }
 
-async fn patch_metadata(kube: &Kube, (name, uid): Identity<'_>, mut metadata: Value) -> Result<(), Failure> {
+async fn patch_metadata(kube: &Kube, (name, uid): NameAndUid<'_>, mut metadata: Value) -> Result<(), Failure> {
     metadata["uid"] = json!(uid);
     let (api, patch) = (kube.all::<NodeDrain>(), Patch::Merge(json!({"metadata": metadata})));
     kube.write(api.patch_metadata(name, &PatchParams::default(), &patch)).await.map(drop)
@@ -180,7 +180,7 @@ async fn patch_metadata(kube: &Kube, (name, uid): Identity<'_>, mut metadata: Va
 /// The label comes last, so that a record whose closing is cut short stays where the next leader finds it.
 pub(crate) async fn finish(
     kube: &Kube,
-    record: Identity<'_>,
+    record: NameAndUid<'_>,
     from: &[Arc<Status>],
     to: &Status,
     digest: &Digest,

@@ -16,7 +16,7 @@ use lifeboat_engine::Reply;
 use crate::{
     execute::{
         lookups,
-        replicators::{self, Reading},
+        replicators::{self, ReplicatorState},
         workloads,
     },
     kube::{Failure, Kube},
@@ -28,7 +28,7 @@ use crate::{
 pub struct Snapshot {
     pods: HashMap<String, Vec<PodView>>,
     budgets: HashMap<String, Vec<BudgetView>>,
-    deployments: HashMap<Key, Lookup<Reading>>,
+    deployments: HashMap<Key, Lookup<ReplicatorState>>,
     claims: HashMap<Key, Lookup<bool>>,
 }
 

@@ -10,19 +10,19 @@ use serde_json::json;
 
 use super::no_controller_runs;
 use crate::{
-    cli::{Cancel, Format, Why},
+    cli::{CancelArgs, Format, WhyArgs},
     terminal::{self, Exit, plain, say, say_json},
 };
 
 /// What a command has done so far. One failure must not leave the rest undone.
 #[derive(Default)]
-pub struct Tally {
+pub struct WorkDone {
     done: Vec<String>,
     urgent: Vec<String>,
     has_failed: bool,
 }
 
-pub async fn cancel(kube: &Kube, args: Cancel) -> anyhow::Result<Exit> {
+pub async fn cancel(kube: &Kube, args: CancelArgs) -> anyhow::Result<Exit> {
     // A turn can outlast its Node, so a name is not checked against the Nodes that exist.
     let nodes: BTreeSet<_> = match args.nodes.selector {
         Some(_) => super::nodes(kube, &args.nodes).await?.into_iter().map(|node| node.name).collect(),
@@ -53,10 +53,10 @@ pub async fn end_drains(
     kube: &Kube,
     mut records: Vec<NodeDrain>,
     ending: Ending,
-    why: &Why,
+    why: &WhyArgs,
     is_confirmed: bool,
-) -> anyhow::Result<Tally> {
-    let mut tally = Tally { urgent: records.iter().filter_map(urgency).collect(), ..Tally::default() };
+) -> anyhow::Result<WorkDone> {
+    let mut tally = WorkDone { urgent: records.iter().filter_map(urgency).collect(), ..WorkDone::default() };
     tally.urgent.iter().for_each(|what| terminal::warn(format!("this ends {what}")));
     if !tally.urgent.is_empty() && !is_confirmed && terminal::is_attended() {
         let drains = text::count(tally.urgent.len(), "urgent drain");
@@ -98,7 +98,7 @@ fn urgency(record: &NodeDrain) -> Option<String> {
     Some(format!("the urgent drain of {} ({}: {}{left})", record.spec.node_name, notice.cause, plain(&notice.summary)))
 }
 
-impl Tally {
+impl WorkDone {
     /// `Ok(false)` means that there was nothing to do.
     pub fn add(&mut self, what: String, result: Result<bool, impl std::fmt::Display>) {
         match result {

@@ -15,12 +15,13 @@ use serde_json::{Value, json};
 
 use super::account::Account;
 use crate::{
-    cli::{Check, Format, Nodes},
+    cli::{CheckArgs, Format, NodesArgs},
     terminal::{DOUBTFUL, Exit, STRONG, paint, plain, say, say_json, wrap},
 };
 
-pub async fn check(kube: &Kube, policy: &Policy, args: Check) -> anyhow::Result<Exit> {
-    let chosen = super::nodes(kube, &Nodes { names: args.node.into_iter().collect(), selector: args.selector }).await?;
+pub async fn check(kube: &Kube, policy: &Policy, args: CheckArgs) -> anyhow::Result<Exit> {
+    let chosen =
+        super::nodes(kube, &NodesArgs { names: args.node.into_iter().collect(), selector: args.selector }).await?;
     let chosen: BTreeSet<_> = chosen.iter().map(|node| node.name.as_str()).collect();
     let mut cluster = census::take(kube, policy, |node| chosen.is_empty() || chosen.contains(node)).await?;
     keep_to_the_controllers_rights(kube, &mut cluster).await;

@@ -22,13 +22,13 @@ use super::{
     roll::{self, Terms},
 };
 use crate::{
-    cli::{Drain, Format},
+    cli::{DrainArgs, Format},
     terminal::{self, Exit, note, say, say_json},
 };
 
 const CREATES_AT_ONCE: usize = 16;
 
-pub async fn drain(kube: &Kube, args: Drain) -> anyhow::Result<Exit> {
+pub async fn drain(kube: &Kube, args: DrainArgs) -> anyhow::Result<Exit> {
     // Every name is checked before the first node is touched.
     let nodes = super::nodes(kube, &args.nodes).await?;
     let names = nodes.iter().map(|node| node.name.as_str()).collect();

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::timeline;
 use crate::{
-    cli::{Explain, Format},
+    cli::{ExplainArgs, Format},
     terminal::{Exit, say, say_json},
 };
 
-pub async fn explain(kube: &Kube, args: Explain) -> anyhow::Result<Exit> {
+pub async fn explain(kube: &Kube, args: ExplainArgs) -> anyhow::Result<Exit> {
     let mut records = super::records(kube, on_node(&args.node), |_| true).await?;
     ensure!(
         !records.is_empty(),

@@ -35,11 +35,11 @@ use serde_json::json;
 
 use super::{NO_CONTROLLER, about_records, no_controller_runs, progress::follow};
 use crate::{
-    cli::{Fence, Format},
+    cli::{FenceArgs, Format},
     terminal::{self, Exit, note, say_json},
 };
 
-pub async fn fence(kube: &Kube, args: Fence) -> anyhow::Result<Exit> {
+pub async fn fence(kube: &Kube, args: FenceArgs) -> anyhow::Result<Exit> {
     ensure!(may_fence(kube).await?, "fencing needs the lifeboat-fence role: you may not patch nodedrains/status");
     let node = super::node(kube, &args.node).await?;
     let heartbeat = last_heartbeat(kube, &node).await?;

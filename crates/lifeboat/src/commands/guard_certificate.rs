@@ -21,15 +21,15 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use crate::{
-    cli::GuardCertificate,
+    cli::GuardCertificateArgs,
     guard::token,
     terminal::{Exit, say},
 };
 
 const INJECTED_BY_CERT_MANAGER: &str = "cert-manager.io/inject-ca-from";
 
-pub async fn ensure(kube: &Kube, args: GuardCertificate) -> anyhow::Result<Exit> {
-    let GuardCertificate { namespace, name, token_only } = args;
+pub async fn ensure(kube: &Kube, args: GuardCertificateArgs) -> anyhow::Result<Exit> {
+    let GuardCertificateArgs { namespace, name, token_only } = args;
     let (secrets, configurations) = (kube.within::<Secret>(&namespace), kube.all::<ValidatingWebhookConfiguration>());
     let configuration = kube.get(&configurations, &name).await?;
     let is_injected = |it: &ValidatingWebhookConfiguration| it.annotations().contains_key(INJECTED_BY_CERT_MANAGER);

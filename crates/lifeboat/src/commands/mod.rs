@@ -37,7 +37,7 @@ use lifeboat_core::{node::NodeView, pause::Author};
 
 use self::controller::{NO_CONTROLLER, held_lease, no_controller_runs};
 use crate::{
-    cli::{Cli, Command, Nodes, Why},
+    cli::{Cli, Command, NodesArgs, WhyArgs},
     policy_file,
     terminal::{Exit, say},
 };
@@ -101,7 +101,7 @@ fn about_records(failure: Failure) -> anyhow::Error {
     if failure.is_not_found() { anyhow::anyhow!(MISSING_CRD) } else { failure.into() }
 }
 
-async fn nodes(kube: &Kube, chosen: &Nodes) -> anyhow::Result<Vec<NodeView>> {
+async fn nodes(kube: &Kube, chosen: &NodesArgs) -> anyhow::Result<Vec<NodeView>> {
     let mut nodes = Vec::new();
     for name in &chosen.names {
         nodes.push(node(kube, name).await?);
@@ -116,7 +116,7 @@ async fn nodes(kube: &Kube, chosen: &Nodes) -> anyhow::Result<Vec<NodeView>> {
     Ok(nodes)
 }
 
-async fn author(kube: &Kube, why: &Why) -> Author {
+async fn author(kube: &Kube, why: &WhyArgs) -> Author {
     let review = kube.write(kube.all().create(&PostParams::default(), &SelfSubjectReview::default())).await;
     let user = review.ok().and_then(|review| review.status?.user_info?.username);
     Author::new(user.as_deref().unwrap_or("unknown"), why.reason.as_deref().unwrap_or_default())

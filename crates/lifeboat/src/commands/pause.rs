@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{NO_CONTROLLER, controller, no_controller_runs};
 use crate::{
-    cli::{Format, Pause, Resume},
+    cli::{Format, PauseArgs, ResumeArgs},
     terminal::{Exit, note, plain, say, say_json, warn},
 };
 
@@ -23,7 +23,7 @@ use crate::{
 const PENDING_TRIES: usize = 20;
 const POLL: Duration = Duration::from_millis(250);
 
-pub async fn pause(kube: &Kube, args: Pause) -> anyhow::Result<Exit> {
+pub async fn pause(kube: &Kube, args: PauseArgs) -> anyhow::Result<Exit> {
     ensure!(args.lasting.is_none_or(|lasting| lasting.is_positive()), "--for 0 would pause nothing");
     let namespace = namespace(kube, &args.place).await?;
 
@@ -85,7 +85,7 @@ async fn pending_pods(kube: &Kube, holds_all: bool) -> anyhow::Result<BTreeMap<S
     Ok(found.into_iter().filter_map(|(node, pods)| Some((node, pods.filter(|pods| !pods.is_empty())?))).collect())
 }
 
-pub async fn resume(kube: &Kube, args: Resume) -> anyhow::Result<Exit> {
+pub async fn resume(kube: &Kube, args: ResumeArgs) -> anyhow::Result<Exit> {
     let namespace = namespace(kube, &args).await?;
     let ended = controller::pause_in(kube, &namespace).await?;
     leases::resume(kube, &namespace)
@@ -100,7 +100,7 @@ pub async fn resume(kube: &Kube, args: Resume) -> anyhow::Result<Exit> {
 }
 
 /// A pause in any other namespace than the controller's would hold nothing.
-async fn namespace(kube: &Kube, args: &Resume) -> anyhow::Result<String> {
+async fn namespace(kube: &Kube, args: &ResumeArgs) -> anyhow::Result<String> {
     let running = controller::held_lease(kube, lifeboat_api::names::LEASE).await?.and_then(|lease| lease.namespace());
     if let Some((given, running)) = args.namespace.as_ref().zip(running.as_ref()) {
         ensure!(given == running, "Lifeboat runs in namespace {running}, and not in {given}");

@@ -14,7 +14,7 @@ use lifeboat_core::{
 use serde_json::{Map, json};
 
 use crate::{
-    cli::{Cluster, Format, ShowPolicy},
+    cli::{ClusterArgs, Format, ShowPolicyArgs},
     policy_file,
     terminal::{Exit, STRONG, paint, plain, say, say_json},
 };
@@ -24,7 +24,7 @@ const CAUSES: [Cause; 8] = {
     [Interruption, Shutdown, ScaleIn, Maintenance, Manual, Unhealthy, Unreachable, Rebalance]
 };
 
-pub async fn show(cluster: &Cluster, args: ShowPolicy) -> anyhow::Result<Exit> {
+pub async fn show(cluster: &ClusterArgs, args: ShowPolicyArgs) -> anyhow::Result<Exit> {
     let (policy, _) = policy_file::load_stated(&args.file)?;
     let mut causes = Vec::new();
     if let Some(name) = &args.node {

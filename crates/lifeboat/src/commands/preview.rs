@@ -20,7 +20,7 @@ use serde::Serialize;
 
 use super::controller;
 use crate::{
-    cli::Drain,
+    cli::DrainArgs,
     terminal::{DOUBTFUL, STRONG, paint, plain},
 };
 
@@ -33,14 +33,14 @@ pub struct Preview {
     awaits_return: bool,
     /// In the end, no node would take pods.
     leaves_no_node: bool,
-    steps: Vec<Step>,
+    steps: Vec<PreviewStep>,
     /// The nodes that would not get a turn as things stand, each with the reason.
     held: BTreeMap<String, String>,
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Step {
+struct PreviewStep {
     nodes: Vec<String>,
     pods: usize,
     /// By namespace and workload.
@@ -53,7 +53,7 @@ impl Preview {
         kube: &Kube,
         names: &BTreeSet<&str>,
         max_unavailable: Option<MaxUnavailable>,
-        args: &Drain,
+        args: &DrainArgs,
     ) -> anyhow::Result<Self> {
         let (policy, now) = (controller::policy(kube).await?, Kube::now());
         let view = |node: Node| Some(node.into_view(&policy)).map(|node| (node.name.clone(), node));
@@ -117,7 +117,7 @@ impl Preview {
                 }
             }
             risks.retain(|_, found| !found.is_empty());
-            preview.steps.push(Step { nodes, pods, risks });
+            preview.steps.push(PreviewStep { nodes, pods, risks });
         }
         Ok(preview)
     }

@@ -9,10 +9,10 @@ use lifeboat_cluster::{
 };
 use lifeboat_core::{marks, status::Ending};
 
-use super::cancel::{Tally, end_drains, is_unfinished};
-use crate::{cli::Release, terminal::Exit};
+use super::cancel::{WorkDone, end_drains, is_unfinished};
+use crate::{cli::ReleaseArgs, terminal::Exit};
 
-pub async fn release(kube: &Kube, args: Release) -> anyhow::Result<Exit> {
+pub async fn release(kube: &Kube, args: ReleaseArgs) -> anyhow::Result<Exit> {
     let scope = || args.node.as_deref().map(release::on_node).unwrap_or_default();
     // A record whose closing was cut short is final, and still lacks its label.
     let is_wanted =
@@ -39,16 +39,16 @@ pub async fn release(kube: &Kube, args: Release) -> anyhow::Result<Exit> {
 }
 
 /// Does for one node what a controller does after a cancellation.
-pub async fn give_back(kube: &Kube, node: &str, tally: &mut Tally) -> anyhow::Result<()> {
+pub async fn give_back(kube: &Kube, node: &str, tally: &mut WorkDone) -> anyhow::Result<()> {
     unmark(kube, node, tally).await;
     undo_for_pods(kube, Some(node), tally).await
 }
 
-async fn unmark(kube: &Kube, node: &str, tally: &mut Tally) {
+async fn unmark(kube: &Kube, node: &str, tally: &mut WorkDone) {
     tally.add(format!("released node/{node}"), release::unmark(kube, node).await);
 }
 
-async fn undo_for_pods(kube: &Kube, node: Option<&str>, tally: &mut Tally) -> anyhow::Result<()> {
+async fn undo_for_pods(kube: &Kube, node: Option<&str>, tally: &mut WorkDone) -> anyhow::Result<()> {
     let scope = node.map(release::on_node).unwrap_or_default();
     // The guard's marks go first, or a running controller would detach their pods again.
     let mut undone = release::unguard(kube, scope.clone()).await?;

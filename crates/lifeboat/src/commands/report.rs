@@ -18,7 +18,7 @@ use crate::{
 const ROWS_SHOWN: usize = 10;
 const NAME_WIDTH: usize = 26;
 
-pub async fn report(kube: &Kube, args: cli::Report) -> anyhow::Result<Exit> {
+pub async fn report(kube: &Kube, args: cli::ReportArgs) -> anyhow::Result<Exit> {
     let record = |listed: DeserializeGuard<NodeDrain>| {
         let record = listed.0.ok().filter(|record| !record.spec.dry_run)?;
         let (created, is_managed) = (record.created(), record.is_managed());

@@ -23,7 +23,7 @@ use super::{
     progress::{Follower, POLL, has_problems},
 };
 use crate::{
-    cli::{Format, Why},
+    cli::{Format, WhyArgs},
     terminal::{Exit, note, warn},
 };
 
@@ -35,7 +35,7 @@ pub struct Terms {
     pub control_plane: BTreeSet<String>,
 }
 
-struct Roll {
+struct CommandRoll {
     terms: Terms,
     /// The nodes for which the command has been started.
     begun: BTreeSet<String>,
@@ -45,7 +45,7 @@ struct Roll {
 }
 
 pub async fn run(kube: &Kube, records: &mut [NodeDrain], terms: Terms, format: Format) -> anyhow::Result<Exit> {
-    let mut roll = Roll { terms, begun: BTreeSet::new(), unfinished: BTreeSet::new(), running: JoinSet::new() };
+    let mut roll = CommandRoll { terms, begun: BTreeSet::new(), unfinished: BTreeSet::new(), running: JoinSet::new() };
     let mut terminate = signal(SignalKind::terminate())?;
     let is_interrupted = tokio::select! {
         result = roll.follow(kube, records, format) => result.map(|()| false),
@@ -56,7 +56,7 @@ pub async fn run(kube: &Kube, records: &mut [NodeDrain], terms: Terms, format: F
     let left_out: Vec<_> = records.iter().filter(|record| !roll.begun.contains(&record.spec.node_name)).collect();
     let open: Vec<_> = left_out.iter().copied().filter(|record| record.is_open()).cloned().collect();
     if !open.is_empty() {
-        let why = Why { reason: Some("the roll has ended".to_owned()) };
+        let why = WhyArgs { reason: Some("the roll has ended".to_owned()) };
         end_drains(kube, open, Ending::Cancelled, &why, true).await?.note();
     }
     let stopped = "The roll is stopped. A node for which the command was begun stays cordoned until it is rebooted, or \
@@ -81,7 +81,7 @@ pub async fn run(kube: &Kube, records: &mut [NodeDrain], terms: Terms, format: F
     }
 }
 
-impl Roll {
+impl CommandRoll {
     async fn follow(&mut self, kube: &Kube, records: &mut [NodeDrain], format: Format) -> anyhow::Result<()> {
         let mut follower = Follower::new(kube, format).outlasting_the_controller();
         loop {

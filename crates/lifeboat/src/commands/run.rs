@@ -10,10 +10,10 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     admin,
-    cli::{Cluster, Format, Run},
+    cli::{ClusterArgs, Format, RunArgs},
     connections::listen,
     guard, notify,
-    policy_file::Found,
+    policy_file::FileAtStart,
     providers,
     terminal::Exit,
 };
@@ -22,10 +22,10 @@ const LEASE_TRIES: usize = 5;
 /// How long the notifications that still wait get after the handover. The chart gives a replica 10 s to exit.
 const LAST_NOTIFICATIONS: Duration = Duration::from_secs(7);
 
-pub async fn run(cluster: &Cluster, args: Run) -> anyhow::Result<Exit> {
+pub async fn run(cluster: &ClusterArgs, args: RunArgs) -> anyhow::Result<Exit> {
     start_logging(&args);
-    let policy_file = args.policy.policy.clone().and_then(Found::at);
-    let policy_problem = policy_file.as_ref().and_then(Found::problem);
+    let policy_file = args.policy.policy.clone().and_then(FileAtStart::at);
+    let policy_problem = policy_file.as_ref().and_then(FileAtStart::problem);
     let webhook = notify::set_up(&args.webhook);
     // Someone who tries a file out with no cluster at hand wants to hear what is wrong with the file.
     let kube_config =
@@ -106,7 +106,7 @@ async fn last_good_policy(config: &kube::Config, namespace: &str, dry_run: bool)
 }
 
 // Only Lifeboat's own lines: at debug level, its libraries print request headers.
-fn start_logging(args: &Run) {
+fn start_logging(args: &RunArgs) {
     let filter = EnvFilter::new(format!("off,lifeboat={}", args.log_level));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     match args.log_format {

@@ -23,7 +23,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use self::{review::Review, token::Token};
+use self::{review::DecodedReview, token::Token};
 use crate::connections::{self, Peer};
 
 /// A drain evicts all of a node's pods at once, each over a connection of its own.
@@ -104,7 +104,7 @@ impl Server {
         Json(review.answer(held)).into_response()
     }
 
-    async fn read(&self, body: Incoming) -> Result<Review, (StatusCode, String)> {
+    async fn read(&self, body: Incoming) -> Result<DecodedReview, (StatusCode, String)> {
         let invalid = |why: String| {
             (StatusCode::BAD_REQUEST, format!("this is no AdmissionReview: {}", lifeboat_core::text::line(&why, 200)))
         };
@@ -122,7 +122,7 @@ impl Server {
             }
             bytes.extend_from_slice(&chunk);
         }
-        Review::decode(&bytes).map_err(|error| invalid(error.to_string()))
+        DecodedReview::decode(&bytes).map_err(|error| invalid(error.to_string()))
     }
 }
 

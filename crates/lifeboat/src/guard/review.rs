@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 /// Of each text that is kept while the review is judged. A UID has 36 bytes.
 const LONGEST_TEXT: usize = 256;
 
-pub struct Review {
+pub struct DecodedReview {
     uid: String,
     /// `None` if the review is about something else.
     pub eviction: Option<Eviction>,
@@ -66,7 +66,7 @@ struct CreateOptions {
     field_manager: Option<String>,
 }
 
-impl Review {
+impl DecodedReview {
     pub fn decode(body: &[u8]) -> anyhow::Result<Self> {
         let AdmissionReview { request } = serde_json::from_slice(body)?;
         ensure!(request.uid.len() <= LONGEST_TEXT, "its uid has more than {LONGEST_TEXT} bytes");
@@ -123,7 +123,8 @@ mod tests {
             "userInfo": {"username": "admin"}, "object": object,
         });
         crate::fuzz::edits_of(&[&json!({"request": request}).to_string()], |body| {
-            let Ok(Review { eviction: Some(Eviction { namespace, name, .. }), .. }) = Review::decode(body.as_bytes())
+            let Ok(DecodedReview { eviction: Some(Eviction { namespace, name, .. }), .. }) =
+                DecodedReview::decode(body.as_bytes())
             else {
                 return false;
             };
@@ -142,7 +143,7 @@ mod tests {
             "uid": "2", "namespace": "shop", "name": "web", "subResource": "eviction",
             "userInfo": {"username": long}, "object": object,
         });
-        let decode = |request: &Value| Review::decode(json!({"request": request}).to_string().as_bytes());
+        let decode = |request: &Value| DecodedReview::decode(json!({"request": request}).to_string().as_bytes());
 
         let eviction = decode(&request).unwrap().eviction.unwrap();
         assert_eq!([eviction.user.len(), eviction.uid.unwrap().len()], [LONGEST_TEXT; 2]);
@@ -156,7 +157,7 @@ mod tests {
             "uid": "2", "namespace": "shop", "name": "web", "subResource": "eviction", "dryRun": null,
             "userInfo": null, "options": null, "object": {"deleteOptions": {"preconditions": null, "dryRun": null}},
         });
-        let review = Review::decode(json!({"request": request}).to_string().as_bytes()).unwrap();
+        let review = DecodedReview::decode(json!({"request": request}).to_string().as_bytes()).unwrap();
         assert!(review.eviction.is_some_and(|it| !it.is_dry_run && it.uid.is_none()));
     }
 }

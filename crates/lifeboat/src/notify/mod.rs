@@ -44,7 +44,7 @@ pub struct Notifier {
 
 /// What the webhook's flags have set up. Without a URL, every field is `None`.
 #[derive(Default)]
-pub struct Webhook {
+pub struct WebhookSetup {
     pub notifier: Option<Notifier>,
     /// Where the controller puts notifications for the notifier.
     pub outlet: Option<Outlet>,
@@ -52,9 +52,9 @@ pub struct Webhook {
     pub problem: Option<String>,
 }
 
-pub fn set_up(args: &cli::Webhook) -> Webhook {
-    let Some(url) = &args.webhook_url else { return Webhook::default() };
-    Notifier::set_up(url, args).unwrap_or_else(|error| Webhook {
+pub fn set_up(args: &cli::WebhookArgs) -> WebhookSetup {
+    let Some(url) = &args.webhook_url else { return WebhookSetup::default() };
+    Notifier::set_up(url, args).unwrap_or_else(|error| WebhookSetup {
         notifier: None,
         // Each notification then counts as a failure, which an alert watches.
         outlet: Some(Arc::new(|_| false)),
@@ -63,7 +63,7 @@ pub fn set_up(args: &cli::Webhook) -> Webhook {
 }
 
 impl Notifier {
-    fn set_up(url: &str, args: &cli::Webhook) -> anyhow::Result<Webhook> {
+    fn set_up(url: &str, args: &cli::WebhookArgs) -> anyhow::Result<WebhookSetup> {
         let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("--webhook-url is not an http or https URL")?;
         let client = Client::builder().timeout(Duration::from_secs(5)).default_headers(headers(args)?);
@@ -93,7 +93,7 @@ impl Notifier {
         let (events, causes) = (events.to_vec(), args.webhook_causes.clone());
         let outlet = move |it| !is_wanted(&it, &events, &causes) || sender.try_send((Instant::now(), it)).is_ok();
         let notifier = Self { client: client.build()?, url, body, queue };
-        Ok(Webhook { notifier: Some(notifier), outlet: Some(Arc::new(outlet)), problem })
+        Ok(WebhookSetup { notifier: Some(notifier), outlet: Some(Arc::new(outlet)), problem })
     }
 
     /// Returns once `exiting` is set and the queue is empty.
@@ -169,7 +169,7 @@ fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     }
 }
 
-fn headers(args: &cli::Webhook) -> anyhow::Result<HeaderMap> {
+fn headers(args: &cli::WebhookArgs) -> anyhow::Result<HeaderMap> {
     let parsed = serde_json::from_str::<HashMap<String, String>>(args.webhook_headers.as_deref().unwrap_or("{}"));
     let headers = parsed.ok().and_then(|headers| HeaderMap::try_from(&headers).ok());
     let mut headers = headers.context("--webhook-headers is not a JSON object of header names and values")?;

@@ -37,15 +37,15 @@ const TICKS_AFTER_ANOTHER_IS_ANSWERED: u32 = 2;
 
 pub type ResponseBody = StreamBody<BoxStream<'static, Result<Frame<Bytes>, BoxError>>>;
 
-pub struct Connection {
-    state: watch::Sender<State>,
+pub struct Http2Connection {
+    state: watch::Sender<ConnectionState>,
     streams: AtomicUsize,
     /// A ping is overdue.
     is_silent: AtomicBool,
 }
 
 #[derive(Clone)]
-enum State {
+enum ConnectionState {
     Opening,
     Open(SendRequest<Bytes>),
     /// It could not be opened, for this reason.
@@ -57,7 +57,7 @@ enum State {
 }
 
 /// A place on a connection, from before a request is sent until its answer has been read.
-pub struct Stream(Arc<Connection>);
+pub struct StreamSlot(Arc<Http2Connection>);
 
 pub enum Unanswered {
     /// The server has certainly not acted on the request, so another connection can send it.
@@ -71,17 +71,17 @@ pub enum Unanswered {
 #[error("the connection went silent")]
 pub struct Dead;
 
-impl Connection {
+impl Http2Connection {
     pub fn open(dialer: Dialer) -> Arc<Self> {
-        let state = watch::Sender::new(State::Opening);
+        let state = watch::Sender::new(ConnectionState::Opening);
         let connection = Arc::new(Self { state, streams: AtomicUsize::new(0), is_silent: AtomicBool::new(false) });
         tokio::spawn(connection.clone().run(dialer));
         connection
     }
 
-    pub fn reserve(self: &Arc<Self>) -> Stream {
+    pub fn reserve(self: &Arc<Self>) -> StreamSlot {
         self.streams.fetch_add(1, Relaxed);
-        Stream(self.clone())
+        StreamSlot(self.clone())
     }
 
     pub fn streams(&self) -> usize {
@@ -91,8 +91,12 @@ impl Connection {
     /// How many streams the server allows. `None` unless the connection is open.
     pub fn limit(&self) -> Option<usize> {
         match &*self.state.borrow() {
-            State::Open(sender) => Some(sender.current_max_send_streams()),
-            State::Opening | State::Failed(_) | State::NoHttp2 | State::Retired | State::Dead => None,
+            ConnectionState::Open(sender) => Some(sender.current_max_send_streams()),
+            ConnectionState::Opening
+            | ConnectionState::Failed(_)
+            | ConnectionState::NoHttp2
+            | ConnectionState::Retired
+            | ConnectionState::Dead => None,
         }
     }
 
@@ -101,18 +105,18 @@ impl Connection {
     }
 
     pub fn has_ended(&self) -> bool {
-        !matches!(*self.state.borrow(), State::Opening | State::Open(_))
+        !matches!(*self.state.borrow(), ConnectionState::Opening | ConnectionState::Open(_))
     }
 
     /// `h2` closes a connection when its last sender and its last stream are gone.
     pub fn retire(&self) {
-        self.advance(State::Retired);
+        self.advance(ConnectionState::Retired);
     }
 
     /// A connection that has ended stays as it is.
-    fn advance(&self, next: State) {
+    fn advance(&self, next: ConnectionState) {
         self.state.send_modify(|state| {
-            if matches!(state, State::Opening | State::Open(_)) {
+            if matches!(state, ConnectionState::Opening | ConnectionState::Open(_)) {
                 *state = next;
             }
         });
@@ -121,17 +125,17 @@ impl Connection {
     async fn run(self: Arc<Self>, dialer: Dialer) {
         let Opened { sender, mut transport, heard } = match Box::pin(dialer.open()).await {
             Ok(Some(opened)) => opened,
-            Ok(None) => return self.advance(State::NoHttp2),
-            Err(error) => return self.advance(State::Failed(root_cause(&*error).to_string())),
+            Ok(None) => return self.advance(ConnectionState::NoHttp2),
+            Err(error) => return self.advance(ConnectionState::Failed(root_cause(&*error).to_string())),
         };
         let Some(pings) = transport.ping_pong() else { return self.retire() };
-        self.advance(State::Open(sender));
+        self.advance(ConnectionState::Open(sender));
         // The transport goes first, so that what has arrived is read before a tick is counted. It is dropped last, so
         // that its streams find the reason when they fail.
         tokio::select! {
             biased;
             _ = &mut transport => self.retire(),
-            () = self.until_dead(pings, &heard, &dialer) => drop(self.state.send_replace(State::Dead)),
+            () = self.until_dead(pings, &heard, &dialer) => drop(self.state.send_replace(ConnectionState::Dead)),
         }
     }
 
@@ -177,7 +181,7 @@ async fn stays_quiet(heard: &AtomicBool, ticks: u32) -> bool {
     true
 }
 
-impl Stream {
+impl StreamSlot {
     pub async fn send(self, mut head: Parts, body: Bytes) -> Result<Response<ResponseBody>, Unanswered> {
         let sender = self.sender().await?;
         if !body.is_empty() {
@@ -201,13 +205,17 @@ impl Stream {
     /// Waits until the connection is open.
     async fn sender(&self) -> Result<SendRequest<Bytes>, Unanswered> {
         let mut states = self.0.state.subscribe();
-        let state = states.wait_for(|state| !matches!(state, State::Opening)).await.map(|state| state.clone());
+        let state =
+            states.wait_for(|state| !matches!(state, ConnectionState::Opening)).await.map(|state| state.clone());
         match state {
             // The place may have been reserved before the server had stated its limit.
-            Ok(State::Open(sender)) if self.0.streams() <= sender.current_max_send_streams() => Ok(sender),
-            Ok(State::Failed(reason)) => Err(Unanswered::Failed(reason.into())),
-            Ok(State::NoHttp2) => Err(Unanswered::NoHttp2),
-            Ok(State::Opening | State::Open(_) | State::Retired | State::Dead) | Err(_) => Err(Unanswered::NotTaken),
+            Ok(ConnectionState::Open(sender)) if self.0.streams() <= sender.current_max_send_streams() => Ok(sender),
+            Ok(ConnectionState::Failed(reason)) => Err(Unanswered::Failed(reason.into())),
+            Ok(ConnectionState::NoHttp2) => Err(Unanswered::NoHttp2),
+            Ok(
+                ConnectionState::Opening | ConnectionState::Open(_) | ConnectionState::Retired | ConnectionState::Dead,
+            )
+            | Err(_) => Err(Unanswered::NotTaken),
         }
     }
 
@@ -221,7 +229,7 @@ impl Stream {
     }
 
     fn cause(&self, error: h2::Error) -> BoxError {
-        if matches!(*self.0.state.borrow(), State::Dead) { Dead.into() } else { error.into() }
+        if matches!(*self.0.state.borrow(), ConnectionState::Dead) { Dead.into() } else { error.into() }
     }
 
     fn read(self, body: RecvStream) -> ResponseBody {
@@ -236,7 +244,7 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for StreamSlot {
     fn drop(&mut self) {
         self.0.streams.fetch_sub(1, Relaxed);
     }

@@ -33,7 +33,7 @@ use tower::{BoxError, ServiceBuilder};
 
 pub use self::connection::Dead;
 use self::{
-    connection::{Connection, ResponseBody, Stream, Unanswered},
+    connection::{Http2Connection, ResponseBody, StreamSlot, Unanswered},
     dial::{Connector, Dialer},
 };
 use super::clock;
@@ -74,7 +74,7 @@ struct ConnectionGroup {
 
 /// Once this is dropped, its connection closes after its last stream.
 struct Member {
-    connection: Arc<Connection>,
+    connection: Arc<Http2Connection>,
     chosen_at: Instant,
 }
 
@@ -160,7 +160,7 @@ impl ConnectionGroup {
     }
 
     /// A place on a connection that has room. That may be one which is still being opened.
-    fn reserve(&self) -> Stream {
+    fn reserve(&self) -> StreamSlot {
         let mut all = self.all.lock();
         all.retain(|member| !member.connection.has_ended());
         // A silent connection keeps its streams, since it may only be slow, but it gets no more.
@@ -190,7 +190,7 @@ impl ConnectionGroup {
     }
 
     fn open(&self) -> Member {
-        Member { connection: Connection::open(self.dialer.clone()), chosen_at: Instant::now() }
+        Member { connection: Http2Connection::open(self.dialer.clone()), chosen_at: Instant::now() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Leader election. A leader stops acting before its Lease expires, and hands over when it is about to go.
 
-mod pace;
+mod inputs;
+mod latency;
 
 use std::time::Duration;
 
@@ -19,11 +20,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::pace::Pace;
-use super::{
-    handle::{Command, Handle},
-    sightings::Sightings,
-};
+pub use self::inputs::ElectionInputs;
+use self::latency::RenewalLatency;
+use super::handle::{DriverCommand, Handle};
 use crate::{
     config::Config,
     execute::Executor,
@@ -57,10 +56,10 @@ pub struct Election<'a> {
     leadership: &'a Leadership,
     engine: &'a Handle,
     telemetry: &'a Telemetry,
-    sightings: &'a Sightings,
+    inputs: &'a ElectionInputs,
     watched: Watched<'a>,
     identity: String,
-    pace: Pace,
+    latency: RenewalLatency,
     /// The standby's announcement that the last handover relied on. It may have died since.
     relied_on: Option<Timestamp>,
 }
@@ -71,7 +70,7 @@ impl<'a> Election<'a> {
         executor: &'a Executor,
         engine: &'a Handle,
         telemetry: &'a Telemetry,
-        sightings: &'a Sightings,
+        inputs: &'a ElectionInputs,
         watchdog: &'a Watchdog,
     ) -> Self {
         let Executor { config, leadership, .. } = executor;
@@ -79,13 +78,13 @@ impl<'a> Election<'a> {
             api: Api::namespaced(client.clone(), &config.namespace),
             identity: format!("{}_{:08x}", config.pod_name.as_deref().unwrap_or("lifeboat"), fastrand::u32(..)),
             watched: watchdog.watch("election"),
-            pace: Pace::default(),
+            latency: RenewalLatency::default(),
             relied_on: None,
             config,
             leadership,
             engine,
             telemetry,
-            sightings,
+            inputs,
         }
     }
 
@@ -93,16 +92,16 @@ impl<'a> Election<'a> {
         while let Some(mut lease) = shutdown.run_until_cancelled(self.campaign()).await {
             tracing::info!(identity = self.identity, "leading");
             *self.engine.notes.lock() = lease.notes();
-            self.engine.send(Command::Lead(lease.notes())).await;
+            self.engine.send(DriverCommand::Lead(lease.notes())).await;
             let step_down = self.hold(&mut lease, shutdown).await;
             let is_willing = !matches!(step_down, StepDown::Lost);
             if is_willing {
                 let (quiet, is_quiet) = oneshot::channel();
-                self.engine.send(Command::Leave(quiet)).await;
+                self.engine.send(DriverCommand::Leave(quiet)).await;
                 let _ = timeout(LAST_WRITES, is_quiet).await;
             }
             self.leadership.set(None);
-            self.engine.send(Command::StandBy).await;
+            self.engine.send(DriverCommand::StandBy).await;
             if is_willing {
                 self.release().await;
             }
@@ -117,13 +116,13 @@ impl<'a> Election<'a> {
     }
 
     async fn campaign(&mut self) -> Lease {
-        let mut changes = self.sightings.leader_lease.subscribe();
+        let mut changes = self.inputs.leader_lease.subscribe();
         let mut seen = (changes.borrow_and_update().clone(), Instant::now());
         let mut announce_at = Instant::now();
         loop {
             self.watched.turn();
             let holder = seen.0.as_ref().and_then(Lease::holder);
-            let due = seen.1 + self.patience(seen.0.as_ref());
+            let due = seen.1 + self.wait_before_taking(seen.0.as_ref());
             if let Some(namespace) = self.other_installation().filter(|_| seen.0.is_none()) {
                 let problem = format!(
                     "not starting, because another Lifeboat runs in the namespace {namespace}, and two would undo each \
@@ -160,14 +159,14 @@ impl<'a> Election<'a> {
     /// The namespace of another live controller. It holds back only a namespace's first leader, since anyone who has a
     /// namespace can make such a Lease, and must not be able to stop a controller that is in use.
     fn other_installation(&self) -> Option<String> {
-        let leases = self.sightings.live_leases.lock();
+        let leases = self.inputs.live_leases.lock();
         let is_recent = |at| Kube::now().duration_since(at).abs() < INSTALLATION_GONE_AFTER;
         let running = leases.iter().find(|(_, lease)| lease.renewed().is_some_and(is_recent));
         running.filter(|_| !self.config.dry_run).map(|(namespace, _)| namespace.clone())
     }
 
     /// How long after its last change this replica may try to take the Lease.
-    fn patience(&self, lease: Option<&Lease>) -> Duration {
+    fn wait_before_taking(&self, lease: Option<&Lease>) -> Duration {
         let is_taken = |lease: &&Lease| lease.holder().is_some_and(|holder| holder != self.identity);
         let taken = lease.filter(is_taken).map_or(Duration::ZERO, Lease::duration);
         taken + if self.is_being_drained() && self.standby_elsewhere().is_some() { ABSTAIN_FOR } else { Duration::ZERO }
@@ -176,8 +175,8 @@ impl<'a> Election<'a> {
     /// Takes the Lease if it is still as it was seen. The watch may be behind, so this reads it afresh.
     async fn try_to_take(&mut self, seen: &mut (Option<Lease>, Instant)) -> Result<Option<Lease>, Failure> {
         let (sent, name) = (Instant::now(), self.config.lease_name());
-        let live = bounded(self.pace.call_timeout(), self.api.get_opt(name)).await;
-        let live = live.inspect_err(|_| self.pace.observe(sent.elapsed()))?;
+        let live = bounded(self.latency.call_timeout(), self.api.get_opt(name)).await;
+        let live = live.inspect_err(|_| self.latency.observe(sent.elapsed()))?;
         self.watched.turn();
         if version(&live) != version(&seen.0) {
             *seen = (live, Instant::now());
@@ -200,7 +199,7 @@ impl<'a> Election<'a> {
             body["spec"]["acquireTime"] = body["spec"]["renewTime"].clone();
         }
         // This renewal may land even if its answer is lost, and it may name a shorter duration than the last.
-        let until = sent + self.pace.act_for();
+        let until = sent + self.latency.act_for();
         self.leadership.set(self.leadership.until().map(|earlier| earlier.min(until)));
         let result = match current {
             Some(current) => {
@@ -209,7 +208,7 @@ impl<'a> Election<'a> {
             }
             None => self.create(&body).await,
         };
-        self.pace.observe(sent.elapsed());
+        self.latency.observe(sent.elapsed());
         self.watched.turn();
         result.inspect(|_| self.leadership.set(Some(until)))
     }
@@ -246,7 +245,7 @@ impl<'a> Election<'a> {
         *lease = match self.claim(Some(lease), Some(notes)).await {
             // A renewal that timed out may have landed after all.
             Err(failure) if failure.is_conflict() => {
-                bounded(self.pace.call_timeout(), self.api.get(self.config.lease_name())).await?
+                bounded(self.latency.call_timeout(), self.api.get(self.config.lease_name())).await?
             }
             Err(failure) if failure.is_not_found() => return Ok(false),
             result => result?,
@@ -257,7 +256,7 @@ impl<'a> Election<'a> {
     async fn release(&self) {
         let name = self.config.lease_name();
         let released = async {
-            let lease = bounded(self.pace.call_timeout(), self.api.get(name)).await?;
+            let lease = bounded(self.latency.call_timeout(), self.api.get(name)).await?;
             if lease.holder() == Some(&self.identity) {
                 let notes = json!({names::NOTES: json!(*self.engine.notes.lock()).to_string()});
                 let metadata = json!({"resourceVersion": lease.resource_version(), "annotations": notes});
@@ -280,15 +279,15 @@ impl<'a> Election<'a> {
     /// A dry run has no drain of its own to hand over.
     fn is_being_drained(&self) -> bool {
         let node = self.config.node_name.as_ref().filter(|_| !self.config.dry_run);
-        node.is_some_and(|name| self.sightings.draining.lock().contains(name))
+        node.is_some_and(|name| self.inputs.draining.lock().contains(name))
     }
 
     /// The last announcement of a live standby on a node that is not being drained.
     fn standby_elsewhere(&self) -> Option<Timestamp> {
-        let standby = self.sightings.standby_lease.lock();
+        let standby = self.inputs.standby_lease.lock();
         let standby = standby.as_ref().filter(|lease| lease.holder() != Some(&self.identity))?;
         let report = standby.report();
-        let is_on_a_draining_node = report.node.is_some_and(|name| self.sightings.draining.lock().contains(&name));
+        let is_on_a_draining_node = report.node.is_some_and(|name| self.inputs.draining.lock().contains(&name));
         let safe = !report.version.is_empty() && !is_on_a_draining_node;
         standby.renewed().filter(|at| safe && Kube::now().duration_since(*at) < secs(12))
     }
@@ -301,21 +300,21 @@ impl<'a> Election<'a> {
             "metadata": {"name": name, "annotations": {names::REPORT: json!(report).to_string()}},
             "spec": {
                 "holderIdentity": self.identity,
-                "leaseDurationSeconds": self.pace.lease_duration().as_secs(),
+                "leaseDurationSeconds": self.latency.lease_duration().as_secs(),
                 "renewTime": MicroTime(Kube::now()),
             },
         })
     }
 
     async fn patch(&self, name: &str, body: Value) -> Result<Lease, Failure> {
-        bounded(self.pace.call_timeout(), self.api.patch(name, &PatchParams::default(), &Patch::Merge(body))).await
+        bounded(self.latency.call_timeout(), self.api.patch(name, &PatchParams::default(), &Patch::Merge(body))).await
     }
 
     async fn create(&self, body: &Value) -> Result<Lease, Failure> {
         let request = kube::core::Request::new(self.api.resource_url());
         let request = request.create(&PostParams::default(), body.to_string().into_bytes());
         let request = request.map_err(kube::Error::BuildRequest)?;
-        bounded(self.pace.call_timeout(), self.api.clone().into_client().request(request)).await
+        bounded(self.latency.call_timeout(), self.api.clone().into_client().request(request)).await
     }
 
     fn complain(&self, failure: &Failure) {

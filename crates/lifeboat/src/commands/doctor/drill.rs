@@ -8,12 +8,12 @@ use lifeboat_cluster::{kube::Kube, tools::release::on_node};
 
 use lifeboat_provider::message::drill_body;
 
-use super::{Finding, Verdict};
-use crate::{cli::Doctor, commands, providers};
+use super::{CheckResult, CheckStatus};
+use crate::{cli::DoctorArgs, commands, providers};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn run(kube: &Kube, node: &str, args: &Doctor) -> anyhow::Result<Finding> {
+pub async fn run(kube: &Kube, node: &str, args: &DoctorArgs) -> anyhow::Result<CheckResult> {
     commands::node(kube, node).await?;
     let (now, began) = (Kube::now(), Instant::now());
     let id = format!("drill/{}", now.as_microsecond());
@@ -25,12 +25,12 @@ pub async fn run(kube: &Kube, node: &str, args: &Doctor) -> anyhow::Result<Findi
     };
     if let Err(error) = sent {
         let fix = "the drill uses your own cloud credentials: they need sqs:SendMessage or pubsub.topics.publish";
-        return Ok(Finding::new("drill", Verdict::Failed, format!("not sent: {error:#}"), fix));
+        return Ok(CheckResult::new("drill", CheckStatus::Failed, format!("not sent: {error:#}"), fix));
     }
     let holds_it = |record: &NodeDrain| record.spec.notices.iter().any(|notice| notice.id == id);
     while began.elapsed() < PATIENCE {
         if !commands::records(kube, on_node(node), holds_it).await?.is_empty() {
-            return Ok(Finding::ok(
+            return Ok(CheckResult::ok(
                 "drill",
                 format!("recorded {:.2} s after it was sent", began.elapsed().as_secs_f64()),
             ));
@@ -38,5 +38,5 @@ pub async fn run(kube: &Kube, node: &str, args: &Doctor) -> anyhow::Result<Findi
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     let fix = "check that the controller reads this queue, and that nothing else does";
-    Ok(Finding::new("drill", Verdict::Failed, format!("not recorded within {} s", PATIENCE.as_secs()), fix))
+    Ok(CheckResult::new("drill", CheckStatus::Failed, format!("not recorded within {} s", PATIENCE.as_secs()), fix))
 }

@@ -5,13 +5,13 @@ use kube::{ResourceExt, api::ListParams};
 use lifeboat_cluster::kube::Kube;
 use reqwest::Url;
 
-use super::{Finding, Verdict};
+use super::{CheckResult, CheckStatus};
 use crate::guard::token;
 
 const CHECK: &str = "eviction guard";
 const WEBHOOK: &str = "evictions.lifeboat.sh";
 
-pub async fn check(kube: &Kube) -> anyhow::Result<Finding> {
+pub async fn check(kube: &Kube) -> anyhow::Result<CheckResult> {
     let ours = |found: ValidatingWebhookConfiguration| {
         let name = found.name_any();
         found.webhooks.into_iter().flatten().find(|webhook| webhook.name == WEBHOOK).map(|webhook| (name, webhook))
@@ -21,16 +21,26 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Finding> {
         Some((name, webhook)) if !is_trusted(&webhook) => {
             let fix =
                 "run the chart's hooks or `lifeboat guard-certificate`, or see why cert-manager has injected none";
-            Finding::new(CHECK, Verdict::Failed, format!("{name} has no caBundle, so every eviction passes"), fix)
+            CheckResult::new(
+                CHECK,
+                CheckStatus::Failed,
+                format!("{name} has no caBundle, so every eviction passes"),
+                fix,
+            )
         }
         Some((name, webhook)) if !has_token(&webhook) => {
             let detail = format!("{name} has no token in its path, so every eviction passes");
-            Finding::new(CHECK, Verdict::Failed, detail, "run the chart's hooks or `lifeboat guard-certificate`")
+            CheckResult::new(
+                CHECK,
+                CheckStatus::Failed,
+                detail,
+                "run the chart's hooks or `lifeboat guard-certificate`",
+            )
         }
-        Some((name, _)) => Finding::ok(CHECK, format!("{name} is registered")),
+        Some((name, _)) => CheckResult::ok(CHECK, format!("{name} is registered")),
         None => {
             let detail = format!("the leader serves it, but no webhook called {WEBHOOK} is registered");
-            Finding::new(CHECK, Verdict::Failed, detail, "set the chart's evictionGuard.enabled")
+            CheckResult::new(CHECK, CheckStatus::Failed, detail, "set the chart's evictionGuard.enabled")
         }
     })
 }

@@ -13,38 +13,43 @@ use lifeboat_core::{
 };
 use lifeboat_provider::device::{Device, Inventory};
 
-use super::{Finding, Verdict};
+use super::{CheckResult, CheckStatus};
 
 const BINDING_HELP: &str = "see docs/redfish.md#which-bmc-a-node-has";
 
-pub async fn check(kube: &Kube, leader: &Lease) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(kube: &Kube, leader: &Lease) -> anyhow::Result<Vec<CheckResult>> {
     let (api, name) =
         (kube.within::<Lease>(&leader.namespace().unwrap_or_default()), leader.name_any() + names::MACHINES_SUFFIX);
     let lease = kube.get(&api, &name).await?;
     let Some((inventory, lease)) = lease.as_ref().and_then(Lease::devices).zip(lease) else {
-        return Ok(vec![Finding::new("BMCs", Verdict::Warning, "the leader has not published them", "see its log")]);
+        return Ok(vec![CheckResult::new(
+            "BMCs",
+            CheckStatus::Warning,
+            "the leader has not published them",
+            "see its log",
+        )]);
     };
     let nodes = kube.list(&kube.all(), ListParams::default(), |node: Node| Some(node.into_default_view())).await?;
     let mut findings = Vec::from_iter(inventory.problem.as_ref().map(|problem| {
         let fix = "correct the file; a replica that starts before then reads no BMC";
         let meanwhile = if inventory.devices.is_empty() { "no BMC is read" } else { "the last good one still applies" };
-        Finding::new("inventory", Verdict::Failed, format!("{meanwhile}: {problem}"), fix)
+        CheckResult::new("inventory", CheckStatus::Failed, format!("{meanwhile}: {problem}"), fix)
     }));
     findings.extend(inventory.devices.iter().filter_map(|device| {
         let fix = "check its entry; pin a fingerprint only once you know that it is that BMC's";
-        Some(Finding::new(&format!("BMC {}", device.url), Verdict::Failed, device.problem.as_ref()?, fix))
+        Some(CheckResult::new(&format!("BMC {}", device.url), CheckStatus::Failed, device.problem.as_ref()?, fix))
     }));
     let bindings = lease.bindings();
     findings.extend(nodes.iter().filter_map(|node| of_node(node, &nodes, &inventory, &bindings)));
     findings.extend(
         (inventory.left_out > 0)
-            .then(|| Finding::ok("BMCs", format!("{} not listed", count(inventory.left_out, "more BMC")))),
+            .then(|| CheckResult::ok("BMCs", format!("{} not listed", count(inventory.left_out, "more BMC")))),
     );
     Ok(findings)
 }
 
 /// `None` for a cloud's node, and for one whose BMC may be among those that are not listed.
-fn of_node(node: &NodeView, nodes: &[NodeView], inventory: &Inventory, bindings: &Bindings) -> Option<Finding> {
+fn of_node(node: &NodeView, nodes: &[NodeView], inventory: &Inventory, bindings: &Bindings) -> Option<CheckResult> {
     let (check, uuid) = (format!("node {}", node.name), binding::uuid_of(node));
     let systems = inventory.devices.iter().flat_map(|device| device.systems.iter().map(move |system| (device, system)));
     let found: Vec<(&Device, _)> = systems.filter(|(_, system)| Some(system.0) == uuid).collect();
@@ -70,10 +75,10 @@ fn of_node(node: &NodeView, nodes: &[NodeView], inventory: &Inventory, bindings:
             }
             _ => {
                 let when = if device.problem.is_some() { " when it last answered" } else { "" };
-                return Some(Finding::ok(&check, format!("BMC {}, power {}{when}", device.url, system.1)));
+                return Some(CheckResult::ok(&check, format!("BMC {}, power {}{when}", device.url, system.1)));
             }
         },
         _ => "several systems have its UUID".to_owned(),
     };
-    Some(Finding::new(&check, Verdict::Warning, format!("unbound: {why}"), BINDING_HELP))
+    Some(CheckResult::new(&check, CheckStatus::Warning, format!("unbound: {why}"), BINDING_HELP))
 }

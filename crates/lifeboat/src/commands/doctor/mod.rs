@@ -20,14 +20,14 @@ use serde_json::json;
 
 use super::{controller, held_lease};
 use crate::{
-    cli::{Doctor, Format},
+    cli::{DoctorArgs, Format},
     terminal::{BAD, DOUBTFUL, Exit, GOOD, paint, plain, say, say_json},
 };
 
 #[derive(Serialize)]
-struct Finding {
+struct CheckResult {
     check: String,
-    result: Verdict,
+    result: CheckStatus,
     detail: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     fix: String,
@@ -35,31 +35,32 @@ struct Finding {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum CheckStatus {
     Ok,
     Warning,
     Failed,
 }
 
-impl Finding {
+impl CheckResult {
     fn ok(check: &str, detail: impl ToString) -> Self {
-        Self::new(check, Verdict::Ok, detail, "")
+        Self::new(check, CheckStatus::Ok, detail, "")
     }
 
-    fn new(check: &str, result: Verdict, detail: impl ToString, fix: &str) -> Self {
+    fn new(check: &str, result: CheckStatus, detail: impl ToString, fix: &str) -> Self {
         Self { check: check.to_owned(), result, detail: detail.to_string(), fix: fix.to_owned() }
     }
 
     fn unchecked(check: &str) -> impl FnOnce(anyhow::Error) -> Self {
         move |error| {
-            Self::new(check, Verdict::Warning, format!("not checked: {error}"), "run doctor as a cluster admin")
+            Self::new(check, CheckStatus::Warning, format!("not checked: {error}"), "run doctor as a cluster admin")
         }
     }
 }
 
-pub async fn doctor(kube: &Kube, args: Doctor) -> anyhow::Result<Exit> {
+pub async fn doctor(kube: &Kube, args: DoctorArgs) -> anyhow::Result<Exit> {
     let mut findings = vec![crd(kube).await?];
-    findings.extend(permissions::check(kube).await.unwrap_or_else(|it| vec![Finding::unchecked("permissions")(it)]));
+    findings
+        .extend(permissions::check(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("permissions")(it)]));
     if let Some(lease) = leader(kube, &mut findings).await? {
         let report = &lease.report();
         findings.extend(providers(report));
@@ -68,16 +69,17 @@ pub async fn doctor(kube: &Kube, args: Doctor) -> anyhow::Result<Exit> {
         findings.extend(pause(kube, &lease).await);
         findings.extend(dry_run_beside(kube, &lease).await);
         if lease.report().has_devices {
-            findings
-                .extend(machines::check(kube, &lease).await.unwrap_or_else(|it| vec![Finding::unchecked("BMCs")(it)]));
+            findings.extend(
+                machines::check(kube, &lease).await.unwrap_or_else(|it| vec![CheckResult::unchecked("BMCs")(it)]),
+            );
         }
         if lease.notes().guards {
-            findings.push(guard::check(kube).await.unwrap_or_else(Finding::unchecked("eviction guard")));
+            findings.push(guard::check(kube).await.unwrap_or_else(CheckResult::unchecked("eviction guard")));
         }
         findings.extend(noted(lease.notes()));
-        findings.push(provider_ids(kube, report).await.unwrap_or_else(Finding::unchecked("provider ids")));
+        findings.push(provider_ids(kube, report).await.unwrap_or_else(CheckResult::unchecked("provider ids")));
     }
-    findings.extend(rivals::check(kube).await.unwrap_or_else(|it| vec![Finding::unchecked("other handlers")(it)]));
+    findings.extend(rivals::check(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("other handlers")(it)]));
     if let Some(node) = &args.drill {
         findings.push(drill::run(kube, node, &args).await?);
     }
@@ -86,61 +88,64 @@ pub async fn doctor(kube: &Kube, args: Doctor) -> anyhow::Result<Exit> {
     }
     for finding in findings.iter().filter(|_| args.output.output == Format::Text) {
         let verdict = match finding.result {
-            Verdict::Ok => paint(GOOD, "ok  "),
-            Verdict::Warning => paint(DOUBTFUL, "warn"),
-            Verdict::Failed => paint(BAD, "FAIL"),
+            CheckStatus::Ok => paint(GOOD, "ok  "),
+            CheckStatus::Warning => paint(DOUBTFUL, "warn"),
+            CheckStatus::Failed => paint(BAD, "FAIL"),
         };
         say(format!("{verdict}  {}: {}", plain(&finding.check), plain(&finding.detail)));
         if !finding.fix.is_empty() {
             say(format!("      fix: {}", finding.fix));
         }
     }
-    Ok(Exit::unless(findings.iter().any(|finding| finding.result == Verdict::Failed)))
+    Ok(Exit::unless(findings.iter().any(|finding| finding.result == CheckStatus::Failed)))
 }
 
-async fn crd(kube: &Kube) -> anyhow::Result<Finding> {
+async fn crd(kube: &Kube) -> anyhow::Result<CheckResult> {
     match kube.read(kube.all::<NodeDrain>().list_metadata(&ListParams::default().limit(1))).await {
-        Ok(_) => Ok(Finding::ok("CRD", "installed")),
+        Ok(_) => Ok(CheckResult::ok("CRD", "installed")),
         Err(failure) if failure.is_not_found() => {
             let (problem, fix) = MISSING_CRD.split_once(": ").unwrap_or_default();
-            Ok(Finding::new("CRD", Verdict::Failed, problem, fix))
+            Ok(CheckResult::new("CRD", CheckStatus::Failed, problem, fix))
         }
         Err(failure) => Err(failure.into()),
     }
 }
 
-async fn leader(kube: &Kube, findings: &mut Vec<Finding>) -> anyhow::Result<Option<Lease>> {
+async fn leader(kube: &Kube, findings: &mut Vec<CheckResult>) -> anyhow::Result<Option<Lease>> {
     let (live, dry) = (held_lease(kube, names::LEASE).await?, held_lease(kube, names::DRY_RUN_LEASE).await?);
     let Some(lease) = live.as_ref().or(dry.as_ref()) else {
         let fix =
             "see why the pods do not run: kubectl get pods -A -l app.kubernetes.io/name=lifeboat, then their logs";
-        findings.push(Finding::new("leader", Verdict::Failed, "no replica holds the Lease", fix));
+        findings.push(CheckResult::new("leader", CheckStatus::Failed, "no replica holds the Lease", fix));
         return Ok(None);
     };
     let (holder, report) = (lease.holder().unwrap_or_default(), lease.report());
     findings.push(match live {
-        Some(_) => Finding::ok("leader", format!("{holder}, version {}", report.version)),
-        None => Finding::new("leader", Verdict::Warning, "only a dry run is running", "set dryRun to false"),
+        Some(_) => CheckResult::ok("leader", format!("{holder}, version {}", report.version)),
+        None => CheckResult::new("leader", CheckStatus::Warning, "only a dry run is running", "set dryRun to false"),
     });
     let standby = held_lease(kube, &format!("{}{}", lease.name_any(), names::STANDBY_SUFFIX)).await?;
     let elsewhere = standby.filter(|standby| {
         standby.holder() != Some(holder) && (report.node.is_none() || standby.report().node != report.node)
     });
     findings.push(match elsewhere {
-        Some(standby) => Finding::ok("standby", standby.holder().unwrap_or_default()),
-        None => {
-            Finding::new("standby", Verdict::Warning, "none on another node", "run two replicas, on different nodes")
-        }
+        Some(standby) => CheckResult::ok("standby", standby.holder().unwrap_or_default()),
+        None => CheckResult::new(
+            "standby",
+            CheckStatus::Warning,
+            "none on another node",
+            "run two replicas, on different nodes",
+        ),
     });
     Ok(Some(lease.clone()))
 }
 
-fn providers(report: &ReplicaReport) -> Vec<Finding> {
+fn providers(report: &ReplicaReport) -> Vec<CheckResult> {
     if report.providers.is_empty() {
         let fix = "to hear of interruptions and to get proof, set a queue, a subscription, azure.clientId, a Redfish inventory or a fence webhook";
-        return vec![Finding::new(
+        return vec![CheckResult::new(
             "sources",
-            Verdict::Warning,
+            CheckStatus::Warning,
             "none: only dead nodes and manual drains are handled",
             fix,
         )];
@@ -166,57 +171,57 @@ fn providers(report: &ReplicaReport) -> Vec<Finding> {
             other => (other, "check its URL and its token, and that its inventory gives each node its own BMC"),
         };
         if problem.is_empty() {
-            Finding::ok(check, "working")
+            CheckResult::ok(check, "working")
         } else {
-            Finding::new(check, Verdict::Failed, problem, fix)
+            CheckResult::new(check, CheckStatus::Failed, problem, fix)
         }
     };
     report.providers.iter().map(finding).collect()
 }
 
-fn policy(lease: &Lease) -> Option<Finding> {
+fn policy(lease: &Lease) -> Option<CheckResult> {
     let detail = format!("the last good policy still applies: {}", lease.report().policy_problem?);
     let fix = "correct the file, and try it with `lifeboat policy FILE`";
-    Some(Finding::new("policy", Verdict::Failed, detail, fix))
+    Some(CheckResult::new("policy", CheckStatus::Failed, detail, fix))
 }
 
-fn notifications(lease: &Lease) -> Option<Finding> {
+fn notifications(lease: &Lease) -> Option<CheckResult> {
     let fix = "correct it, and restart the replicas; in place of a bad template, they post Slack's format";
-    Some(Finding::new("notifications", Verdict::Failed, lease.report().webhook_problem?, fix))
+    Some(CheckResult::new("notifications", CheckStatus::Failed, lease.report().webhook_problem?, fix))
 }
 
-async fn pause(kube: &Kube, lease: &Lease) -> Option<Finding> {
+async fn pause(kube: &Kube, lease: &Lease) -> Option<CheckResult> {
     let found = controller::pause_in(kube, &lease.namespace()?).await.map_err(anyhow::Error::from).transpose()?;
-    let paused = |pause| Finding::new("pause", Verdict::Warning, pause, "to end it, run: lifeboat resume");
-    Some(found.map_or_else(Finding::unchecked("pause"), paused))
+    let paused = |pause| CheckResult::new("pause", CheckStatus::Warning, pause, "to end it, run: lifeboat resume");
+    Some(found.map_or_else(CheckResult::unchecked("pause"), paused))
 }
 
 /// A dry run that is set to read the live controller's queue.
-async fn dry_run_beside(kube: &Kube, live: &Lease) -> Option<Finding> {
+async fn dry_run_beside(kube: &Kube, live: &Lease) -> Option<CheckResult> {
     let dry = held_lease(kube, names::DRY_RUN_LEASE).await.ok()?.filter(|dry| dry.uid() != live.uid())?;
     let queue = dry.report().queues.into_iter().find(|queue| live.report().queues.contains(queue))?;
     let detail = format!("it refuses to read {queue}, which the live controller reads");
-    Some(Finding::new("dry run", Verdict::Warning, detail, "give the dry run a queue of its own"))
+    Some(CheckResult::new("dry run", CheckStatus::Warning, detail, "give the dry run a queue of its own"))
 }
 
-fn noted(notes: Notes) -> impl Iterator<Item = Finding> {
+fn noted(notes: Notes) -> impl Iterator<Item = CheckResult> {
     let uncovered = notes.uncovered.map(|nodes| {
         let fix = "add them to the fence webhook's inventory, or use `lifeboat fence` when one of them dies";
-        Finding::new("power readings", Verdict::Warning, format!("no power state is reported for {nodes}"), fix)
+        CheckResult::new("power readings", CheckStatus::Warning, format!("no power state is reported for {nodes}"), fix)
     });
     let hooks = notes.hooks_left_alone.into_iter().map(|hook| {
         let detail = format!("left {} of group {} alone: {}", hook.name, hook.group, hook.why);
         let fix =
             "none, if it is someone else's; if Lifeboat should complete it, see docs/upgrading.md#lifecycle-hooks";
-        Finding::new("lifecycle hook", Verdict::Warning, detail, fix)
+        CheckResult::new("lifecycle hook", CheckStatus::Warning, detail, fix)
     });
     uncovered.into_iter().chain(hooks)
 }
 
-async fn provider_ids(kube: &Kube, report: &ReplicaReport) -> anyhow::Result<Finding> {
+async fn provider_ids(kube: &Kube, report: &ReplicaReport) -> anyhow::Result<CheckResult> {
     let has = |source| report.providers.contains_key(source);
     if !has("sqs") && !has("pubsub") {
-        return Ok(Finding::ok("provider ids", "not needed without a cloud"));
+        return Ok(CheckResult::ok("provider ids", "not needed without a cloud"));
     }
     let is_mapped = |id: &String| {
         (has("sqs") && provider_key(id) != id)
@@ -230,18 +235,18 @@ async fn provider_ids(kube: &Kube, report: &ReplicaReport) -> anyhow::Result<Fin
     let nodes = kube.list(&kube.all(), ListParams::default(), mapped).await?;
     let unmapped: Vec<_> = nodes.iter().filter(|(mapped, _)| !mapped).map(|(_, name)| name).collect();
     let Some(first) = unmapped.first() else {
-        return Ok(Finding::ok("provider ids", format!("{}, all mapped to instances", count(nodes.len(), "node"))));
+        return Ok(CheckResult::ok("provider ids", format!("{}, all mapped to instances", count(nodes.len(), "node"))));
     };
     // EC2's private DNS names begin like this, and the controller matches such Nodes by name.
     let is_named = |name: &&String| has("sqs") && (name.starts_with("ip-") || name.starts_with("i-"));
     let verdict = if unmapped.len() == nodes.len() && !unmapped.iter().any(is_named) {
-        Verdict::Failed
+        CheckStatus::Failed
     } else {
-        Verdict::Warning
+        CheckStatus::Warning
     };
     let by_name = if has("sqs") { ", except through a private DNS name, which gives no proof" } else { "" };
     let detail = format!("no notice can reach {}, such as {first}{by_name}", count(unmapped.len(), "node"));
     let fix =
         "run a cloud controller manager, or set the kubelet's --provider-id (Fargate and hybrid nodes need neither)";
-    Ok(Finding::new("provider ids", verdict, detail, fix))
+    Ok(CheckResult::new("provider ids", verdict, detail, fix))
 }

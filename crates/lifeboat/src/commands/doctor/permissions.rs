@@ -8,7 +8,7 @@ use kube::{
 use lifeboat_api::names;
 use lifeboat_cluster::kube::Kube;
 
-use super::{Finding, Verdict};
+use super::{CheckResult, CheckStatus};
 use crate::commands::account::{Account, Right};
 
 const LEASES: &str = "coordination.k8s.io";
@@ -50,7 +50,7 @@ const OPTIONAL: [[&str; 6]; 2] = [
     ],
 ];
 
-pub async fn check(kube: &Kube) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(kube: &Kube) -> anyhow::Result<Vec<CheckResult>> {
     let account = Account::find(kube).await?;
     let (is_dry_run, namespace, name) = (account.is_dry_run, &account.namespace, &account.name);
     let wide = NEEDED
@@ -67,10 +67,10 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Vec<Finding>> {
     let missing: Vec<_> = try_join_all(wide.chain(own).map(&lacks)).await?.into_iter().flatten().collect();
     let fix = "upgrade the chart with rbac.create=true, or add them to your roles; see docs/upgrading.md";
     let mut findings = vec![match missing.is_empty() {
-        true => Finding::ok("permissions", format!("{namespace}/{name} has all that it needs")),
-        false => Finding::new(
+        true => CheckResult::ok("permissions", format!("{namespace}/{name} has all that it needs")),
+        false => CheckResult::new(
             "permissions",
-            Verdict::Failed,
+            CheckStatus::Failed,
             format!("{namespace}/{name} may not {}", missing.join(", ")),
             fix,
         ),
@@ -81,7 +81,7 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Vec<Finding>> {
         let is_in_use = kube.read(api.list(&ListParams::default().limit(1))).await.is_ok_and(|it| !it.items.is_empty());
         if is_in_use && lacks((group, &resource.plural, verb, "", "")).await?.is_some() {
             let detail = format!("the cluster has {}, which Lifeboat may not read, so {loss}", resource.plural);
-            findings.push(Finding::new(&resource.plural, Verdict::Warning, detail, fix));
+            findings.push(CheckResult::new(&resource.plural, CheckStatus::Warning, detail, fix));
         }
     }
     Ok(findings)

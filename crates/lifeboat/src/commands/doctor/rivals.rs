@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_cluster::kube::Kube;
 
-use super::{Finding, Verdict};
+use super::{CheckResult, CheckStatus};
 
 /// Each is found in a workload's name, its `app.kubernetes.io/name` or an image.
 const HANDLERS: [&str; 3] = ["node-termination-handler", "spot-termination-handler", "spot-handler"];
@@ -21,7 +21,7 @@ struct Rival {
     repairs: bool,
 }
 
-pub async fn check(kube: &Kube) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(kube: &Kube) -> anyhow::Result<Vec<CheckResult>> {
     let (deployments, daemon_sets) = (kube.all::<Deployment>(), kube.all::<DaemonSet>());
     let mut rivals =
         kube.list(&deployments, ListParams::default(), |it| rival(&it, &it.spec.as_ref()?.template)).await?;
@@ -29,10 +29,13 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Vec<Finding>> {
     let finding = |check, is_one: fn(&Rival) -> bool, verb, fix| {
         let names: Vec<_> = rivals.iter().filter(|it| is_one(it)).map(|it| it.name.as_str()).collect();
         match names.is_empty() {
-            true => Finding::ok(check, "none was found"),
-            false => {
-                Finding::new(check, Verdict::Warning, format!("{} may {verb} the same nodes", names.join(", ")), fix)
-            }
+            true => CheckResult::ok(check, "none was found"),
+            false => CheckResult::new(
+                check,
+                CheckStatus::Warning,
+                format!("{} may {verb} the same nodes", names.join(", ")),
+                fix,
+            ),
         }
     };
     let one_reader = "remove it, or unset Karpenter's interruption queue; see docs/other-drainers.md";

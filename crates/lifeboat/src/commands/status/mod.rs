@@ -21,7 +21,7 @@ use serde_json::json;
 
 use super::{controller, held_lease};
 use crate::{
-    cli::{Format, Status},
+    cli::{Format, StatusArgs},
     terminal::{Exit, plain, say, say_json, wrap},
 };
 
@@ -47,10 +47,10 @@ struct Overview {
     stalls: Vec<String>,
     rolls: Vec<Roll>,
     /// Those that need a person come first.
-    drains: Vec<Drain>,
+    drains: Vec<DrainRow>,
     /// The nearest deadline comes first, as it does when turns are given.
-    queue: Vec<Drain>,
-    ahead: Vec<Drain>,
+    queue: Vec<DrainRow>,
+    ahead: Vec<DrainRow>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -68,7 +68,7 @@ struct Provider {
 
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Drain {
+struct DrainRow {
     node: String,
     record: String,
     cause: Option<Cause>,
@@ -77,17 +77,17 @@ struct Drain {
     pods_left: Option<i32>,
     message: String,
     /// The pods that have not been asked to stop, or cannot go, each with its reason.
-    waiting: Vec<Waiting>,
+    waiting: Vec<WaitingPod>,
     needs_a_person: bool,
 }
 
 #[derive(PartialEq, Serialize)]
-struct Waiting {
+struct WaitingPod {
     pod: String,
     reason: String,
 }
 
-pub async fn status(kube: &Kube, args: Status) -> anyhow::Result<Exit> {
+pub async fn status(kube: &Kube, args: StatusArgs) -> anyhow::Result<Exit> {
     let (overview, format) = (Overview::read(kube).await?, args.output.output);
     let exit = Exit::unless(overview.needs_a_person());
     match format {
@@ -138,7 +138,7 @@ impl Overview {
                 }
                 _ => &mut overview.drains,
             };
-            list.push(Drain::of(&record, status));
+            list.push(DrainRow::of(&record, status));
         }
         for list in [&mut overview.drains, &mut overview.queue, &mut overview.ahead] {
             list.sort_by_key(|it| {
@@ -195,11 +195,11 @@ impl Replica {
     }
 }
 
-impl Drain {
+impl DrainRow {
     fn of(record: &NodeDrain, status: lifeboat_core::status::Status) -> Self {
         let waits = |pod: &&PodEntry| pod.gone_at.is_none() && !pod.reason.is_empty();
         let waiting =
-            status.pods.iter().filter(waits).map(|pod| Waiting { pod: pod.full_name(), reason: pod.reason.clone() });
+            status.pods.iter().filter(waits).map(|pod| WaitingPod { pod: pod.full_name(), reason: pod.reason.clone() });
         // Under a deadline, a pod's wait ends by itself.
         let is_held = status.deadline.is_none() && status.held_too_long_at().is_some_and(|at| at <= Kube::now());
         let needs_a_person = is_held

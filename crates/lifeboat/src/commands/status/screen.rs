@@ -6,7 +6,7 @@ use lifeboat_core::{
     time::Timestamp,
 };
 
-use super::{Drain, Overview, Provider, Replica};
+use super::{DrainRow, Overview, Provider, Replica};
 use crate::{
     commands::NO_CONTROLLER,
     terminal::{BAD, DOUBTFUL, GOOD, STRONG, paint, plain, wrap},
@@ -90,7 +90,7 @@ fn providers(all: &[Provider], if_none: &str) -> String {
     if all.is_empty() { if_none.to_owned() } else { all.iter().map(describe).collect::<Vec<_>>().join(", ") }
 }
 
-fn headline(drain: &Drain, now: Timestamp) -> String {
+fn headline(drain: &DrainRow, now: Timestamp) -> String {
     let phase = drain.phase.map_or("not yet seen by a leader", <&str>::from);
     let deadline = drain.deadline.map(|at| match at > now {
         true => format!("deadline in {}", span(at.duration_since(now))),

@@ -10,7 +10,7 @@ use crate::objects::Lease;
 const FEEDS: usize = 5;
 
 #[derive(Default)]
-pub struct Sightings {
+pub struct ElectionInputs {
     synced: watch::Sender<HashSet<&'static str>>,
     pub leader_lease: watch::Sender<Option<Lease>>,
     pub standby_lease: Mutex<Option<Lease>>,
@@ -20,7 +20,7 @@ pub struct Sightings {
     pub draining: Mutex<HashSet<String>>,
 }
 
-impl Sightings {
+impl ElectionInputs {
     pub fn mark_synced(&self, feed: &'static str) {
         self.synced.send_if_modified(|synced| synced.insert(feed));
     }
