@@ -47,7 +47,8 @@ impl Probe {
         let answer = tokio::time::timeout(TIMEOUT, self.call(subscription)).await;
         let Err(status) = answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("timed out"))) else { return Ok(()) };
         match status.code() {
-            // These errors show that Pub/Sub is up. The stream reports such a fault itself, and emulators lack this call.
+            // These errors show that Pub/Sub is up. The stream reports such a fault itself, and emulators lack this
+            // call.
             Code::Unimplemented | Code::NotFound | Code::PermissionDenied | Code::ResourceExhausted => Ok(()),
             code => {
                 let address = self.endpoint.uri().authority().map(ToString::to_string).unwrap_or_default();

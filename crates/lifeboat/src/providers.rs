@@ -6,7 +6,8 @@ use lifeboat_cluster::Providers;
 
 use crate::cli::RunArgs;
 
-/// Returns the providers, and what is wrong with their files. A provider with a bad file gives no proof until it is mended.
+/// Returns the providers, and what is wrong with their files. A provider with a bad file gives no proof until it is
+/// mended.
 pub async fn build(args: &RunArgs) -> anyhow::Result<(Providers, Vec<String>)> {
     let (mut providers, mut problems) = (Providers::default(), Vec::new());
     if let Some(url) = &args.sources.sqs_queue_url {

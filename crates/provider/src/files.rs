@@ -1,6 +1,7 @@
 //! Follows files that can change while Lifeboat runs, such as those of a mounted Secret or ConfigMap.
 //!
-//! The files are read again and again. The kubelet updates a mount by swapping links, which a watch on a file would miss.
+//! The files are read again and again. The kubelet updates a mount by swapping links, which a watch on a file would
+//! miss.
 
 use std::time::Duration;
 

@@ -107,8 +107,8 @@ impl Power for Redfish {
 }
 
 impl Redfish {
-    /// Reads the inventory at `path`, and follows it from then on. It calls no BMC yet. If the file is bad, there are no
-    /// BMCs until it is mended.
+    /// Reads the inventory at `path`, and follows it from then on. It calls no BMC yet. If the file is bad, there are
+    /// no BMCs until it is mended.
     pub fn new(path: PathBuf) -> Arc<Self> {
         let read = move || inventory::load(&path).map_err(|error| format!("{error:#}"));
         let redfish = Arc::new(Self { bmcs: Mutex::default(), problem: Mutex::default() });

@@ -25,7 +25,8 @@ use crate::{
     objects::{DetachNote, OVERRIDE_REASON, Pod},
 };
 
-/// An override first tries an eviction, and then marks the pod as disrupted. Each gets this long before the delete is sent.
+/// An override first tries an eviction, and then marks the pod as disrupted. Each gets this long before the delete is
+/// sent.
 const COURTESY: Duration = Duration::from_secs(1);
 /// Past the API server's own 34 s. An eviction that is cut short may have charged its budget, which then stays shut
 /// for two minutes. An override does not wait for it.

@@ -35,9 +35,9 @@ impl Kube {
         Ok(Self { client: connections.client(), connections, leader_only: None })
     }
 
-    /// The client for the engine's requests. It writes only while this replica leads, and tells `on_failure` of each call
-    /// that fails. It keeps two connections open, which have enough streams for the most requests that the engine sends
-    /// at once.
+    /// The client for the engine's requests. It writes only while this replica leads, and tells `on_failure` of each
+    /// call that fails. It keeps two connections open, which have enough streams for the most requests that the engine
+    /// sends at once.
     pub(crate) fn for_leader(
         config: kube::Config,
         leadership: Leadership,
@@ -125,8 +125,8 @@ impl Kube {
         }
     }
 
-    /// Lists from the API server's cache, which is quicker but may be a moment behind. The cache gives a list in one piece,
-    /// so if a slow link cannot carry that in time, the list is read again in pages.
+    /// Lists from the API server's cache, which is quicker but may be a moment behind. The cache gives a list in one
+    /// piece, so if a slow link cannot carry that in time, the list is read again in pages.
     pub async fn list_quickly<K: Resource + Clone + DeserializeOwned + Debug, T>(
         &self,
         api: &Api<K>,

@@ -81,8 +81,8 @@ impl Failure {
         self.status().is_some_and(Status::is_already_exists)
     }
 
-    /// Use this where a step for a pod also needs a request about another object. A 404 for that object would be taken to
-    /// mean that the pod is gone, so it becomes a plain refusal.
+    /// Use this where a step for a pod also needs a request about another object. A 404 for that object would be taken
+    /// to mean that the pod is gone, so it becomes a plain refusal.
     pub(crate) fn not_about_the_pod(mut self) -> Self {
         if let Self::Refused(status) = &mut self
             && status.is_not_found()

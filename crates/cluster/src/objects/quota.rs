@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 
 use crate::objects::Pod;
 
-/// A quota with scopes may not apply to the pod, so it is taken to have room. If that is wrong, the replacement cannot be
-/// created, and the record gives the ReplicaSet's reason.
+/// A quota with scopes may not apply to the pod, so it is taken to have room. If that is wrong, the replacement cannot
+/// be created, and the record gives the ReplicaSet's reason.
 pub fn has_room(quota: &ResourceQuota, pod: &Pod) -> bool {
     let scoped = quota.spec.as_ref().is_some_and(|spec| spec.scopes.is_some() || spec.scope_selector.is_some());
     let Some(status) = quota.status.as_ref().filter(|_| !scoped) else { return true };

@@ -136,8 +136,8 @@ pub(crate) async fn write_status(
     kube.write(api.patch_status(name, &PatchParams::default(), &patch)).await.map(drop)
 }
 
-/// Adds a null for each nested field that only `old` has. A merge patch keeps the fields that it does not name, so a new
-/// turn would otherwise inherit the `endedAt` of the last one.
+/// Adds a null for each nested field that only `old` has. A merge patch keeps the fields that it does not name, so a
+/// new turn would otherwise inherit the `endedAt` of the last one.
 fn remove_what_has_gone(patch: &mut Value, old: &Value) {
     if let (Some(patch), Some(old)) = (patch.as_object_mut(), old.as_object()) {
         for (key, old) in old {

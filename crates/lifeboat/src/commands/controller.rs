@@ -25,7 +25,8 @@ async fn leases(kube: &Kube, name: &str) -> Result<Vec<Lease>, Failure> {
     kube.list(&kube.all(), ListParams::default().fields(&named), Some).await
 }
 
-/// The Lease of that name, if a live replica holds it. Anyone with a namespace can make such a Lease, so the oldest counts.
+/// The Lease of that name, if a live replica holds it. Anyone with a namespace can make such a Lease, so the oldest
+/// counts.
 pub async fn held_lease(kube: &Kube, name: &str) -> Result<Option<Lease>, Failure> {
     Ok(oldest_held(&leases(kube, name).await?).cloned())
 }

@@ -85,7 +85,8 @@ impl Connections {
         Ok(Self { config: Arc::new(config), for_requests, current })
     }
 
-    /// The client looks up the current connections for each request, so a watch that keeps it for hours uses new ones too.
+    /// The client looks up the current connections for each request, so a watch that keeps it for hours uses new ones
+    /// too.
     pub fn client(&self) -> Client {
         let current = self.current.clone();
         let forward = tower::service_fn(move |request| {
