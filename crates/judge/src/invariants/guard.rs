@@ -1,0 +1,33 @@
+//! Invariant 8: the guard holds no eviction past its timeout, or on a node that is about to go.
+
+use crate::{
+    history::{History, Notice, NoticeKind, Pod},
+    time::{TOLERANCE, Time},
+    verdict::{Excuse, Rule, Subject, Verdict},
+};
+
+pub(super) fn check(history: &History, verdict: &mut Verdict) {
+    for (index, pod) in history.pods.iter().enumerate() {
+        let (Some(node), Some(&last)) = (pod.node, pod.refusals.last()) else { continue };
+        if last > attempt_began(history, pod, node, last) + history.settings.guard_timeout + TOLERANCE {
+            let text = format!("the eviction of {} was held past the guard's timeout", pod.name);
+            verdict.find(Rule::EvictionHeldTooLong, Subject::Pod(index), last, text);
+        }
+        let is_warning = |it: &&Notice| it.kind == NoticeKind::Interruption;
+        for warning in history.nodes[node].notices.iter().filter(is_warning) {
+            let is_too_late = |at: &&Time| warning.stands.contains(**at) && Some(**at) < warning.deadline;
+            let Some(&at) = pod.refusals.iter().rfind(is_too_late) else { continue };
+            let excuse = history.excuse_if_news(warning.stands.from, at, node, None);
+            let excuse = excuse.or(history.nodes[node].misread.contains(at).then_some(Excuse::CloudContradictedItself));
+            let text = format!("the eviction of {} was held on a warned node", pod.name);
+            verdict.find_unless(excuse, Rule::EvictionHeldTooLong, Subject::Pod(index), at, text);
+        }
+    }
+}
+
+/// The guard lets go of a pod whose node falls silent or gets an urgent drain. A later refusal begins anew.
+fn attempt_began(history: &History, pod: &Pod, node: usize, at: Time) -> Time {
+    let urgent = history.nodes[node].silent.iter().chain(history.nodes[node].drained_by_lifeboat.iter());
+    let recovered_at = urgent.map(|span| span.to).filter(|to| *to <= at).max();
+    pod.refusals.iter().copied().find(|refusal| Some(*refusal) >= recovered_at).unwrap_or(at)
+}

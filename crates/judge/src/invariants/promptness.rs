@@ -1,0 +1,63 @@
+//! Invariant 6: nothing waits on anything else.
+
+use crate::{
+    history::{History, Notice, NoticeKind, WorkloadKind},
+    time::{FOREVER, Span, Spans, TOLERANCE, seconds},
+    verdict::{Excuse, Rule, Subject, Verdict},
+};
+
+pub(super) fn check(history: &History, verdict: &mut Verdict) {
+    for (index, pod) in history.pods.iter().enumerate() {
+        let Some(node) = pod.node else { continue };
+        let wait = needless_wait(history, node, index);
+        let Some(first) = wait.iter().next().filter(|_| longest(&wait) > TOLERANCE) else { continue };
+        let left = wait.without(&history.hindered_from_moving(Some(node), Some(index)));
+        let excuse = if longest(&left) <= TOLERANCE {
+            Some(Excuse::Hindered)
+        } else {
+            let misread = &history.nodes[node].misread;
+            (longest(&left.without(misread)) <= TOLERANCE).then_some(Excuse::CloudContradictedItself)
+        };
+        let text = format!("{} waited for {} for nothing of its own", pod.name, seconds(left.total()));
+        verdict.find_unless(excuse, Rule::PodKeptWaiting, Subject::Pod(index), first.from, text);
+    }
+}
+
+fn longest(spans: &Spans) -> i64 {
+    spans.iter().map(Span::length).max().unwrap_or(0)
+}
+
+/// When the pod was due to move and free to, and had been neither detached nor asked to stop.
+fn needless_wait(history: &History, node: usize, index: usize) -> Spans {
+    let (node, pod) = (&history.nodes[node], &history.pods[index]);
+    let workload = &history.workloads[pod.workload];
+    let due = |notice: &Notice| {
+        let next_boot = node.boots.iter().copied().find(|boot| *boot > notice.stands.from);
+        let until = [notice.deadline, next_boot].into_iter().flatten().fold(notice.stands.to, i64::min);
+        Span::new(notice.stands.from, until)
+    };
+    let is_urgent =
+        |it: &&Notice| matches!(it.kind, NoticeKind::Interruption | NoticeKind::ScaleIn | NoticeKind::Manual);
+    let due: Spans = node.notices.iter().filter(is_urgent).map(due).collect();
+    let due = due.within(pod.unasked()).within(history.span);
+    let Some(first) = due.iter().next() else { return due };
+    // A detach that hangs holds the pod as a slow replacement would, and so for no longer than `replaceTimeout`.
+    let timeout_at = history.settings.replace_timeout.map_or(FOREVER, |timeout| first.from + timeout);
+    let detach_hangs = match workload.kind {
+        WorkloadKind::Replicated => workload.updates_hang.within(Span::new(first.from, timeout_at)),
+        WorkloadKind::Job | WorkloadKind::Other => Spans::default(),
+    };
+    let reasons = [
+        &pod.detached,
+        &workload.budget_shut,
+        &workload.evictions_hang,
+        &detach_hangs,
+        &node.out_of_reach(),
+        &history.all_work_paused(),
+    ];
+    let paused_manual: Spans = match node.notices.iter().all(|notice| notice.kind != NoticeKind::Interruption) {
+        true => history.pauses.iter().map(|pause| pause.span).collect(),
+        false => Spans::default(),
+    };
+    reasons.into_iter().fold(due, |wait, reason| wait.without(reason)).without(&paused_manual)
+}
