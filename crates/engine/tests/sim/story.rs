@@ -1,23 +1,28 @@
-//! What a seed decides before its run begins: the cluster, what befalls its machines, and how badly the API behaves.
+//! What is decided before a run begins: the cluster, what happens to its machines, and how badly the API behaves.
 //! None of it depends on what Lifeboat does, so the same story can be played without Lifeboat.
 
-use fastrand::Rng;
+pub use lifeboat_judge::{SECOND, Span, Time};
 
-use crate::{
-    drainer,
-    planned::{self, Order, Planned},
-    roll,
-};
-
-/// Milliseconds since the story began.
-pub type Time = i64;
-pub const SECOND: Time = 1000;
+/// The cluster's pods are made then, so that they have started when the story begins at 0.
+pub const SET_UP_AT: Time = -200 * SECOND;
 /// Until then all is well, so that the leader can get to know its witness.
 pub const TROUBLE_BEGINS: Time = 40 * SECOND;
 /// After that no request fails, no watch lags and no leader crashes.
 pub const TROUBLE_ENDS: Time = 240 * SECOND;
+/// Whatever is left of the planned work is cancelled then, so that the story can end in good order.
+pub const CANCELLED_AT: Time = 440 * SECOND;
 /// Past every deadline, and the release that follows it.
 pub const THE_END: Time = 560 * SECOND;
+/// When planned maintenance is due. Its lead has begun, and it leaves the whole queue slack.
+pub const FAR_OFF: Time = 6000 * SECOND;
+/// The policy's `guardTimeout`, `releaseAfter` and `repairAfter`.
+pub const GUARD_TIMEOUT: Time = 120 * SECOND;
+pub const RELEASE_AFTER: Time = 30 * SECOND;
+pub const REPAIR_AFTER: Time = 20 * SECOND;
+/// A story begins at 08:00, so a window with this schedule is open for the two spans that follow.
+const WINDOW: &str = "{schedule: '2,6 * * * *', duration: 1m}";
+pub const WINDOWS: [Span; 2] =
+    [Span { from: 120 * SECOND, to: 180 * SECOND }, Span { from: 360 * SECOND, to: 420 * SECOND }];
 
 #[derive(Clone, Debug, Default)]
 pub struct Story {
@@ -26,6 +31,9 @@ pub struct Story {
     pub reuses_names: bool,
     pub nodes: Vec<NodeSpec>,
     pub workloads: Vec<WorkloadSpec>,
+    /// The CPUs that the pods of the one namespace may request together.
+    pub quota: Option<usize>,
+    /// Each has its time and its node.
     pub events: Vec<(Time, usize, Event)>,
     pub weather: Weather,
     pub planned: Planned,
@@ -33,16 +41,30 @@ pub struct Story {
     pub cloud_ahead_by: Time,
     pub has_guard: bool,
     pub reserves_capacity: bool,
+    pub never_replaces_first: bool,
+    pub replace_timeout: Option<Time>,
+    pub repair: Option<Repair>,
+    /// Further rules of the policy, each in YAML on one line. They come last, and so override the others.
+    pub rules: Vec<String>,
     /// The witness takes one call for each machine, and allows so many of them. With 0, there is no limit.
     pub reads_per_minute: Option<u32>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Repair {
+    PowerOff,
+    PowerOffAndOn,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct NodeSpec {
+    /// In CPUs.
     pub capacity: usize,
     pub cordoned_by_others: bool,
     pub zone: Option<usize>,
     pub is_control_plane: bool,
+    /// It exists only once the autoscaler has bought it.
+    pub is_for_sale: bool,
     /// The witness is asked about another machine, and always says this.
     pub wrong_answer: Option<WrongAnswer>,
 }
@@ -53,28 +75,66 @@ pub enum WrongAnswer {
     Absent,
 }
 
-#[derive(Clone, Debug, Default)]
+/// How long its pods take to start and to stop is fixed here, so it is the same in a story and in its twin.
+#[derive(Clone, Debug)]
 pub struct WorkloadSpec {
-    /// A StatefulSet with a volume for each pod, or else a Deployment.
-    pub is_stateful: bool,
-    /// A Rollout in place of the Deployment.
-    pub uses_holder: bool,
+    pub kind: Kind,
     /// A load balancer is in front of it.
     pub is_balanced: bool,
     pub replicas: usize,
+    /// What each pod requests.
+    pub cpus: usize,
     /// What its budget asks for, if it has one.
     pub min_available: Option<usize>,
-    /// In seconds.
-    pub grace: i64,
+    pub grace: Time,
     pub stops_in: Time,
     pub starts_in: Time,
-    /// An admission webhook hangs on its evictions while the trouble lasts.
-    pub evictions_hang: bool,
+    /// Its `minReadySeconds`.
+    pub min_ready: Time,
+    pub placement: Placement,
+    /// Only the pod that holds its lock is Ready. A pod holds the lock until its processes end.
+    pub is_ready_only_as_leader: bool,
+    /// What an admission webhook or policy does to its pods while the trouble lasts.
+    pub admission: Admission,
 }
 
-/// Something that happens to one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Deployment,
+    /// Lifeboat gives its pods to a holder, where it takes a label from a Deployment's.
+    Rollout,
+    /// Each pod has a volume.
+    StatefulSet,
+    /// Its one pod needs to run for so long. It fails when it has lost more pods than its limit.
+    Job {
+        takes: Time,
+        backoff_limit: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    Anywhere,
+    /// A hard spread over the zones, with a skew of 1.
+    SpreadOverZones,
+    /// Required anti-affinity by zone.
+    OnePerZone,
+    OnlyOn(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Admission {
+    Allows,
+    HangsOnEvictions,
+    HangsOnUpdates,
+    /// It refuses new pods, and updates of those that exist.
+    Refuses,
+}
+
+/// Something that happens to one node. Where it names a workload or is an order, the node means nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
+    /// Its deadline is 120 s later. The machine goes only if another event says so.
     SpotWarning {
         hibernates: bool,
     },
@@ -93,18 +153,39 @@ pub enum Event {
         deadline: Option<Time>,
     },
     Planned(Order),
+    /// Someone deletes the node's open records.
     RecordsDeleted,
+    /// An operator runs `lifeboat fence`, which refuses a node that sends heartbeats.
+    Fence,
     SomeoneDeletesItsPods,
     /// Someone cordons the node and evicts its pods: once, or until they have gone.
     SomeoneDrains {
         retries: bool,
     },
     SomeoneUncordons,
-    /// An autoscaler gives a workload this many replicas. The event's node means nothing.
+    /// As Karpenter does, an autoscaler taints the node, buys room for its pods, evicts them and ends the machine.
+    AutoscalerRemoves,
+    /// Another handler gets a spot warning that Lifeboat does not get, and drains the node.
+    SomeoneElseIsWarned,
+    /// A descheduler tries the node's pods one after another, until so many evictions have succeeded.
+    Descheduler {
+        limit: usize,
+    },
+    /// Someone evicts all of a workload's pods at one moment, and cordons nothing.
+    SomeoneEvicts {
+        workload: usize,
+    },
+    /// An autoscaler gives a workload this many replicas.
     Scale {
         workload: usize,
         replicas: usize,
     },
+    /// Someone deletes a Deployment with `--cascade=orphan`, which leaves its ReplicaSet.
+    Orphan {
+        workload: usize,
+    },
+    /// A GitOps tool deletes the pods that have no owner.
+    Prune,
     /// The system begins to shut down, and its kubelet stops the pods.
     SystemShutsDown,
     Stop,
@@ -112,6 +193,8 @@ pub enum Event {
     Hibernate,
     /// The machine starts or resumes. If it was destroyed, another takes its name.
     Start,
+    /// A roll's command reboots the node, if it is empty.
+    Reboot(Reboot),
     KubeletHangs,
     KubeletRecovers,
     /// Someone deletes the Node, and its kubelet registers it again a little later.
@@ -119,6 +202,43 @@ pub enum Event {
     WitnessSays(Option<WrongAnswer>),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    /// The node joins the story's roll.
+    Drain,
+    Pause {
+        all: bool,
+        until: Option<Time>,
+    },
+    Resume,
+    /// The policy loses its window.
+    Reload,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Planned {
+    /// The nodes that are to be drained, and how many of them at once.
+    pub nodes: Vec<usize>,
+    pub limit: usize,
+    /// The limit comes with one command's records. Otherwise it is the policy's, and the cause is maintenance.
+    pub is_roll: bool,
+    pub has_window: bool,
+    /// What the roll's command does to each of the nodes. If the list is empty, they are retired.
+    pub reboots: Vec<Option<Reboot>>,
+    /// The policy's keys of these names, in seconds.
+    pub settle: i64,
+    pub give_up_after: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reboot {
+    /// Until its kubelet is heard again. With `None`, the new kernel does not boot.
+    pub takes: Option<Time>,
+    /// The machine is switched off and on, so that its witness can see it off.
+    pub cuts_power: bool,
+}
+
+/// How the API server, the cloud and the leaders behave while the trouble lasts.
 #[derive(Clone, Debug, Default)]
 pub struct Weather {
     /// Of a hundred requests, so many fail or are slow.
@@ -127,124 +247,48 @@ pub struct Weather {
     /// Of a thousand changes, so many hold up their watch.
     pub lagging: u16,
     pub record_updates_hang: bool,
+    /// Every patch of this Node fails within this span.
+    pub node_patches_fail: Option<(usize, Span)>,
     /// Each leader in turn is killed right after so many writes.
     pub writes_per_leader: Vec<usize>,
 }
 
-impl Weather {
-    pub fn is_fair(&self) -> bool {
-        self.failing == 0 && self.slow == 0 && self.lagging == 0 && self.writes_per_leader.is_empty()
-    }
-}
-
 impl Story {
-    pub fn of(seed: u64) -> Self {
-        let mut story = Self::without_other_drainers(seed);
-        drainer::add_to(&mut story, &mut Rng::with_seed(seed.rotate_left(32)));
-        let rng = &mut Rng::with_seed(seed.rotate_left(16));
-        story.cloud_ahead_by = pick(rng, [0, 0, 0, -900, -150, -30, 30, 150, 900]) * SECOND;
-        story.add_wrong_provider_id(rng);
-        roll::add_to(&mut story, rng);
-        story.events.sort_by_key(|(at, ..)| *at);
-        story
+    pub fn policy(&self, is_reloaded: bool) -> String {
+        let (planned, seconds) = (&self.planned, |time: Time| time / SECOND);
+        let (release, guard, reserves) = (seconds(RELEASE_AFTER), seconds(GUARD_TIMEOUT), self.reserves_capacity);
+        let cause = if planned.is_roll { "Manual" } else { "Maintenance" };
+        let window = if planned.has_window && !is_reloaded { WINDOW } else { "" };
+        let mut rules = vec![
+            format!("{{releaseAfter: {release}, reserveCapacity: {reserves}, guardTimeout: {guard}}}"),
+            format!("{{causes: [Maintenance], maxUnavailable: {}}}", planned.limit.max(1)),
+            format!("{{causes: [{cause}], windows: [{window}], settle: {}}}", planned.settle),
+        ];
+        rules.extend(planned.give_up_after.map(|after| format!("{{causes: [{cause}], giveUpAfter: {after}}}")));
+        rules.extend(self.replace_timeout.map(|timeout| format!("{{replaceTimeout: {}}}", seconds(timeout))));
+        rules.extend(self.never_replaces_first.then(|| "{replaceFirst: false}".to_owned()));
+        if let Some(repair) = self.repair {
+            let (after, powers_on) = (seconds(REPAIR_AFTER), repair == Repair::PowerOffAndOn);
+            rules.push(format!("{{causes: [Unreachable], repair: true, repairAfter: {after}, powerOn: {powers_on}}}"));
+        }
+        format!("rules: [{}]", [rules, self.rules.clone()].concat().join(", "))
     }
 
-    /// The last node's `providerID` names another machine. That one ran so far, and is now stopped, with or without a
-    /// message, while the node goes on heartbeating.
-    fn add_wrong_provider_id(&mut self, rng: &mut Rng) {
-        let node = self.nodes.len() - 1;
-        if self.planned.is_calm || self.events.iter().any(|(_, of, _)| *of == node) || rng.u8(..4) > 0 {
-            return;
-        }
-        let stopped_at = TROUBLE_BEGINS + rng.i64(0..120 * SECOND);
-        self.events.push((stopped_at, node, Event::WitnessSays(Some(WrongAnswer::Off))));
-        self.events.extend(rng.bool().then(|| (stopped_at + rng.i64(0..3 * SECOND), node, Event::ShutdownMessage)));
-    }
-
-    pub fn without_other_drainers(seed: u64) -> Self {
-        let rng = &mut Rng::with_seed(seed);
-        let mut story = Self { seed, reuses_names: rng.bool(), weather: weather(rng), ..Self::default() };
-        story.workloads = (0..rng.u8(2..5)).map(|_| workload(rng)).collect();
-        for node in 0..rng.usize(3..6) {
-            let wrong_answer =
-                pick(rng, [Some(WrongAnswer::Off), Some(WrongAnswer::Absent)]).filter(|_| rng.u8(..8) == 0);
-            story.nodes.push(NodeSpec {
-                capacity: rng.usize(3..7),
-                cordoned_by_others: rng.u8(..8) == 0,
-                wrong_answer,
-                ..NodeSpec::default()
-            });
-            let begins = TROUBLE_BEGINS + rng.i64(0..60 * SECOND);
-            let fate = if node == 0 || rng.u8(..5) < 2 { fate(rng, begins, story.reuses_names) } else { Vec::new() };
-            story.events.extend(fate.into_iter().map(|(after, event)| (begins + after * SECOND, node, event)));
-        }
-        if rng.u8(..3) == 0 {
-            planned::add_to(&mut story, rng);
-        }
-        story.events.sort_by_key(|(at, ..)| *at);
-        story
+    /// Whether nothing happens to the node but the planned work.
+    pub fn has_only_planned_work(&self, node: usize) -> bool {
+        let is_planned = |at: Time, event: &Event| {
+            matches!(event, Event::Planned(_) | Event::Maintenance { begins: FAR_OFF }) || at == CANCELLED_AT
+        };
+        self.events.iter().all(|(at, of, event)| *of != node || is_planned(*at, event))
     }
 }
 
-fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
-    choices[rng.usize(..N)]
-}
-
-fn weather(rng: &mut Rng) -> Weather {
-    let record_updates_hang = rng.u8(..8) == 0;
-    if rng.u8(..3) == 0 {
-        return Weather { record_updates_hang, ..Weather::default() };
-    }
-    Weather {
-        failing: pick(rng, [0, 5, 30]),
-        slow: pick(rng, [0, 10, 60]),
-        lagging: pick(rng, [0, 10, 50]),
-        record_updates_hang,
-        writes_per_leader: (0..rng.u8(0..4)).map(|_| rng.usize(1..15)).collect(),
+impl WorkloadSpec {
+    pub fn is_replicated(&self) -> bool {
+        matches!(self.kind, Kind::Deployment | Kind::Rollout)
     }
 }
 
-pub fn workload(rng: &mut Rng) -> WorkloadSpec {
-    let replicas = pick(rng, [1, 1, 2, 3]);
-    WorkloadSpec {
-        is_stateful: rng.u8(..3) == 0,
-        replicas,
-        min_available: pick(rng, [None, None, Some(replicas), Some(replicas - 1)]),
-        grace: pick(rng, [0, 5, 30, 30, 150]),
-        stops_in: pick(rng, [0, 2, 12, 45, 140]) * SECOND,
-        starts_in: pick(rng, [1, 5, 25, 100]) * SECOND,
-        evictions_hang: rng.u8(..12) == 0,
-        ..WorkloadSpec::default()
-    }
-}
-
-/// Events, each with the seconds after `begins` at which it happens.
-fn fate(rng: &mut Rng, begins: Time, reuses_names: bool) -> Vec<(i64, Event)> {
-    use Event::*;
-    let (soon, later) = (rng.i64(1..40), rng.i64(20..130));
-    let (off, warning) = (pick(rng, [Stop, Destroy]), SpotWarning { hibernates: false });
-    let window = Maintenance { begins: begins + 140 * SECOND };
-    let mut events = match rng.u8(..16) {
-        0 => vec![(0, warning), (120, off), (121, ShutdownMessage)],
-        1 => vec![(0, warning), (120, off), (120 + soon, Start), (180 + soon, Redelivery)],
-        2 => vec![(0, warning), (soon, pick(rng, [Redelivery, RecordsDeleted, KubeletHangs])), (later, Redelivery)],
-        3 if !reuses_names => vec![(0, SpotWarning { hibernates: true }), (2, Hibernate), (40 + later, Start)],
-        3 | 4 => vec![(0, off), (soon % 3, ShutdownMessage)],
-        5 => vec![(0, off), (later, Start)],
-        6 => vec![(0, KubeletHangs), (later, pick(rng, [KubeletRecovers, KubeletRecovers, ShutdownMessage, off]))],
-        7 => vec![(0, ShutdownMessage), (later, pick(rng, [Redelivery, off]))],
-        8 => vec![(0, window), (later, MaintenanceWithdrawn), (later + soon, Redelivery)],
-        9 => vec![(0, window), (140, Stop), (150, Start), (200, Redelivery)],
-        10 if !reuses_names => vec![(0, pick(rng, [KubeletHangs, AnotherClustersScaleIn])), (soon, ScaleIn)],
-        11 if !reuses_names => vec![(0, ScaleIn), (soon, pick(rng, [KubeletHangs, Redelivery, RecordsDeleted]))],
-        10..13 => {
-            let deadline = rng.bool().then_some(begins + 90 * SECOND);
-            vec![(0, ManualDrain { deadline }), (soon, pick(rng, [KubeletHangs, Redelivery])), (later, RecordsDeleted)]
-        }
-        13 => vec![(0, SystemShutsDown), (pick(rng, [3, 11, 30]), Stop), (30 + later, Start)],
-        14 => vec![(0, warning), (90, SystemShutsDown), (120, off)],
-        _ => vec![(0, WitnessSays(Some(WrongAnswer::Absent))), (later, WitnessSays(None))],
-    };
-    events.extend((rng.u8(..5) == 0).then(|| (rng.i64(-10..30), SomeoneDeletesItsPods)));
-    events
+pub fn is_troubled(now: Time) -> bool {
+    (TROUBLE_BEGINS..TROUBLE_ENDS).contains(&now)
 }

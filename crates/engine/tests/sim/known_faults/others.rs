@@ -1,0 +1,167 @@
+//! The faults that are neither of replace first nor of the guard, the gravest first.
+
+use lifeboat_judge::{
+    Rule, SECOND, Span, Spans, Subject, TOLERANCE,
+    history::{Action, Actor, End, Hindrance, HindranceKind, Notice, NoticeKind, Obstacle, Pod, Stop, Write},
+};
+
+use super::KnownFault;
+use crate::story::{Event, FAR_OFF, Kind};
+
+pub(super) static FAULTS: &[KnownFault] = &[
+    // The fence waits only so long for a reading, and is then taken at the operator's word.
+    KnownFault {
+        name: "fence is believed if its witness is slow",
+        rules: &[
+            Rule::RemovedWhileRunning,
+            Rule::ForceWithoutProof,
+            Rule::EntryUntrue,
+            Rule::MorePodsMoved,
+            Rule::MoreDowntime,
+        ],
+        is_cause: |case| {
+            case.played.story.events.iter().any(|&(at, node, event)| {
+                let is_taint = |write: &Write| write.at > at && write.action == Action::TaintOutOfService { node };
+                event == Event::Fence
+                    && case.node().is_none_or(|it| it == node)
+                    && case.history.nodes[node].off.is_empty()
+                    && case.history.hindered(Some(node), None).overlaps(Span::new(at, at + 10 * SECOND))
+                    && case.history.writes.iter().any(is_taint)
+            })
+        },
+    },
+    // Its replacement cannot start until the machine wakes and the old pod has stopped, whereas it would just resume.
+    KnownFault {
+        name: "pod is evicted only to hibernate",
+        rules: &[Rule::MoreDowntime, Rule::MorePodsMoved, Rule::MoreJobsLost],
+        is_cause: |case| {
+            let is_victim = |pod: &Pod| {
+                let stop = pod.stop.filter(|stop| stop.by == Actor::Lifeboat).zip(pod.node);
+                let hibernates = |(stop, node): (Stop, usize)| {
+                    case.history.nodes[node].hibernating.overlaps(Span::new(stop.at, stop.at + TOLERANCE))
+                };
+                !case.played.story.workloads[pod.workload].is_replicated() && stop.is_some_and(hibernates)
+            };
+            case.pods_at_stake().any(is_victim)
+        },
+    },
+    // A pod that cannot be replaced first is evicted as soon as the notice comes. With no room for its replacement, or
+    // with a long grace, it would have served for longer had it waited for its last safe moment.
+    KnownFault {
+        name: "pod is evicted long before it has to go",
+        rules: &[Rule::MoreDowntime],
+        is_cause: |case| {
+            let is_early = |pod: &Pod| case.evicted_early_at(pod).is_some_and(|at| case.shortage().contains(at));
+            let is_stateful =
+                case.workload().is_some_and(|it| case.played.story.workloads[it].kind == Kind::StatefulSet);
+            case.pods().any(is_early) && (is_stateful || case.met_in_shortage(Obstacle::NoRoom))
+        },
+    },
+    KnownFault {
+        name: "Job is evicted though it would finish",
+        rules: &[Rule::MoreJobsLost, Rule::MorePodsMoved],
+        is_cause: |case| {
+            let completes = |pod: &Pod| pod.runs.iter().any(|run| matches!(run.end, Some((_, End::Completed))));
+            let mut pairs = case.history.pods.iter().zip(&case.played.twin.pods).filter(|(pod, _)| pod.created_at < 0);
+            pairs.any(|(pod, in_the_twin)| case.evicted_early_at(pod).is_some() && completes(in_the_twin))
+        },
+    },
+    // A person has asked for the drain, and `kubectl drain` would evict the pod at once. Lifeboat moves nothing until
+    // Kubernetes gives the node up, or for as long as the brake is on.
+    KnownFault {
+        name: "drain of a silent node moves nothing",
+        rules: &[Rule::MoreDowntime],
+        is_cause: |case| {
+            let is_late = |(pod, in_the_twin): (&Pod, &Pod)| {
+                let Some((stop, node)) = in_the_twin.stop.zip(pod.node) else { return false };
+                let node = &case.history.nodes[node];
+                stop.by == Actor::Drainer
+                    && pod.unasked().contains(stop.at + TOLERANCE)
+                    && node.silent.contains(stop.at)
+                    && node.has_notice(&[NoticeKind::Manual, NoticeKind::Roll], stop.at)
+            };
+            let pairs = case.history.pods.iter().zip(&case.played.twin.pods);
+            pairs.filter(|(pod, _)| pod.created_at < 0 && Some(pod.workload) == case.workload()).any(is_late)
+        },
+    },
+    // The old pod still looks Ready, so its ReplicaSet keeps it and stops the replacement.
+    KnownFault {
+        name: "pod is handed back on a silent node",
+        rules: &[Rule::MoreDowntime, Rule::MorePodsMoved],
+        is_cause: |case| {
+            let is_handed_back = |pod: &Pod| {
+                let is_silent = |at| pod.node.is_some_and(|node| case.history.nodes[node].silent.contains(at));
+                pod.detached.iter().any(|span| is_silent(span.to) && pod.unasked().contains(span.to))
+            };
+            case.pods_at_stake().any(is_handed_back)
+        },
+    },
+    // The status follows the requests, so the next leader never learns of a pod that has gone by the time it looks.
+    KnownFault {
+        name: "leader dies before it records a pod",
+        rules: &[Rule::EntryMissing],
+        is_cause: |case| {
+            let Subject::Pod(pod) = case.subject else { return false };
+            let moved_at = case.history.first_moved_at(pod).or(case.history.pods[pod].gone_at).unwrap_or(case.at);
+            let is_unwritten = |it: &Hindrance| {
+                let meanwhile = Spans::from(Span::new(moved_at, it.span.from));
+                let left = meanwhile.without(&case.history.hindered(case.history.pods[pod].node, None));
+                it.kind == HindranceKind::NoLeader && it.span.to > moved_at && left.total() <= TOLERANCE
+            };
+            case.history.hindrances.iter().any(is_unwritten)
+        },
+    },
+    // Nothing but the Node's marks and a tombstone remember a deleted record, and neither had been written.
+    KnownFault {
+        name: "cancellation is lost before it is stored",
+        rules: &[Rule::CancelledDrainRevived],
+        is_cause: |case| {
+            let Subject::Record(revived) = case.subject else { return false };
+            let node = case.history.records[revived].node;
+            let of_the_node = || case.history.records.iter().filter(|record| record.node == node);
+            let hindered = case.history.hindered(Some(node), None);
+            !of_the_node().any(|record| record.is_tombstone && record.created_at <= case.at)
+                && of_the_node()
+                    .filter_map(|record| record.deleted_at)
+                    .any(|at| hindered.overlaps(Span::new(at, at + TOLERANCE)))
+        },
+    },
+    // When its urgent cause ends, a drain waits for a turn again. It then neither follows the pods that it has asked to
+    // stop, nor tells anyone that its node stays cordoned.
+    KnownFault {
+        name: "drain that waits again loses sight of pods",
+        rules: &[Rule::EntryUntrue, Rule::EntryMissing, Rule::NobodyTold],
+        is_cause: |case| {
+            let Some(node) = case.node().map(|node| &case.history.nodes[node]) else { return false };
+            let at = case.pod().map_or(Some(case.at), |pod| pod.gone_at).unwrap_or(case.at);
+            let is_planned = |it: &Notice| it.kind == NoticeKind::Roll || it.deadline == Some(FAR_OFF);
+            let has_just_lost_its_cause = node.notices.iter().any(|it| it.stands.to == at);
+            let was_released =
+                node.drained_by_lifeboat.iter().any(|span| span.to <= at) && !node.drained_by_lifeboat.contains(at);
+            node.notices.iter().any(|it| is_planned(it) && it.stands.contains(at))
+                && (was_released || has_just_lost_its_cause)
+        },
+    },
+    // Nobody saw the end of a pod on a silent node, and the record says that it was still there when the machine went.
+    KnownFault {
+        name: "Job that finished unseen is called lost",
+        rules: &[Rule::EntryUntrue],
+        is_cause: |case| {
+            let has_completed = |pod: &Pod| pod.runs.iter().any(|run| matches!(run.end, Some((_, End::Completed))));
+            case.pod().is_some_and(|pod| has_completed(pod) && pod.reported_at.is_none())
+                && case.entries().any(|entry| entry.code == "WentWithMachine")
+        },
+    },
+    // A list shows that the pod has gone, and a lagging watch then brings its final state.
+    KnownFault {
+        name: "outcome stays unknown once the end is seen",
+        rules: &[Rule::EntryUntrue],
+        is_cause: |case| case.entries().any(|entry| entry.code == "LeftUnseen" && entry.exit_codes.is_some()),
+    },
+    // Only a refusal counts as a block, and a request that times out is simply sent again.
+    KnownFault {
+        name: "eviction that hangs is never reported",
+        rules: &[Rule::NobodyTold],
+        is_cause: |case| case.waiting_workloads().any(|workload| workload.evictions_hang.contains(case.at)),
+    },
+];

@@ -1,0 +1,127 @@
+//! Carries the engine's requests to their servers, unless the weather delays or loses them.
+
+use std::sync::Arc;
+
+use lifeboat_core::plan::PodStep;
+use lifeboat_engine::{Fault, FaultKind, Input, Reply, Request, RequestId};
+use lifeboat_judge::history::{HindranceKind, Scope};
+
+use super::{Due, Feed, REQUEST_TIMEOUT, Run};
+use crate::{
+    lifeboat::{
+        api::Call,
+        cloud,
+        objects::{host_named, pod_with},
+        trace::{self, describe},
+    },
+    story::{self, SECOND, Span, Time, is_troubled},
+};
+
+/// How long the engine waits before it repeats a request that failed.
+const RETRY_PAUSE: Time = SECOND;
+const FAILOVER: Time = 7 * SECOND;
+
+impl Run<'_> {
+    fn hangs(&self, request: &Request) -> bool {
+        let admission = |uid: &str| self.world.spec_of(pod_with(uid)).admission;
+        let hangs = match request {
+            Request::Step { pod, step: PodStep::Evict { .. }, .. } => {
+                admission(&pod.uid) == story::Admission::HangsOnEvictions
+            }
+            Request::Step { pod, step: PodStep::Detach, .. } => admission(&pod.uid) == story::Admission::HangsOnUpdates,
+            Request::AddNotice { .. } | Request::WriteStatus { .. } | Request::CloseRecord { .. } => {
+                self.world.story.weather.record_updates_hang
+            }
+            _ => false,
+        };
+        hangs && is_troubled(self.world.now)
+    }
+
+    pub(super) fn send(&mut self, id: RequestId, request: Arc<Request>) {
+        let (now, weather, leader) = (self.world.now, &self.world.story.weather, self.leaders);
+        if let Request::FollowPods { watch } = *request {
+            for change in self.leader.as_mut().and_then(|it| it.unfollowed.remove(&watch)).unwrap_or_default() {
+                self.feed(Feed::Pods(watch), Input::Pods(watch, change));
+            }
+            return self.schedule(now, Due::Input(leader, Box::new(Input::Reply(id, Ok(Reply::Done)))));
+        }
+        self.power_reads.extend(matches!(*request, Request::ReadPower { .. }).then_some(now));
+        trace::note_event(&mut self.world, &request);
+        // A watch tries again by itself, so it is only ever slow.
+        let is_watch = matches!(*request, Request::WatchPods { .. } | Request::WatchGuarded);
+        let fails = !is_watch && self.chance(weather.failing.into(), 100);
+        let is_slow = self.chance(weather.slow.into(), 100);
+        let arrives_at = now + if is_slow { self.rng.i64(200..3200) } else { self.rng.i64(1..20) };
+        let is_scripted = weather.node_patches_fail.is_some_and(|(host, span)| {
+            span.contains(now) && matches!(&*request, Request::PatchMarks { to, .. } if host_named(&to.name) == host)
+        });
+        let (hangs, scopes) = (self.hangs(&request), trace::scopes(&self.world, &self.records, &request));
+        let fault = match fails.then(|| self.rng.u8(..3)) {
+            _ if hangs => Some((now + REQUEST_TIMEOUT, FaultKind::TimedOut)),
+            _ if is_scripted => Some((arrives_at, FaultKind::Other)),
+            Some(0) => Some((arrives_at, FaultKind::Other)),
+            Some(1) => Some((arrives_at, FaultKind::Overloaded)),
+            _ => None,
+        };
+        let fails_at = fault.map(|(at, _)| at).or(fails.then_some(now + REQUEST_TIMEOUT));
+        // The history has a hanging detach as a fact about the workload, since the policy limits the wait for it.
+        let is_of_the_workload = hangs && matches!(*request, Request::Step { step: PodStep::Detach, .. });
+        if let Some(at) = fails_at.filter(|_| !is_of_the_workload) {
+            self.trace.hindered(HindranceKind::FailedRequest, Span::new(now, at + RETRY_PAUSE), scopes);
+        } else if is_slow {
+            self.trace.hindered(HindranceKind::SlowRequest, Span::new(now, arrives_at), scopes);
+        }
+        match fault {
+            Some((at, kind)) => {
+                let reply = Input::Reply(id, Err(Fault::new(kind, "bad weather")));
+                self.schedule(at, Due::Input(leader, Box::new(reply)));
+            }
+            None => {
+                self.schedule(arrives_at, Due::Arrival { leader, id, request, sent_at: now, is_answer_lost: fails })
+            }
+        }
+    }
+
+    /// A request arrives, even if its leader has died meanwhile.
+    pub(super) fn serve(
+        &mut self,
+        id: RequestId,
+        request: &Request,
+        sent_at: Time,
+        is_current: bool,
+    ) -> Result<Reply, Fault> {
+        let leader = self.leader.as_mut().filter(|_| is_current);
+        if let Request::WatchPods { .. } | Request::WatchGuarded = request {
+            let host = if let Request::WatchPods { node } = request { Some(host_named(node)) } else { None };
+            if let Some(leader) = leader {
+                leader.pod_watches.insert(id, host);
+                leader.unfollowed.extend(host.map(|_| (id, Vec::new())));
+                self.list_pods(id, host);
+            }
+            return Ok(Reply::Done);
+        }
+        let mut first_write_only = 1;
+        let writes_left = leader.map_or(&mut first_write_only, |leader| &mut leader.writes_left);
+        let (before, world, records, trace) = (*writes_left, &mut self.world, &mut self.records, &mut self.trace);
+        let answer = match cloud::answer(world, trace, request) {
+            Some(reply) => Ok(reply),
+            None => Call { world, records, trace, sent_at, writes_left }.answer(request),
+        };
+        let (left, now) = (*writes_left, self.world.now);
+        self.writes += before - left;
+        if let (Ok(reply), Some(what)) = (&answer, describe(request)) {
+            let grace = if let Reply::Accepted { grace, .. } = reply { format!(", {grace} s") } else { String::new() };
+            let line = format!("Lifeboat: {what}{grace}");
+            self.trace.add_to_hash(now, &line);
+            self.world.log(line);
+        }
+        if let Some(killed) = self.leader.take_if(|_| is_current && left == 0) {
+            self.plans_of_dead_leaders += killed.engine.plans();
+            self.world.log("the leader is killed");
+            self.trace.has_leader = self.trace.has_leader.within(Span::new(0, now));
+            self.trace.hindered(HindranceKind::NoLeader, Span::new(now, now + FAILOVER), [Scope::Everything]);
+            self.schedule(now + FAILOVER, Due::TakeOver);
+        }
+        answer
+    }
+}

@@ -1,0 +1,77 @@
+//! Admission for someone else's evictions: the API server asks the guard, and goes on without it after 2 s.
+
+use fastrand::Rng;
+use lifeboat_core::guard::Eviction;
+use lifeboat_engine::{Engine, Fault, FaultKind, Now, Request, Review, Ruling};
+use lifeboat_judge::history::{HindranceKind, Scope};
+
+use super::{api::Call, objects::NAMESPACE};
+use crate::{
+    story::{SECOND, Span, Time, is_troubled},
+    world::{World, drainers},
+};
+
+const WEBHOOK_TIMEOUT: Time = 2 * SECOND;
+/// From the end of admission until the eviction is in etcd.
+const STORING: Time = 20;
+
+/// An eviction on its way through admission. The drainer's evictions overlap, as their requests do.
+pub struct Admission {
+    pod: usize,
+    began: Time,
+    review: Review,
+    asked: Option<Box<Request>>,
+    /// Admission is over, and the API server is about to store the eviction.
+    is_admitted: bool,
+}
+
+impl Admission {
+    pub fn new(world: &World, pod: usize) -> Self {
+        let name = world.pods[pod].object.name.clone();
+        let eviction = Eviction { namespace: NAMESPACE.into(), name, ..Eviction::default() };
+        Self { pod, began: world.now, review: Review::new(eviction), asked: None, is_admitted: false }
+    }
+
+    /// Returns how long its next request takes, unless it is over.
+    pub fn advance(&mut self, mut call: Call, engine: Option<&Engine>, now: Now, rng: &mut Rng) -> Option<Time> {
+        let (story, at) = (call.world.story, call.world.now);
+        if self.is_admitted {
+            drainers::admitted(call.world, self.pod);
+            return None;
+        }
+        if let Some(request) = self.asked.take() {
+            let fails = is_troubled(at) && rng.u8(..100) < story.weather.failing;
+            let result = if fails { Err(Fault::new(FaultKind::Other, "bad weather")) } else { call.answer(&request) };
+            if matches!((&*request, &result), (Request::SetGuard { .. }, Ok(_))) {
+                call.world.log(format_args!("Lifeboat: guard uid {}", self.pod));
+            }
+            self.review.answered(&request, result);
+        }
+        let is_late = at >= self.began + WEBHOOK_TIMEOUT;
+        let engine = engine.filter(|_| story.has_guard && !is_late);
+        let ruling = engine.map(|engine| engine.review(now, &mut self.review));
+        let unjudged = match ruling {
+            Some(Ruling::Hold(_)) => {
+                drainers::refused(call.world, self.pod);
+                return None;
+            }
+            Some(Ruling::Ask(request)) => {
+                self.asked = Some(request);
+                let is_slow = is_troubled(at) && rng.u8(..100) < story.weather.slow;
+                return Some(if is_slow { rng.i64(200..1200) } else { rng.i64(1..20) });
+            }
+            Some(Ruling::Allow(why)) => {
+                call.world.log(format_args!("the guard allows the eviction of uid {}: {why}", self.pod));
+                None
+            }
+            Some(Ruling::Doubt) => Some(HindranceKind::FailedRequest),
+            None => is_late.then_some(HindranceKind::SlowRequest),
+        };
+        if let Some(kind) = unjudged {
+            call.world.log(format_args!("the eviction of uid {} passes unjudged", self.pod));
+            call.trace.hindered(kind, Span::new(self.began, at + STORING + 1), [Scope::Review(self.pod)]);
+        }
+        self.is_admitted = true;
+        Some(STORING)
+    }
+}

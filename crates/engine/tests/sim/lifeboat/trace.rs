@@ -1,0 +1,144 @@
+//! Notes what Lifeboat did and what hindered it, for the judge and for the log.
+
+use std::hash::{DefaultHasher, Hash};
+
+use lifeboat_core::{plan::PodStep, status::Ending};
+use lifeboat_engine::{About, Announcement, EventReason, Occasion, Request, Severity};
+use lifeboat_judge::{
+    Spans,
+    history::{Action, Hindrance, HindranceKind, Message, Scope, Write},
+};
+
+use super::{
+    cloud::hook_of,
+    objects::{host_named, pod_with, workload_named},
+    records::Records,
+};
+use crate::{
+    story::{Span, Time},
+    world::World,
+};
+
+#[derive(Default)]
+pub struct Trace {
+    pub writes: Vec<Write>,
+    pub hindrances: Vec<Hindrance>,
+    /// There is one for each acknowledgement.
+    pub messages: Vec<Message>,
+    pub has_leader: Spans,
+    /// It takes in every write with its time, as the API server sees it.
+    pub hash: DefaultHasher,
+}
+
+impl Trace {
+    pub fn wrote(&mut self, at: Time, action: Action) {
+        self.writes.push(Write { at, action });
+    }
+
+    pub fn add_to_hash(&mut self, at: Time, write: &str) {
+        (at, write).hash(&mut self.hash);
+    }
+
+    pub fn hindered(&mut self, kind: HindranceKind, span: Span, scopes: impl IntoIterator<Item = Scope>) {
+        self.hindrances.extend(scopes.into_iter().map(|scope| Hindrance { span, kind, scope }));
+    }
+}
+
+/// Notes an Event that asks for a person. It counts when it is sent, since Events are best effort.
+pub fn note_event(world: &mut World, request: &Request) {
+    if let Request::Event { about: About::Node { name, .. }, severity: Severity::Warning, reason, .. } = request
+        && *reason != EventReason::DrainStarted
+    {
+        world.hosts[host_named(name)].truth.warning_events.push(world.now);
+    }
+}
+
+/// Notes a notification that asks for a person.
+pub fn note_announcement(world: &mut World, announcement: &Announcement) {
+    let Announcement::Milestone { occasion, node, .. } = announcement else { return };
+    if matches!(occasion, Occasion::Blocked | Occasion::NeedsFence | Occasion::BrakeEngaged) {
+        for host in world.hosts.iter_mut().filter(|host| node.is_empty() || host.truth.name == *node) {
+            host.truth.notifications.push(world.now);
+        }
+    }
+}
+
+/// What may have to wait if this request is slow or fails.
+pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope> {
+    let node = |name: &str| vec![Scope::Node(host_named(name))];
+    let host_of = |name: &str| records.all().find(|record| record.name == name).map(|it| host_named(&it.node));
+    match request {
+        Request::Step { pod, .. } | Request::GetPod { pod } | Request::SetGuard { pod, .. } => {
+            vec![Scope::Pod(pod_with(&pod.uid))]
+        }
+        Request::HandBack { pod } | Request::ReadPeers(pod) => vec![Scope::Pod(pod_with(&pod.uid))],
+        Request::ReadDeployment((_, name))
+        | Request::ReadWorkload((_, name))
+        | Request::ReadClaim((_, name))
+        | Request::ReadPod((_, name)) => vec![Scope::Workload(workload_named(name))],
+        Request::ReadBudgetPods(budget) => vec![Scope::Workload(workload_named(&budget.name))],
+        Request::CreateRecord { node: name, .. }
+        | Request::WatchPods { node: name }
+        | Request::ReadWorkloadsOn { node: name }
+        | Request::ListDetached { node: Some(name) }
+        | Request::ReadNode(name) => node(name),
+        Request::ListLeaving { node: name, .. } if !name.is_empty() => node(name),
+        Request::PatchMarks { to, .. } => node(&to.name),
+        Request::LeaveTombstone { digest, .. } => node(&digest.node),
+        Request::AddNotice { record, .. } => Vec::from_iter(host_of(&record.name).map(Scope::Node)),
+        Request::GetRecord { name } => Vec::from_iter(host_of(name).map(Scope::Node)),
+        Request::WriteStatus { record, .. }
+        | Request::CloseRecord { record, .. }
+        | Request::AmendDigest { record, .. }
+        | Request::EndTurn { record, .. } => Vec::from_iter(host_of(&record.name).map(Scope::Status)),
+        Request::ReadPower { subjects, .. } => subjects.iter().flat_map(|it| node(&it.node)).collect(),
+        Request::CutPower { subject, .. } | Request::RestorePower { subject, .. } => node(&subject.node),
+        Request::ReadHookTimeout(hook) | Request::RenewHook(hook) | Request::CompleteHook(hook) => {
+            Vec::from_iter(world.hooks[hook_of(world, hook)].truth.node.map(Scope::Node))
+        }
+        Request::DescribeInstances(_) | Request::ReadAttachments | Request::ReadBalancers => {
+            world.hooks.iter().filter_map(|hook| hook.truth.node).map(Scope::Node).collect()
+        }
+        Request::WatchGuarded => vec![Scope::Everything],
+        // No pod may wait for any other request, such as one for an Event or a placeholder.
+        _ => Vec::new(),
+    }
+}
+
+/// A line for the log, if the request changes something that matters.
+pub fn describe(request: &Request) -> Option<String> {
+    Some(match request {
+        Request::CreateRecord { name, notice, .. } => format!("create {name} for {}", notice.id),
+        Request::AddNotice { record, notice } => {
+            format!("add {} to {}{}", notice.id, record.name, if notice.withdrawn { ", withdrawn" } else { "" })
+        }
+        Request::CloseRecord { record, change, .. } if change.to.ending == Some(Ending::GivenUp) => {
+            format!("give up {}: {}", record.name, change.to.message)
+        }
+        Request::CloseRecord { record, change, .. } => format!("close {}: {}", record.name, change.to.message),
+        Request::LeaveTombstone { name, .. } => format!("leave the tombstone {name}"),
+        Request::PatchMarks { to, .. } => {
+            let (name, has_marks, taints) = (&to.name, to.marks.is_some(), to.taints.len());
+            format!("mark {name}: own marks {has_marks}, cordon {}, taints {taints}", to.unschedulable)
+        }
+        Request::Step { pod, step, .. } => {
+            let verb = match step {
+                PodStep::Evict { .. } => "evict",
+                PodStep::Override { .. } => "override",
+                PodStep::Delete { .. } => "delete",
+                PodStep::Detach => "detach",
+                PodStep::Force { .. } => "force",
+            };
+            format!("{verb} {} (uid {})", pod.name, pod.uid)
+        }
+        Request::EndTurn { record, .. } => format!("end the turn of {}", record.name),
+        Request::HandBack { pod } => format!("hand {} back", pod.name),
+        Request::SetGuard { pod, .. } => format!("unguard {}", pod.name),
+        Request::SetPlaceholders { node, pods, .. } => format!("reserve room for {pods:?} of {node}"),
+        Request::RenewHook(hook) => format!("renew the hook of {}", hook.instance),
+        Request::CompleteHook(hook) => format!("complete the hook of {}", hook.instance),
+        Request::CutPower { subject, .. } => format!("cut the power of {}", subject.node),
+        Request::RestorePower { subject, .. } => format!("restore the power of {}", subject.node),
+        _ => return None,
+    })
+}

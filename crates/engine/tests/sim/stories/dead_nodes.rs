@@ -1,0 +1,70 @@
+//! Machines that die or fall silent: proof, the fence and repair.
+
+use super::{kill_the_leader_after_each_write, two_nodes};
+use crate::{
+    script::*,
+    story::{Event, NodeSpec, Repair, SECOND, Span, Story, WrongAnswer},
+};
+
+#[test]
+fn a_leader_can_die_after_any_write_of_proof_and_the_machines_return() {
+    let story = two_nodes().at(50, 0, Event::Stop).at(150, 0, Event::Start);
+    kill_the_leader_after_each_write(&story, &["taints 1", "force w2", "own marks false"]);
+}
+
+#[test]
+fn a_leader_can_die_after_any_write_of_a_repair() {
+    let story = Story { repair: Some(Repair::PowerOffAndOn), ..two_nodes() }.at(50, 0, Event::KubeletHangs);
+    kill_the_leader_after_each_write(&story, &["cut the power of node-0", "force w2", "restore the power of node-0"]);
+}
+
+#[test]
+fn a_leader_can_die_after_any_write_of_a_fence() {
+    let mut story = two_nodes().at(50, 0, Event::Stop).at(150, 0, Event::Fence);
+    story.nodes[0].wrong_answer = Some(WrongAnswer::Absent);
+    for played in kill_the_leader_after_each_write(&story, &["force w2"]) {
+        let freed_at = played.history.pods[2].gone_at;
+        assert!(freed_at.is_some_and(|at| (150..190).contains(&(at / SECOND))), "{}", played.report());
+    }
+}
+
+#[test]
+fn the_fence_of_a_machine_that_its_witness_reads_as_on_forces_nothing() {
+    let played = two_nodes().at(50, 0, Event::KubeletHangs).at(150, 0, Event::Fence).play_until(250);
+    assert!(played.history.records.iter().any(|record| record.name == "fence-0"));
+    assert_eq!(played.times_of("Lifeboat: force"), Vec::<i64>::new());
+}
+
+/// The Node still counts as Ready, so it would take pods again if its record closed and its cordon went with that.
+#[test]
+fn a_dead_node_whose_taint_keeps_failing_stays_cordoned() {
+    let mut story = cluster(2).with(deployment(1).starts_in(1)).at(45, 0, WARNING).at(60, 0, Event::Stop);
+    story.weather.node_patches_fail = Some((0, Span::new(60 * SECOND, 90 * SECOND)));
+    let played = story.play();
+    assert!(played.time_of("Lifeboat: close") >= 90, "{}", played.report());
+    assert_eq!(played.times_of("cordon false"), Vec::<i64>::new());
+}
+
+/// A hundred nodes fall silent, and the machine of the last one then stops.
+fn silent_fleet(reads_per_minute: u32) -> Played {
+    let mut story = cluster(0).with(stateful_set(100)).at(120, 99, Event::Stop);
+    story.nodes = vec![NodeSpec { capacity: 1, ..NodeSpec::default() }; 100];
+    story.events.extend((0..100).map(|node| (50 * SECOND, node, Event::KubeletHangs)));
+    story.reads_per_minute = Some(reads_per_minute);
+    story.play_until(200)
+}
+
+#[test]
+fn a_hundred_silent_nodes_are_read_at_most_750_times_a_minute() {
+    let busiest_minute = |quota| {
+        let reads = silent_fleet(quota).power_reads;
+        reads.iter().enumerate().map(|(first, at)| reads.partition_point(|it| *it < at + 60 * SECOND) - first).max()
+    };
+    assert!(busiest_minute(0) > Some(750), "the story must be one that needs the limit");
+    assert!(busiest_minute(750) <= Some(750));
+}
+
+#[test]
+fn under_that_limit_a_machine_that_stops_is_still_proven_off() {
+    assert!(silent_fleet(750).time_of("Lifeboat: force w0-99") > 120);
+}

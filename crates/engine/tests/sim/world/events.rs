@@ -1,0 +1,145 @@
+//! Makes a story's events happen, and notes those that are a reason to move pods.
+
+use lifeboat_judge::{
+    FOREVER,
+    history::{Actor, Notice, NoticeKind, Pause},
+};
+
+use super::{DeletionKind, Power, World, cloud, drainers, kubelet};
+use crate::story::{Event, Kind, Order, SECOND, Span, Time};
+
+pub const SPOT_NOTICE: Time = 120 * SECOND;
+
+impl World<'_> {
+    /// Does all of an event but its effect on Lifeboat's own objects, such as its records.
+    pub fn happen(&mut self, host: usize, event: Event) {
+        self.log(format_args!("node-{host}: {event:?}"));
+        self.note_notice(host, event);
+        let now = self.now;
+        match event {
+            Event::SpotWarning { .. } | Event::ShutdownMessage | Event::Maintenance { .. } => {
+                cloud::send(self, host, event)
+            }
+            Event::MaintenanceWithdrawn => {
+                self.end_notices(host, |kind| kind == NoticeKind::Maintenance);
+                cloud::send(self, host, event);
+            }
+            Event::ScaleIn | Event::AnotherClustersScaleIn => {
+                cloud::begin_hook(self, host, event);
+                cloud::send(self, host, event);
+            }
+            Event::Redelivery => {
+                for message in self.queue.iter_mut().filter(|message| message.host == host) {
+                    message.visible_at = Some(now);
+                }
+            }
+            Event::ManualDrain { .. } | Event::RecordsDeleted | Event::Fence => {}
+            Event::Planned(Order::Drain | Order::Reload) => {}
+            Event::Planned(Order::Pause { all, until }) => {
+                self.pauses.push(Pause { span: Span::new(now, until.unwrap_or(FOREVER)), is_of_all_work: all });
+            }
+            Event::Planned(Order::Resume) => {
+                for pause in &mut self.pauses {
+                    pause.span.to = pause.span.to.min(now);
+                }
+            }
+            Event::SomeoneDeletesItsPods => {
+                for pod in self.pods_where(|pod| pod.is_on(host)) {
+                    self.delete(pod, DeletionKind::Plain, Actor::Person);
+                }
+            }
+            Event::SomeoneDrains { retries } => drainers::drain(self, host, retries),
+            Event::SomeoneElseIsWarned => drainers::drain(self, host, true),
+            Event::SomeoneUncordons => {
+                self.end_notices(host, |kind| kind == NoticeKind::OtherDrainer);
+                drainers::uncordon(self, host);
+            }
+            Event::AutoscalerRemoves => drainers::begin_removal(self, host),
+            Event::Descheduler { limit } => drainers::deschedule(self, host, limit),
+            Event::SomeoneEvicts { workload } => {
+                let pods = self.pods_where(|pod| pod.workload == workload);
+                for host in pods.iter().filter_map(|pod| self.pods[*pod].object.host).collect::<Vec<_>>() {
+                    self.add_notice(host, NoticeKind::SomeEvictions, None);
+                }
+                drainers::evict_all(self, pods, false);
+            }
+            Event::Scale { workload, replicas } => self.controllers[workload].replicas = replicas,
+            Event::Orphan { workload } => self.controllers[workload].is_orphaned = true,
+            Event::Prune => {
+                // A Deployment's pod loses its owner when it is detached. A holder owns any other.
+                let workloads = &self.story.workloads;
+                for pod in
+                    self.pods_where(|it| it.detached_at.is_some() && workloads[it.workload].kind == Kind::Deployment)
+                {
+                    self.delete(pod, DeletionKind::Plain, Actor::Pruner);
+                }
+            }
+            Event::SystemShutsDown if self.hosts[host].is_heard(now) => kubelet::begin_shutdown(self, host),
+            Event::SystemShutsDown => {}
+            Event::Stop => cloud::cut_power(self, host, Power::Stopped),
+            Event::Destroy => cloud::cut_power(self, host, Power::Destroyed),
+            Event::Hibernate => {
+                self.hosts[host].power = Power::Hibernating;
+                self.hosts[host].kubelet_from = None;
+            }
+            Event::Start => cloud::start(self, host),
+            Event::Reboot(_) if self.objects().any(|pod| pod.is_on(host)) => {}
+            Event::Reboot(reboot) => cloud::reboot(self, host, reboot),
+            Event::KubeletHangs => self.hosts[host].kubelet_from = None,
+            Event::KubeletRecovers if self.hosts[host].power == Power::On => {
+                self.hosts[host].kubelet_from.get_or_insert(now);
+            }
+            Event::KubeletRecovers => {}
+            Event::NodeIsDeleted => {
+                self.hosts[host].kubelet_from = Some(now + 20 * SECOND);
+                self.change_node(host, |node| node.exists = false);
+            }
+            Event::WitnessSays(answer) => self.hosts[host].wrong_answer = answer,
+        }
+    }
+
+    fn note_notice(&mut self, host: usize, event: Event) {
+        let planned = &self.story.planned;
+        let (kind, deadline) = match event {
+            Event::SpotWarning { .. } => (NoticeKind::Interruption, event.deadline(self.now)),
+            Event::SomeoneElseIsWarned => (NoticeKind::InterruptionUnknownToLifeboat, Some(self.now + SPOT_NOTICE)),
+            Event::ShutdownMessage => (NoticeKind::Guess, None),
+            Event::Maintenance { begins } => (NoticeKind::Maintenance, Some(begins)),
+            Event::ScaleIn => (NoticeKind::ScaleIn, None),
+            Event::SystemShutsDown => (NoticeKind::SystemShutdown, Some(self.now + kubelet::SHUTDOWN_GRACE)),
+            // A roll's window applies to every manual drain, and its limit to every drain of its nodes.
+            Event::ManualDrain { deadline }
+                if planned.is_roll && (planned.has_window || planned.nodes.contains(&host)) =>
+            {
+                (NoticeKind::Roll, deadline)
+            }
+            Event::ManualDrain { deadline } => (NoticeKind::Manual, deadline),
+            Event::Planned(Order::Drain) => (NoticeKind::Roll, None),
+            Event::SomeoneDrains { .. } | Event::AutoscalerRemoves => (NoticeKind::OtherDrainer, None),
+            Event::Descheduler { .. } => (NoticeKind::SomeEvictions, None),
+            _ => return,
+        };
+        self.add_notice(host, kind, deadline);
+    }
+
+    fn add_notice(&mut self, host: usize, kind: NoticeKind, deadline: Option<Time>) {
+        self.hosts[host].truth.notices.push(Notice { kind, stands: Span::since(self.now), deadline });
+    }
+
+    pub fn end_notices(&mut self, host: usize, ends: impl Fn(NoticeKind) -> bool) {
+        for notice in self.hosts[host].truth.notices.iter_mut().filter(|notice| ends(notice.kind)) {
+            notice.stands.to = notice.stands.to.min(self.now);
+        }
+    }
+}
+
+impl Event {
+    /// The deadline that the cloud states in a message about this event.
+    pub fn deadline(self, sent_at: Time) -> Option<Time> {
+        match self {
+            Self::SpotWarning { .. } => Some(sent_at + SPOT_NOTICE),
+            Self::Maintenance { begins } => Some(begins),
+            _ => None,
+        }
+    }
+}
