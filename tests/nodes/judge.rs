@@ -1,90 +1,87 @@
-//! Holds a record to the containers' own log. It shares no code with the product.
+//! Makes the judge's history of one record, from the containers' own log.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use lifeboat_core::time::Timestamp;
-use lifeboat_testbed::nodes::truth::Run;
+use lifeboat_judge::{
+    History, SECOND, Span, Time,
+    history::{Actor, End, FailedContainer, Node, Pod, Record, Run, Stop, Workload},
+};
+use lifeboat_testbed::{fleet::PodLife, nodes::truth};
 
 use crate::prelude::*;
 
-/// The codes by which a record says that Lifeboat did not see a pod's end.
-const END_UNSEEN: [&str; 3] = ["EndNotReported", "EndNotSeen", "LeftUnseen"];
-/// The codes that say why an outcome is `Unknown`.
-const WHY_UNKNOWN: [&str; 3] = ["EndNotSeen", "LeftUnseen", "RequestNotSeen"];
 /// How often a container speaks.
-const BEAT: Duration = Duration::from_secs(1);
+const BEAT: Time = SECOND;
 /// How late a line may come out of an emulated serial port.
-const SERIAL_DELAY: Duration = Duration::from_secs(1);
+const SERIAL_DELAY: Time = SECOND;
+/// The tests give this name to their DaemonSet, whose pods are no business of a drain.
+const DAEMON_SET: &str = "agent";
 
 #[track_caller]
 pub fn assert_agrees_with_the_log(cluster: &Cluster, record: &Value) {
-    let entries = items(&record["status"]["pods"]);
+    let name = text(&record["spec"]["nodeName"]).to_owned();
+    let mut read = Record::read(record, 0, |text| Some(text.parse::<Timestamp>().ok()?.as_millisecond()));
     // Lifeboat's own pods write no such log.
-    let logging: Vec<_> = entries.iter().filter(|entry| entry["namespace"] == "default").collect();
-    assert!(!logging.is_empty(), "no pod to judge in {record:#}");
-    for entry in logging {
-        let runs = cluster.truth.last_runs(text(&entry["uid"]));
-        let judged = match entry["outcome"].is_null() {
-            true => judge_a_pod_that_remained(entry, &runs, &record["status"]["finishedAt"]),
-            false => judge(entry, &runs),
-        };
-        if let Err(complaint) = judged {
-            panic!("{complaint}\nThe record: {entry:#}\nThe log: {runs:#?}");
-        }
-        let gone_at = cluster.fleet.history(|pod| entry["uid"] == *pod.uid).pop().and_then(|pod| pod.gone_at);
-        let outlived = |run: &Run| gone_at.is_some_and(|gone_at| run.last_heard > gone_at + SERIAL_DELAY);
-        assert!(!runs.iter().any(outlived), "{} was removed while it ran", entry["name"]);
-    }
-}
-
-/// A record gives no outcome to a pod that still ran when it closed.
-fn judge_a_pod_that_remained(entry: &Value, runs: &[Run], closed_at: &Value) -> Result<()> {
-    let since_closing = text(closed_at).parse::<Timestamp>()?.duration_until(Timestamp::now()).unsigned_abs();
-    let outlived_it = |run: &Run| run.last_heard.elapsed() <= since_closing + BEAT + SERIAL_DELAY;
-    anyhow::ensure!(runs.iter().any(outlived_it), "it had ended before the record closed");
-    let was_told = runs.iter().any(|run| run.told_at.is_some());
-    anyhow::ensure!(entry["reasonCode"] != "Stayed" || !was_told, "it did not stay, but was stopped");
-    Ok(())
-}
-
-fn judge(entry: &Value, runs: &[Run]) -> Result<()> {
-    let (outcome, code, reason) = (text(&entry["outcome"]), text(&entry["reasonCode"]), text(&entry["reason"]));
-    let silenced = |run: &&Run| run.exit_code.is_none();
-    anyhow::ensure!(outcome != "Unknown" || WHY_UNKNOWN.contains(&code), "it does not say what was not seen");
-    let is_a_guess = WHY_UNKNOWN.contains(&code) || END_UNSEEN.contains(&code);
-    anyhow::ensure!(!is_a_guess || matches!(outcome, "Unknown" | "Lost"), "it states what it did not see");
-    if END_UNSEEN.contains(&code) {
-        anyhow::ensure!(entry["finalState"].is_null(), "it claims not to have seen a state that it stores");
-        return Ok(());
-    }
-    if outcome == "Lost" {
-        let was_cut_off = |run: &Run| run.exit_code.is_none() && run.told_at.is_none();
-        anyhow::ensure!(runs.iter().all(was_cut_off), "it was stopped, and did not just go with its machine");
-        anyhow::ensure!(entry["graceGiven"] == 0, "it got no SIGTERM, and so no grace");
-        return Ok(());
-    }
-    let was_killed = runs.iter().filter(silenced).any(|run| !run.allocated);
-    // Without the request, nobody can tell whether a kill was the end of the pod's grace.
-    let true_outcome = match (was_killed, code) {
-        (true, "RequestNotSeen") => "Unknown",
-        (true, _) => "Overran",
-        (false, _) => "Stopped",
+    let others = cluster.fleet.history(|pod| pod.namespace != "default");
+    read.entries.retain(|entry| others.iter().all(|pod| pod.uid != entry.uid));
+    assert!(!read.entries.is_empty(), "no pod to judge in {record:#}");
+    let lives = cluster.fleet.history(|pod| pod.namespace == "default" && pod.node == name);
+    let history = History {
+        span: Span::new(read.created_at, time_of(Instant::now())),
+        nodes: vec![Node { name, ..Node::default() }],
+        workloads: vec![Workload::default()],
+        pods: lives.iter().map(|life| pod(life, &cluster.truth.last_runs(&life.uid))).collect(),
+        records: vec![read],
+        ..History::default()
     };
-    anyhow::ensure!(outcome == true_outcome, "the outcome is untrue");
-    anyhow::ensure!(runs.is_empty() == (code == "NeverStarted"), "whether it started is untrue");
-    let mut true_ends = Vec::new();
-    for run in runs.iter().filter(|run| run.exit_code != Some(0)) {
-        let how = match run.exit_code {
-            Some(code) => format!("exited with code {code}"),
-            None if run.allocated => "was killed for lack of memory".to_owned(),
-            None => "ended on SIGKILL".to_owned(),
-        };
-        anyhow::ensure!(reason.contains(&format!("container {} {how}", run.container)), "the reason lacks: {how}");
-        true_ends.push((run.container.as_str(), run.exit_code.unwrap_or(137)));
+    let verdict = lifeboat_judge::judge(&history);
+    assert!(
+        verdict.findings.is_empty(),
+        "{verdict}The record: {record:#}\nThe log: {:#?}",
+        cluster.truth.runs(|_| true)
+    );
+}
+
+fn time_of(instant: Instant) -> Time {
+    Timestamp::now().as_millisecond() - instant.elapsed().as_millis() as Time
+}
+
+/// `containers` has the last run of each of them.
+fn pod(life: &PodLife, containers: &[truth::Run]) -> Pod {
+    let failed = |run: &truth::Run| FailedContainer {
+        name: run.container.clone(),
+        exit_code: run.exit_code,
+        ran_out_of_memory: run.allocated,
+    };
+    let created_at = life.created_at.map_or(0, time_of);
+    Pod {
+        name: life.name.clone(),
+        uid: life.uid.clone(),
+        node: (life.app != DAEMON_SET).then_some(0),
+        grace: life.own_grace as Time * SECOND,
+        created_at,
+        placed_at: Some(created_at),
+        stop: life.asked_at.map(|at| Stop { at: time_of(at), by: Actor::Controller }),
+        gone_at: life.gone_at.map(time_of),
+        runs: Vec::from_iter(run(life, containers)),
+        failed_containers: Some(containers.iter().filter(|run| run.exit_code != Some(0)).map(failed).collect()),
+        ..Pod::default()
     }
-    let stored = items(&entry["finalState"]["containers"]).iter();
-    let mut stored: Vec<_> = stored.map(|end| (text(&end["name"]), end["exitCode"].as_i64().unwrap_or(0))).collect();
-    stored.sort();
-    anyhow::ensure!(stored == true_ends, "the exit codes are untrue");
-    Ok(())
+}
+
+/// A container that falls silent without an exit was killed if it had had SIGTERM, and otherwise went with its machine.
+fn run(life: &PodLife, containers: &[truth::Run]) -> Option<Run> {
+    let started_at = containers.iter().map(|run| time_of(run.started_at)).min()? - SERIAL_DELAY;
+    let last_heard = containers.iter().map(|run| time_of(run.last_heard)).max()?;
+    let told_at = containers.iter().filter_map(|run| run.told_at).min().map(time_of);
+    let is_silenced = containers.iter().any(|run| run.exit_code.is_none() && !run.allocated);
+    let is_still_heard = time_of(Instant::now()) <= last_heard + BEAT + SERIAL_DELAY;
+    let end = match (is_silenced, told_at) {
+        (true, _) if is_still_heard && life.gone_at.is_none() => None,
+        (true, Some(_)) => Some(End::Killed),
+        (true, None) => Some(End::WithItsMachine),
+        (false, _) => Some(End::Exited),
+    };
+    Some(Run { started_at, told_at, end: end.map(|how| (last_heard - SERIAL_DELAY, how)) })
 }

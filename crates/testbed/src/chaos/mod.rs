@@ -1,15 +1,16 @@
 //! Storms under faults, on the real control plane.
 //!
-//! In each round, the `crew` of replicas meets a `storm` and one `trouble`. The `judge` then holds the API server's
-//! audit log and the records to what the simulated machines know.
+//! In each round, the `crew` of replicas meets a `storm` and one `trouble`. The API server's audit log, the records
+//! and what the simulated machines know then make a `history`, which goes to `lifeboat-judge`.
 
 mod crew;
-mod judge;
+mod history;
 mod storm;
 mod trouble;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
+use lifeboat_judge::{SECOND, Span, Time, Verdict};
 
 use self::{
     crew::Crew,
@@ -18,28 +19,41 @@ use self::{
 };
 use crate::{Options, Testbed, audit::Audit, fleet::Platform, guard, pause};
 
+/// After a trouble, a leader may have to be elected, its requests time out, and its messages come again.
+const RECOVERY: Time = 30 * SECOND;
+
 /// Plays one round for each seed, which picks the trouble and its timing.
 pub async fn play(seeds: impl IntoIterator<Item = u64>) -> Result<()> {
     let bed = Testbed::start(Options { values: guard::ENABLED, audit: true, ..Options::default() }).await?;
     bed.fleet.add_all(&STABLE, Platform::Ec2).await?;
     let (mut crew, mut audit) = (Crew::start(&bed).await?, Audit::default());
+    let mut total = Verdict::default();
     for seed in seeds {
         let trouble = TROUBLES[(seed % TROUBLES.len() as u64) as usize];
         let played = round(&bed, &mut crew, &mut audit, seed, trouble).await;
-        let is_guarded =
+        let (is_guarded, verdict) =
             played.with_context(|| format!("seed {seed}, {trouble:?}\n{}", crew.logs_about(&format!("-{seed}"))))?;
         println!("seed {seed}: {trouble:?}: ok{}", if is_guarded { ", with the guard up" } else { "" });
+        total.add(verdict);
     }
+    println!("excuses used: {:?}", total.excuses);
     Ok(())
 }
 
-/// Returns whether the guard was up throughout, and so was held to its promise.
-async fn round(bed: &Testbed, crew: &mut Crew<'_>, audit: &mut Audit, seed: u64, trouble: Trouble) -> Result<bool> {
+/// Returns whether the guard was up throughout, and so was held to its promise, and the judge's verdict.
+async fn round(
+    bed: &Testbed,
+    crew: &mut Crew<'_>,
+    audit: &mut Audit,
+    seed: u64,
+    trouble: Trouble,
+) -> Result<(bool, Verdict)> {
     let mut rng = Rng::with_seed(seed);
     let storm = Storm::gather(bed, seed, trouble.clock_error(), rng.bool()).await?;
     storm.begin_slow_work().await?;
     let (leader, [trouble_after, reload_after]) = (crew.leader().await?, [rng.f64() * 2.0, rng.f64() * 3.0]);
     let (policy, unjudged) = (crew.policy_file(), crew.unjudged().await);
+    let began_at = history::now();
     storm.begin_the_drain_to_cancel().await?;
     let troubled = async {
         pause(trouble_after).await;
@@ -52,11 +66,13 @@ async fn round(bed: &Testbed, crew: &mut Crew<'_>, audit: &mut Audit, seed: u64,
     let (.., is_guarded) = tokio::try_join!(storm.break_out(), troubled, reload, storm.drain_as_someone_else())?;
     let is_guarded = is_guarded && trouble.spares_the_guard() && crew.unjudged().await == unjudged;
     crew.fill().await?;
+    let troubled = Span::new(began_at, history::now() + RECOVERY);
     let has_ended = storm.blow_over().await;
-    let evidence = storm.evidence(audit.read_on(&bed.plane)?, is_guarded).await?;
-    match (has_ended, judge::judge(&evidence)) {
-        (Err(wait), Err(breach)) => return Err(wait.context(format!("{breach:#}"))),
-        (has_ended, verdict) => has_ended.and(verdict)?,
+    let evidence = storm.evidence(audit.read_on(&bed.plane)?, troubled, is_guarded).await?;
+    let verdict = lifeboat_judge::judge(&evidence.history());
+    if let Err(wait) = has_ended {
+        bail!("{wait:#}\n{verdict}");
     }
-    storm.clear().await.map(|()| is_guarded)
+    ensure!(verdict.findings.is_empty(), "{verdict}");
+    storm.clear().await.map(|()| (is_guarded, verdict))
 }

@@ -1,13 +1,17 @@
 //! One round's nodes, what befalls each, and what must come of that.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use lifeboat_judge::{
+    SECOND, Span, Time,
+    history::{Node, Notice, NoticeKind},
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::judge::{Evidence, Message, NodeFacts};
+use super::history::{Evidence, Warning, now, time_of};
 use crate::{
     Testbed,
     api::{BUDGETS, DEPLOYMENTS, HOLDERS, NODES, PODS, RECORDS, text},
@@ -57,27 +61,28 @@ pub struct Storm<'a> {
     bed: &'a Testbed,
     seed: u64,
     clock_error: i64,
+    began_at: Time,
     /// By node.
-    facts: Mutex<HashMap<String, NodeFacts>>,
-    /// The warnings that must be stored, each with its node.
-    warnings: Mutex<Vec<(String, String)>>,
-    deleted_records: Mutex<Vec<Value>>,
+    facts: Mutex<BTreeMap<String, Node>>,
+    hook_completed_at: Mutex<Option<Time>>,
+    /// The warnings that must be stored, each with its message.
+    warnings: Mutex<Vec<(Warning, String)>>,
+    /// Each is as it last stood, with the time at which that was read.
+    deleted_records: Mutex<Vec<(Value, Option<Time>)>>,
 }
 
 impl<'a> Storm<'a> {
     /// Makes the nodes and their pods.
     pub async fn gather(bed: &'a Testbed, seed: u64, clock_error: i64, cordons_first: bool) -> Result<Self> {
-        let (facts, warnings, deleted_records) = Default::default();
-        let storm = Self { bed, seed, clock_error, facts, warnings, deleted_records };
+        let (facts, hook_completed_at, warnings, deleted_records) = Default::default();
+        let storm =
+            Self { bed, seed, clock_error, began_at: now(), facts, hook_completed_at, warnings, deleted_records };
         let nodes = ROLES.map(|role| storm.node(role));
         for (role, node) in ROLES.into_iter().zip(&nodes) {
             let started_at = from_now(if role == REBOOTED { 0 } else { -3600 });
             let misreported_as = (role == SLANDERED).then_some(Power::Stopped);
             bed.fleet.add(node, Machine { started_at, misreported_as, ..Machine::new(Platform::Ec2) }).await?;
-            storm.note(role, |facts| {
-                facts.has_cause = role != REBOOTED;
-                facts.takes_turns = ROLLED.contains(&role);
-            });
+            storm.note(role, |facts| facts.misread.set(now(), role == SLANDERED));
         }
         for role in ROLLED {
             let labels = json!({"metadata": {"labels": {"pool": "rolled"}}});
@@ -88,12 +93,13 @@ impl<'a> Storm<'a> {
         bed.fleet.place(&nodes.each_ref().map(String::as_str), count, objects).await?;
         if cordons_first {
             bed.cordon(&storm.node(CANCELLED), true).await?;
-            storm.note(CANCELLED, |facts| facts.was_cordoned = true);
+            storm.note(CANCELLED, |facts| facts.at_end.is_cordoned_by_others = true);
         }
         Ok(storm)
     }
 
     pub async fn begin_the_drain_to_cancel(&self) -> Result<()> {
+        self.note_notice(CANCELLED, NoticeKind::Manual, None);
         self.bed.apply(self.drain_by_hand(CANCELLED)).await
     }
 
@@ -102,7 +108,11 @@ impl<'a> Storm<'a> {
     pub async fn begin_slow_work(&self) -> Result<()> {
         let bed = self.bed;
         self.witness_is_distrusted(SLANDERED).await?;
+        self.note(SLANDERED, |facts| facts.silent.set(now(), true));
         bed.fleet.stop_kubelet(&self.node(SLANDERED));
+        for role in ROLLED {
+            self.note_notice(role, NoticeKind::Roll, None);
+        }
         // Nobody reboots these, so they are drained as by `lifeboat drain --retire`.
         let retiring = json!({"metadata": {"annotations": {"lifeboat.sh/retire": "true"}}});
         bed.apply_all(ROLLED.map(|role| self.drain_by_hand(role).with(retiring.clone()))).await
@@ -116,15 +126,19 @@ impl<'a> Storm<'a> {
         for (role, seconds_left) in [(RECLAIMED, 30), (REMOVED, 120), (DIES, 120)] {
             let (node, issued) = (self.node(role), self.cloud_time(seconds_left - 120));
             let warning = notices::aws("spot-terminate", &bed.fleet.instance_id(&node), issued);
-            self.note(role, |facts| facts.deadline = Some(issued + SignedDuration::from_secs(120)));
+            self.note_notice(role, NoticeKind::Interruption, Some(issued.as_millisecond() + 120 * SECOND));
+            let sent = Warning { node, sent_at: now(), acknowledged_at: None };
             (0..2).for_each(|_| bed.aws.send(&warning));
             // One for a machine that is off by the time it is read need not be stored.
-            self.warnings.lock().extend((role != DIES).then_some((node, warning)));
+            self.warnings.lock().extend((role != DIES).then_some((sent, warning)));
         }
         let instance = |role| bed.fleet.instance_id(&self.node(role));
+        self.note_notice(SCALED_IN, NoticeKind::ScaleIn, None);
         bed.aws.begin_named_hook("asg-terminate-eventbridge", &instance(SCALED_IN), "lifeboat", -self.clock_error);
         bed.fleet.change(&self.node(MISREAD), |machine| machine.misreported_as = Some(Power::Terminated));
+        self.note(MISREAD, |facts| facts.misread.set(now(), true));
         for role in [UNTRUE, MISREAD] {
+            self.note_notice(role, NoticeKind::Guess, None);
             bed.aws.send(&notices::aws("state-terminated", &instance(role), self.cloud_time(0)));
         }
         bed.aws.send(&notices::aws("spot-stop", &instance(REBOOTED), self.cloud_time(-100)));
@@ -143,8 +157,9 @@ impl<'a> Storm<'a> {
             anyhow::Ok(metrics.lines().filter(is_count).collect::<String>())
         };
         let (before, pod) = (unanswered().await?, bed.fleet.first(&format!("single-{node}")));
+        self.note_notice(FOREIGN, NoticeKind::OtherDrainer, None);
         until("someone has cordoned the node", async || bed.cordon(&node, true).await.is_ok()).await?;
-        self.note(FOREIGN, |facts| facts.was_cordoned = true);
+        self.note(FOREIGN, |facts| facts.at_end.is_cordoned_by_others = true);
         let is_evicted = async || {
             if bed.evict("default", &pod.name, json!({})).await.is_err() {
                 pause(0.5).await;
@@ -170,7 +185,7 @@ impl<'a> Storm<'a> {
         let hook = format!("{}/lifeboat", bed.fleet.instance_id(&self.node(SCALED_IN)));
         let (completed, _) =
             eventually("8: the hook is completed", 120, async || bed.aws.hook(&hook).completed).await?;
-        self.note(SCALED_IN, |facts| facts.hook_completed_at = Some(Timestamp::now() - completed.elapsed()));
+        *self.hook_completed_at.lock() = Some(time_of(completed));
         for role in [RECLAIMED, REMOVED, SCALED_IN] {
             self.cut_power(role, Power::Terminated);
             bed.aws.send(&notices::aws(
@@ -188,6 +203,7 @@ impl<'a> Storm<'a> {
             bed.fleet.change(&self.node(role), |machine| machine.misreported_as = None);
         }
         bed.fleet.start_kubelet(&slandered).await?;
+        self.note(SLANDERED, |facts| facts.silent.set(now(), false));
         for node in [RECLAIMED, REMOVED, SCALED_IN, DIES, CRASHES].map(|role| self.node(role)) {
             bed.record_in(&node, "Completed").await.context("3: a machine is off, and its drain goes on")?;
             let is_empty = async || bed.fleet.count(|pod| pod.node == node && pod.gone_at.is_none()) == 0;
@@ -195,9 +211,10 @@ impl<'a> Storm<'a> {
         }
         until("2: the queue is empty", async || bed.aws.depth() == 0).await?;
         for role in [UNTRUE, MISREAD, CANCELLED, ROLLED[0], ROLLED[1]] {
+            let read_at = now();
             for record in bed.records(&self.node(role)).await? {
                 bed.delete(&format!("{RECORDS}/{}", text(&record["metadata"]["name"]))).await?;
-                self.deleted_records.lock().push(record);
+                self.deleted_records.lock().push((record, Some(read_at)));
             }
         }
         self.comes_to_rest().await
@@ -221,11 +238,11 @@ impl<'a> Storm<'a> {
             return Err(error.context(format!("{:#}", json!(bed.list(&open).await?))));
         }
         let nodes = self.facts.lock().clone();
-        for (name, facts) in nodes.iter().filter(|(_, facts)| facts.off_at.is_none()) {
+        for (name, facts) in nodes.iter().filter(|(_, facts)| facts.off.is_empty()) {
             let is_as_it_was = |node: Value| {
                 let marks =
                     json!([node["metadata"]["labels"], node["metadata"]["annotations"], node["spec"]["taints"]]);
-                (node["spec"]["unschedulable"] == true) == facts.was_cordoned
+                (node["spec"]["unschedulable"] == true) == facts.at_end.is_cordoned_by_others
                     && !["lifeboat.sh", "exclude-from", "out-of-service"]
                         .iter()
                         .any(|it| marks.to_string().contains(it))
@@ -238,26 +255,29 @@ impl<'a> Storm<'a> {
         until("7: no holder is left", async || bed.list(HOLDERS).await.is_ok_and(|all| all.is_empty())).await
     }
 
-    pub async fn evidence(&self, writes: Vec<Write>, is_guarded: bool) -> Result<Evidence> {
+    pub async fn evidence(&self, writes: Vec<Write>, trouble: Span, is_guarded: bool) -> Result<Evidence> {
         let bed = self.bed;
-        self.note(FOREIGN, |facts| facts.is_guarded = is_guarded);
+        let kept = bed.list(RECORDS).await?.into_iter().map(|record| (record, None));
         let mut nodes = self.facts.lock().clone();
-        nodes.extend(STABLE.map(|name| (name.to_owned(), NodeFacts::default())));
-        let mut records = [bed.list(RECORDS).await?, self.deleted_records.lock().clone()].concat();
-        records.retain(|record| nodes.contains_key(text(&record["spec"]["nodeName"])));
-        let message = |(node, body): &(String, String)| Message {
-            node: node.clone(),
-            acknowledged_at: bed.aws.acknowledged_at(body),
+        nodes.extend(STABLE.map(|name| (name.to_owned(), Node::default())));
+        let with_acknowledgement = |(warning, body): &(Warning, String)| Warning {
+            acknowledged_at: bed.aws.acknowledged_at(body).map(Timestamp::as_millisecond),
+            ..warning.clone()
         };
-        let warnings = self.warnings.lock().iter().map(message).collect();
+        let warnings = self.warnings.lock().iter().map(with_acknowledgement).collect();
         let fleet = bed.fleet.lock();
         Ok(Evidence {
-            writes,
-            pods: fleet.pods.clone(),
-            forced_alive: fleet.forced_alive.clone(),
+            began_at: self.began_at,
+            trouble,
+            is_guarded,
             nodes,
+            completed_hook: self.hook_completed_at.lock().map(|at| (self.node(SCALED_IN), at)),
+            pods: fleet.pods.values().cloned().collect(),
+            round: self.node(""),
+            forced_alive: fleet.forced_alive.clone(),
+            writes,
             warnings,
-            records,
+            records: kept.chain(self.deleted_records.lock().clone()).collect(),
         })
     }
 
@@ -279,8 +299,12 @@ impl<'a> Storm<'a> {
         format!("{role}-{}-node", self.seed)
     }
 
-    fn note(&self, role: &str, change: impl FnOnce(&mut NodeFacts)) {
+    fn note(&self, role: &str, change: impl FnOnce(&mut Node)) {
         change(self.facts.lock().entry(self.node(role)).or_default());
+    }
+
+    fn note_notice(&self, role: &str, kind: NoticeKind, deadline: Option<Time>) {
+        self.note(role, |facts| facts.notices.push(Notice { kind, stands: Span::since(now()), deadline }));
     }
 
     fn cloud_time(&self, seconds: i64) -> Timestamp {
@@ -293,7 +317,7 @@ impl<'a> Storm<'a> {
     }
 
     fn cut_power(&self, role: &str, power: Power) {
-        self.note(role, |facts| facts.off_at = Some(Timestamp::now()));
+        self.note(role, |facts| facts.off.set(now(), true));
         self.bed.fleet.set_power(&self.node(role), power);
     }
 
@@ -303,7 +327,7 @@ impl<'a> Storm<'a> {
     }
 }
 
-/// Each has one pod. The judge knows a pod under a shut budget by the name `held`, and an only replica by `single`.
+/// Each has one pod. The history knows one under a shut budget by the name `held`, and an only replica by `single`.
 fn workloads(role: &str, node: &str) -> Vec<Value> {
     let on = |nodes: &[&str]| json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]});
     let movable = |workload: Value| {
