@@ -54,17 +54,18 @@ fn pod(life: &PodLife, containers: &[truth::Run]) -> Pod {
         exit_code: run.exit_code,
         ran_out_of_memory: run.allocated,
     };
-    let created_at = life.created_at.map_or(0, time_of);
+    let (created_at, run) = (life.created_at.map_or(0, time_of), run(life, containers));
     Pod {
         name: life.name.clone(),
         uid: life.uid.clone(),
         node: (life.app != DAEMON_SET).then_some(0),
         grace: life.own_grace as Time * SECOND,
         created_at,
-        placed_at: Some(created_at),
+        // The watch does not note when a pod got its node, and one may have been Pending for the whole drain.
+        placed_at: Some(run.map_or(created_at, |run| run.started_at.max(created_at))),
         stop: life.asked_at.map(|at| Stop { at: time_of(at), by: Actor::Controller }),
         gone_at: life.gone_at.map(time_of),
-        runs: Vec::from_iter(run(life, containers)),
+        runs: Vec::from_iter(run),
         failed_containers: Some(containers.iter().filter(|run| run.exit_code != Some(0)).map(failed).collect()),
         ..Pod::default()
     }
