@@ -35,7 +35,7 @@ fn check_time_to_stop(history: &History, index: usize, pod: &Pod, counterpart: &
     let is_shutdown = history.nodes[node].has_notice(&[NoticeKind::SystemShutdown], at - 1);
     let was_told = pod.runs.first().is_some_and(|run| run.told_at.is_some());
     let was_waiting = !was_told && !pod.detached.is_empty();
-let excuse = if history.writes.iter().any(|write| write.at == at && write.action == Action::PowerOff { node }) {
+    let excuse = if history.writes.iter().any(|write| write.at == at && write.action == Action::PowerOff { node }) {
         Some(Excuse::PersonAskedForIt)
     } else if was_told && !is_shutdown && history.deadlines(node, at - 1).into_iter().any(is_within_margin) {
         Some(Excuse::MarginBeforeDeadline)
