@@ -1,6 +1,6 @@
 //! Clocks that disagree: a cloud's with the cluster's, and the API server's with that of Lifeboat's own machine.
 
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use lifeboat_testbed::{
     cloud::azure::Azure,
     process::{Process, free_port},

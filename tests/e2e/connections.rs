@@ -5,7 +5,7 @@ use kube::{
     api::{EvictParams, PostParams},
     config::Kubeconfig,
 };
-use lifeboat_cluster::client::{Failure, Kube};
+use lifeboat_cluster::kube::{Failure, Kube};
 use lifeboat_testbed::proxy::Proxy;
 
 use crate::prelude::*;

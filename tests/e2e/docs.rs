@@ -44,7 +44,7 @@ fn the_charts_policy_schema_is_the_codes() -> Result<()> {
 
 #[test]
 fn every_reason_code_is_documented() {
-    let codes = <lifeboat_core::reason::Code as strum::VariantNames>::VARIANTS;
+    let codes = <lifeboat_core::model::reason::Code as strum::VariantNames>::VARIANTS;
     assert_eq!(documented("docs/record.md", "Reason codes"), codes.iter().map(ToString::to_string).collect());
 }
 

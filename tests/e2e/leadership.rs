@@ -1,7 +1,7 @@
 //! Failover and handover.
 
 use kube::config::Kubeconfig;
-use lifeboat_cluster::client::{Failure, Kube};
+use lifeboat_cluster::kube::{Failure, Kube};
 use lifeboat_testbed::proxy::Proxy;
 
 use crate::prelude::*;

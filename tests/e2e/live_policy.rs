@@ -65,7 +65,7 @@ async fn idle() -> Result<Testbed> {
 async fn published(bed: &Testbed, file: &str) -> Result<()> {
     let is_there = async || {
         let lease = bed.get("/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases/lifeboat-policy").await.ok()?;
-        let found = lifeboat_cluster::leases::published_policy(&serde_json::from_value(lease).ok()?)?;
+        let found = lifeboat_cluster::store::leases::published_policy(&serde_json::from_value(lease).ok()?)?;
         (found == file.as_bytes()).then_some(())
     };
     eventually("the policy is published", 60, is_there).await

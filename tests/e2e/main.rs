@@ -164,7 +164,7 @@ mod prelude {
         items(&record["status"]["pods"]).iter().filter(|pod| pod["outcome"] == outcome).count()
     }
 
-    pub fn time(value: &Value) -> lifeboat_core::time::Timestamp {
+    pub fn time(value: &Value) -> lifeboat_core::util::time::Timestamp {
         text(value).parse().expect("a time")
     }
 

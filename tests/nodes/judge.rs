@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use lifeboat_judge::{
     History, SECOND, Span, Time,
     history::{Actor, End, FailedContainer, Node, Pod, Record, Run, Stop, Workload},

@@ -3,13 +3,14 @@
 pub mod names;
 
 use kube::{CustomResource, CustomResourceExt, KubeSchema, ResourceExt};
-pub use lifeboat_core::receipts::{self, record_name};
 use lifeboat_core::{
-    node::Machine,
-    notice::{Cause, Notice, OPERATOR_SOURCE, is_false},
-    pause::Author,
-    status::Status,
-    time::Timestamp,
+    model::{
+        node::Machine,
+        notice::{Cause, Notice, OPERATOR_SOURCE},
+        pause::Author,
+        status::Status,
+    },
+    util::{is_false, time::Timestamp},
 };
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +43,11 @@ pub struct NodeDrainSpec {
     #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub node_name: String,
     /// When the machine goes. Without a deadline, budgets are never overridden.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "lifeboat_core::time::any_or_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "lifeboat_core::util::time::any_or_none"
+    )]
     pub deadline: Option<Timestamp>,
     /// The boot that this record concerns. If left out, the one that the node is in when Lifeboat first sees the record.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,8 +8,8 @@ use aws_sdk_autoscaling::{
 };
 use lifeboat_core::{
     hook::Instance,
-    notice::Hook,
-    time::{SignedDuration, secs},
+    model::notice::Hook,
+    util::time::{SignedDuration, secs},
 };
 use lifeboat_provider::{Error, HookAction, Hooks};
 

@@ -1,8 +1,8 @@
 //! Turns an SQS message body into notices.
 
 use lifeboat_core::{
-    notice::{Cause, Hook, Notice},
-    time::{Shift, SignedDuration, Timestamp, secs},
+    model::notice::{Cause, Hook, Notice},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 use lifeboat_provider::message::{self, Message, Signal, Target, Undecodable, identifier, optional_time, shaped};
 use serde::Deserialize;

@@ -10,11 +10,11 @@ use aws_sdk_ec2::{
     types::{Filter, Instance, InstanceLifecycleType, InstanceStateName},
 };
 use lifeboat_core::{
+    detect::ec2_status::MachineStatus,
     hook,
-    machine_status::MachineStatus,
-    node::provider_key,
-    proof::{PowerReport, PowerState, Witness},
-    time::Timestamp,
+    model::{provider_id::provider_key, status::Witness},
+    proof::{PowerReport, PowerState},
+    util::time::Timestamp,
 };
 use lifeboat_provider::{Error, Power, Subject, clock::DatedReply};
 

@@ -2,8 +2,8 @@
 
 use jiff::fmt::rfc2822::DateTimeParser;
 use lifeboat_core::{
-    notice::{Cause, Notice},
-    time::Timestamp,
+    model::notice::{Cause, Notice},
+    util::time::Timestamp,
 };
 use lifeboat_provider::message::{Message, Signal, Target, Undecodable, optional_time, plausible, shaped};
 use serde::Deserialize;

@@ -11,14 +11,15 @@ mod status;
 use std::time::Duration;
 
 use anyhow::Context;
-pub use autoscaling::AutoScaling;
 use aws_config::{Region, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
-pub use ec2::Ec2;
-use lifeboat_core::text;
+use lifeboat_core::util::text;
 use lifeboat_provider::Error;
-pub use sqs::Queue;
 use url::Url;
+
+pub use autoscaling::AutoScaling;
+pub use ec2::Ec2;
+pub use sqs::Queue;
 
 pub struct Aws {
     pub queue: Queue,

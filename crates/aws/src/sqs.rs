@@ -13,7 +13,7 @@ use futures::{
     future::join_all,
     stream::{self, BoxStream},
 };
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use lifeboat_provider::{
     Disposition, Error, Inbox, Source,
     clock::DatedReply,

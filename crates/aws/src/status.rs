@@ -8,9 +8,9 @@ use aws_sdk_ec2::{
     types::{EventCode, Filter, InstanceStatus, InstanceStatusEvent, InstanceStatusSummary, SummaryStatus},
 };
 use lifeboat_core::{
-    machine_status::{MachineStatus, SOURCE},
-    notice::{Cause, Notice},
-    time::Timestamp,
+    detect::ec2_status::MachineStatus,
+    model::notice::{Cause, Notice, STATUS_SOURCE},
+    util::time::Timestamp,
 };
 use lifeboat_provider::{Error, message::plausible};
 
@@ -67,7 +67,8 @@ fn maintenance(event: &InstanceStatusEvent) -> Option<Notice> {
     let (code, start) = (event.code()?, time(event.not_before())?);
     let id = format!("status/{}/{}", event.instance_event_id().unwrap_or(code.as_str()), start.as_second());
     let notice =
-        Notice::new(&id, Cause::Maintenance, SOURCE, start, &format!("EC2 has scheduled {}", code.as_str())).by(start);
+        Notice::new(&id, Cause::Maintenance, STATUS_SOURCE, start, &format!("EC2 has scheduled {}", code.as_str()))
+            .by(start);
     // Network and power maintenance may only disturb the machine.
     Some(Notice { inferred: *code == EventCode::SystemMaintenance, until: time(event.not_after()), ..notice })
 }

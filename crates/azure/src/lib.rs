@@ -12,10 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use lifeboat_core::{
-    proof::{PowerReport, Witness},
-    uuid::SystemUuid,
-};
+use lifeboat_core::{model::status::Witness, proof::PowerReport, util::uuid::SystemUuid};
 use lifeboat_provider::{
     Abilities, Error, Power, Subject,
     clock::{CloudClock, DatedReply},

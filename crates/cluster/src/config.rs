@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lifeboat_api::names;
 use lifeboat_core::policy::Policy;
 use lifeboat_engine::{EngineConfig, WitnessConfig};
-use lifeboat_provider::{Hooks, Power, Source};
+use lifeboat_provider::{Hooks, Power, Source, Subject};
 
 pub struct Config {
     /// Where the Lease lives.
@@ -41,9 +41,8 @@ impl Config {
     pub(crate) fn for_engine(&self, providers: &Providers) -> EngineConfig {
         let witness = |power: &Arc<dyn Power>| {
             let asked = power.clone();
-            let mut witness = WitnessConfig::new(power.name(), power.witness(), Arc::new(move |it| asked.batch(it)));
-            witness.abilities = power.abilities();
-            witness
+            let batch = Arc::new(move |subject: &Subject| asked.batch(subject));
+            WitnessConfig { name: power.name(), kind: power.witness(), abilities: power.abilities(), batch }
         };
         EngineConfig {
             policy: self.policy.clone(),

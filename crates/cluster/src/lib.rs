@@ -16,8 +16,6 @@
 mod config;
 mod execute;
 pub mod kube;
-#[cfg(test)]
-mod layers;
 pub mod objects;
 mod runtime;
 pub mod store;
@@ -26,9 +24,7 @@ pub mod tools;
 
 use std::sync::{Arc, OnceLock};
 
-pub use config::{Config, Providers};
-use lifeboat_core::{guard::Eviction, policy::Policy};
-pub use lifeboat_engine::Occasion;
+use lifeboat_core::{guard::Eviction, policy::Policy, util::text};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -45,12 +41,8 @@ use crate::{
     telemetry::{Telemetry, health::Health, metrics::Metrics, notification::Outlet, watchdog::Watchdog},
 };
 
-// These are other names for items above. Only the end-to-end tests import them.
-#[rustfmt::skip]
-pub use self::{kube as client, store::{leases, notes}};
-pub mod report {
-    pub use crate::objects::{ReplicaReport as Profile, ReplicaReport as Report};
-}
+pub use config::{Config, Providers};
+pub use lifeboat_engine::Occasion;
 
 /// One replica.
 pub struct Controller {
@@ -129,7 +121,7 @@ impl Controller {
     /// Reports that notifications do not go out as they were set up.
     pub fn report_webhook_problem(&self, problem: &str) {
         self.complain("webhook", problem);
-        self.telemetry.health.report.lock().webhook_problem = Some(lifeboat_core::text::line(problem, 600));
+        self.telemetry.health.report.lock().webhook_problem = Some(text::line(problem, 600));
     }
 
     /// Logs a problem, unless it or several others of its topic were logged a short while ago.

@@ -1,56 +1,31 @@
-//! Everything Lifeboat decides, with no I/O and no clock.
+//! Everything that Lifeboat decides, with no I/O and no clock.
 //!
-//! [`identity`] says which boot a [`notice`] is about. Notices and the [`policy`] give an [`order`]. [`pulse`],
-//! [`witness`] and [`proof`] say whether a machine is dead. [`plan`] turns those, with views of the [`node`] and its
-//! [`pod`]s, into steps, and the [`ledger`] writes what became of each pod into the [`status`]. [`hook`] holds the rules
-//! for lifecycle hooks, and [`fleet`] the decisions that span nodes. [`planned`] says when work that can wait may begin:
-//! in its [`turn`], inside a [`window`], and not during a [`pause`]. [`replacement`] says when a pod can be
-//! replaced before it leaves, and the [`guard`] does that for evictions which are not Lifeboat's.
+//! The folders are listed in the order in which to read them. Each imports only those above it, and a test holds that.
 //!
-//! For the commands, [`check`] predicts what an interruption would break, and [`report`] adds up what earlier ones did.
+//! | Folder | Answers |
+//! |---|---|
+//! | [`util`] | How are text and time handled safely? |
+//! | [`model`] | What is known of nodes, pods and workloads, and what does a record store? |
+//! | [`policy`] | What has the operator asked for? |
+//! | [`proof`] | Is this machine off? |
+//! | [`hook`] | Whose is this lifecycle hook, and how long is it held? |
+//! | [`detect`] | Which notices are there, and which boot is each about? |
+//! | [`schedule`] | May planned work begin, and which nodes stay? |
+//! | [`replace`] | Can this pod be replaced before it leaves, and is its replacement done? |
+//! | [`plan`] | What should happen to this node and its pods now? |
+//! | [`guard`] | Should someone else's eviction wait for a replacement? |
+//! | [`ledger`] | What happened to each pod? |
+//! | [`predict`] | What would a drain break? |
 
-pub mod advice;
-pub mod binding;
-pub mod check;
-pub mod clock;
-pub mod conditions;
-pub mod containers;
-pub mod fleet;
-pub mod forecast;
+pub mod detect;
 pub mod guard;
-pub mod health;
 pub mod hook;
-pub mod identity;
-pub mod lease;
 pub mod ledger;
-pub mod machine_status;
-pub mod marks;
-pub mod node;
-pub mod notice;
-pub mod order;
-pub mod pause;
+pub mod model;
 pub mod plan;
-pub mod planned;
-pub mod pod;
 pub mod policy;
+pub mod predict;
 pub mod proof;
-pub mod pulse;
-pub mod reason;
-pub mod receipts;
-pub mod replacement;
-pub mod report;
-pub mod selector;
-pub mod signals;
-pub mod status;
-pub mod text;
-pub mod time;
-pub mod turn;
-pub mod uuid;
-pub mod window;
-pub mod witness;
-pub mod workload_rules;
-
-mod any_case;
-mod outcome;
-mod platform;
-mod policy_schema;
+pub mod replace;
+pub mod schedule;
+pub mod util;

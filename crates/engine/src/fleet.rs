@@ -3,24 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lifeboat_core::{
-    fleet::{self, Clearance},
-    health::Ailment,
-    marks,
-    node::NodeView,
-    notice::Cause,
-    pause::Pause,
-    planned::Application,
-    policy::Policy,
-    status::Phase,
-    time::{SignedDuration, Timestamp, secs},
-    turn::{Limit, Place, Pool, Turn},
+    model::{node::NodeView, notice::Cause, pause::Pause, status::Phase, turn::Turn},
+    policy::{ConditionEffect, Limit, Policy, Pool},
+    proof::brake::{self, Brakes},
+    schedule::{Place, TurnRequest},
+    util::time::{SignedDuration, Timestamp, secs},
 };
 
 use crate::{
-    announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Occasion, Severity},
     cache::Cache,
-    desk::Desk,
-    statuses::Statuses,
+    effects::Effects,
+    io::announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Occasion, Severity},
+    power::ec2_status::Ec2Status,
 };
 
 /// A power cut that has not been confirmed by then holds up no other.
@@ -31,8 +25,7 @@ pub const REPAIRS_COUNT_FOR: SignedDuration = secs(24 * 3600);
 
 #[derive(Default)]
 pub struct Fleet {
-    braked: bool,
-    unhealthy_braked: bool,
+    pub brakes: Brakes,
     /// Why either brake is on.
     pub brake: Option<String>,
     /// Pairs of a time and a node.
@@ -54,7 +47,7 @@ pub struct NodeReport {
     pub has_drain: bool,
     pub phase: Option<Phase>,
     pub proven_off: bool,
-    pub application: Option<Application>,
+    pub request: Option<TurnRequest>,
     /// Its turn while that goes on, and how far the drain has got with it.
     pub turn: Option<Turn>,
     pub turn_phase: Option<Phase>,
@@ -70,7 +63,7 @@ pub struct NodeReport {
 
 impl NodeReport {
     pub fn differs_for_the_queue(&self, other: &Self) -> bool {
-        (&self.application, &self.turn, self.turn_phase) != (&other.application, &other.turn, other.turn_phase)
+        (&self.request, &self.turn, self.turn_phase) != (&other.request, &other.turn, other.turn_phase)
     }
 }
 
@@ -80,14 +73,9 @@ impl Fleet {
         Self { announced_pause: pause, ..Self::default() }
     }
 
-    pub fn clearance(&self, policy: &Policy, now: Timestamp) -> Clearance {
-        Clearance {
-            braked: self.braked,
-            unhealthy_braked: self.unhealthy_braked,
-            // Only a dry run reads this, and it takes no turns.
-            maintenance_turn: true,
-            repair_allowed: fleet::may_repair(policy.max_repairs_per_hour, self.repairs.iter().map(|(at, _)| *at), now),
-        }
+    /// Whether the hourly cap leaves room for another repair.
+    pub fn may_repair(&self, policy: &Policy, now: Timestamp) -> bool {
+        brake::may_repair(policy.max_repairs_per_hour, self.repairs.iter().map(|(at, _)| *at), now)
     }
 
     /// When a node's turn began, if it has one.
@@ -122,82 +110,91 @@ impl Fleet {
     }
 
     /// Brings the fleet's decisions up to date.
-    pub fn review(&mut self, policy: &Policy, statuses: &Statuses, cache: &mut Cache, desk: &mut Desk) -> Gauges {
-        let now = desk.now.wall;
-        let closed = cache.closed.values().filter_map(|it| Some((it.digest.repaired_at?, it.digest.node.clone())));
+    pub fn review(
+        &mut self,
+        policy: &Policy,
+        statuses: &Ec2Status,
+        cache: &mut Cache,
+        effects: &mut Effects,
+    ) -> Gauges {
+        let now = effects.now.wall;
+        let closed = cache.all_closed().filter_map(|it| Some((it.digest.repaired_at?, it.digest.node.clone())));
         self.repairs
             .extend(closed.chain(cache.all_open().filter_map(|it| Some((it.status.repaired_at?, it.node.clone())))));
         self.repairs.retain(|(at, _)| now.duration_since(*at) < REPAIRS_COUNT_FOR);
 
         let (mut total, mut silent, mut unhealthy) = (0, 0, 0);
         for node in cache.nodes().filter_map(|known| known.live()) {
-            let pulse = cache.pulses.of(&node.name, now);
-            let proven = marks::is_still_marked_off(node, pulse.heartbeat)
+            let liveness = cache.heartbeats.of(&node.name, now);
+            let proven = node.is_still_marked_off(liveness.heartbeat)
                 || self.reports.get(&node.name).is_some_and(|report| report.proven_off);
             // A machine that Lifeboat powered off is no evidence that the network is sound.
             if !proven || self.repairs.iter().any(|(_, repaired)| *repaired == node.name) {
                 total += 1;
-                silent += usize::from(pulse.silent);
-                let is_ailing = node.ailments_under(policy).any(|(_, ailment)| ailment != Ailment::Reported);
-                unhealthy += usize::from(is_ailing || statuses.is_failing(node));
+                silent += usize::from(liveness.silent);
+                let has_condition = policy.effects_on(node).any(|(_, effect)| effect != ConditionEffect::Reported);
+                unhealthy += usize::from(has_condition || statuses.is_failing(node));
             }
         }
-        let was_braked = std::mem::replace(&mut self.braked, fleet::brake_engages(policy.brake, silent, total));
-        self.unhealthy_braked = fleet::brake_engages(policy.brake, unhealthy, total);
-        if was_braked && !self.braked {
-            cache.pulses.brake_released(now);
+        let was_braked = self.brakes.silence;
+        self.brakes = Brakes {
+            silence: brake::engages(policy.brake, silent, total),
+            health: brake::engages(policy.brake, unhealthy, total),
+        };
+        if was_braked && !self.brakes.silence {
+            cache.heartbeats.brake_released(now);
         }
         let by_silence =
             || format!("{silent} of {total} nodes are silent: suspecting the network, and acting only on proof");
         let by_health =
             || format!("{unhealthy} of {total} nodes are unhealthy: draining and repairing no more of them");
-        let why = self.braked.then(by_silence).or_else(|| self.unhealthy_braked.then(by_health));
-        self.announce_brake(why, self.braked && !was_braked, desk);
-        self.announce_pause(cache.pause.clone().filter(|pause| pause.holds(now)), desk);
+        let why = self.brakes.silence.then(by_silence).or_else(|| self.brakes.health.then(by_health));
+        self.announce_brake(why, self.brakes.silence && !was_braked, effects);
+        self.announce_pause(cache.pause.clone().filter(|pause| pause.holds(now)), effects);
 
         let oldest_hook = self.reports.values().filter_map(|report| report.hook_since).min();
         Gauges {
             silent,
-            braked: self.braked || self.unhealthy_braked,
+            braked: self.brakes.silence || self.brakes.health,
             hook_held: oldest_hook
                 .map_or(SignedDuration::ZERO, |since| secs(now.duration_since(since).as_secs().max(0))),
             phases: self.reports.values().filter_map(|report| report.phase).collect(),
             distrusted: 0,
-            awaiting_turn: self.reports.values().filter(|report| report.application.is_some()).count(),
+            awaiting_turn: self.reports.values().filter(|report| report.request.is_some()).count(),
             blocked_turns: self.blocked_turns.clone(),
             planned_work_paused: self.announced_pause.is_some(),
             all_work_paused: self.announced_pause.as_ref().is_some_and(|pause| pause.all),
         }
     }
 
-    fn announce_brake(&mut self, why: Option<String>, is_tighter: bool, desk: &mut Desk) {
+    fn announce_brake(&mut self, why: Option<String>, is_tighter: bool, effects: &mut Effects) {
         match (&why, self.brake.is_some()) {
             (Some(why), was_on) if is_tighter || !was_on => {
-                desk.event(About::OwnLease, Severity::Warning, EventReason::BrakeEngaged, why);
-                desk.announce(Announcement::Brake { engaged: Some(why.clone()) });
-                desk.announce(Announcement::for_the_cluster(
+                effects.event(About::OwnLease, Severity::Warning, EventReason::BrakeEngaged, why);
+                effects.announce(Announcement::Brake { engaged: Some(why.clone()) });
+                effects.announce(Announcement::for_the_cluster(
                     Occasion::BrakeEngaged,
                     &format!("the brake is on. {why}"),
                 ));
             }
             (None, true) => {
-                desk.announce(Announcement::Brake { engaged: None });
-                desk.announce(Announcement::for_the_cluster(Occasion::BrakeReleased, "the brake is released"));
+                effects.announce(Announcement::Brake { engaged: None });
+                effects.announce(Announcement::for_the_cluster(Occasion::BrakeReleased, "the brake is released"));
             }
             _ => {}
         }
         self.brake = why;
     }
 
-    fn announce_pause(&mut self, pause: Option<Pause>, desk: &mut Desk) {
+    fn announce_pause(&mut self, pause: Option<Pause>, effects: &mut Effects) {
         let (severity, reason, message) = match &pause {
             _ if self.announced_pause == pause => return,
             Some(pause) => (Severity::Warning, EventReason::Paused, pause.to_string()),
             None => (Severity::Normal, EventReason::Resumed, "the pause is over".to_owned()),
         };
-        desk.event(About::OwnLease, severity, reason, &message);
+        effects.event(About::OwnLease, severity, reason, &message);
         let occasion = if pause.is_some() { Occasion::Paused } else { Occasion::Resumed };
-        desk.announce(Announcement::for_the_cluster(occasion, &message));
+        effects.announce(Announcement::for_the_cluster(occasion, &message));
         self.announced_pause = pause;
     }
 }

@@ -3,23 +3,33 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use lifeboat_core::{plan::PodStep, pod::PodView, receipts, time::Timestamp};
+use lifeboat_core::{
+    model::{pod::PodView, receipts},
+    plan::PodStep,
+    util::time::Timestamp,
+};
 
 use crate::{
-    announcement::{Announcement, Gauges},
-    bindings::BindingStore,
     cache::Cache,
-    chores::Chores,
     context::Context,
-    guard::Guard,
-    intake::{Intake, Placed},
-    io::{Change, Fault, Output, Reply, Request, RequestId},
+    effects::{outbox::Submitted, part::Part},
+    guard::held::Guard,
+    hooks,
+    intake::{Intake, Placed, early::Parked},
+    io::{
+        Change, Now, Output, RequestId,
+        announcement::{Announcement, Gauges},
+        reply::{Fault, Reply},
+        request::Request,
+        stored::Notes,
+    },
     node::{self, Node},
-    outbox::{Entry, Owner},
-    parked::Parked,
-    rounds::Rounds,
-    stored::Notes,
-    sweep::Sweep,
+    periodic::{
+        bindings::BindingStore,
+        retention::Retention,
+        strays::{Found, Strays},
+        witness_checks::WitnessChecks,
+    },
     turns::Turns,
 };
 
@@ -32,11 +42,11 @@ const MOST_DISTRUSTED_NOTED: usize = 1000;
 pub struct Leader {
     nodes: BTreeMap<String, Node>,
     pub intake: Intake,
-    chores: Chores,
-    sweep: Sweep,
+    retention: Retention,
+    strays: Strays,
     bindings: BindingStore,
     guard: Guard,
-    rounds: Rounds,
+    witness_checks: WitnessChecks,
     turns: Turns,
     /// The node of each pod watch.
     watches: BTreeMap<RequestId, String>,
@@ -51,16 +61,16 @@ impl Leader {
         let mut leader =
             Self { guard: Guard::start(cx), bindings: BindingStore::new(cx.cache.bindings.clone()), ..Self::default() };
         // A signal whose drain was cancelled may have ceased while no leader watched.
-        let digests =
-            cx.cache.closed.values().map(|closed| &closed.digest).filter(|it| cx.cache.node(&it.node).is_some());
+        let digests = cx.cache.all_closed().map(|closed| &closed.digest).filter(|it| cx.cache.node(&it.node).is_some());
         let standing = digests.filter(|digest| receipts::has_standing(&digest.receipts));
         for name in standing.map(|digest| digest.node.clone()).collect::<Vec<_>>() {
             leader.attend(&name, cx);
         }
         // The brake must be known before any node is planned.
         leader.review(parked, cx);
-        cx.desk.wake_now(&Owner::Chores);
-        cx.desk.wake_now(&Owner::Sweep);
+        for part in [Part::Retention, Part::WitnessChecks, Part::Strays] {
+            cx.effects.wake_now(&part);
+        }
         leader
     }
 
@@ -76,8 +86,8 @@ impl Leader {
     }
 
     fn review_now(&mut self, cx: &mut Context) {
-        self.next_review = cx.desk.now.steady;
-        cx.desk.wake_now(&Owner::Nobody);
+        self.next_review = cx.effects.now.steady;
+        cx.effects.wake_now(&Part::FleetReview);
     }
 
     pub fn budgets_changed(&self, cx: &mut Context) {
@@ -93,56 +103,66 @@ impl Leader {
     }
 
     pub fn replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
-        let Some(Entry { owner, request, .. }) = cx.desk.outbox.answered(id, result.as_ref().err(), cx.desk.now.steady)
+        let Some(Submitted { part, request, .. }) =
+            cx.effects.outbox.answered(id, result.as_ref().err(), cx.effects.now.steady)
         else {
             return;
         };
-        match owner {
-            Owner::Node(name) => {
-                self.nodes.get_mut(&name).into_iter().for_each(|node| node.replied(id, &request, result.clone(), cx));
-                self.pass_on_settled(&name, cx);
+        match part {
+            Part::Node(name) => {
+                if let Some(node) = self.nodes.get_mut(&name) {
+                    node.replied(id, &request, result, cx);
+                }
+                self.pass_on_handled(&name, cx);
             }
-            Owner::Job(job) => self.intake.replied(job, &request, result, cx),
-            Owner::Lookups => cx.shared.lookups.replied(id, result, cx.config, cx.desk),
-            Owner::Power => self.power_replied(id, result, cx),
-            Owner::Turns => self.turns.replied(id, result, cx),
-            Owner::Statuses => {
-                cx.shared.statuses.replied(id, result, cx.cache, cx.desk);
+            Part::Job(job) => self.intake.replied(job, &request, result, cx),
+            Part::Reads => cx.shared.reads.replied(&request, result, cx.effects),
+            Part::Instances => {
+                if let Err(fault) = &result {
+                    hooks::tell_failed(fault, cx);
+                }
+                cx.shared.instances.replied(id, result, cx.effects);
+            }
+            Part::Power => self.power_replied(id, result, cx),
+            Part::Turns => self.turns.replied(id, result, cx),
+            Part::Ec2Status => {
+                cx.shared.statuses.replied(id, result, cx.cache, cx.effects);
                 // The brake must know of all the failing machines before any of their nodes is planned.
-                cx.shared.fleet.review(&cx.config.policy, &cx.shared.statuses, cx.cache, cx.desk);
+                cx.shared.fleet.review(&cx.config.policy, &cx.shared.statuses, cx.cache, cx.effects);
                 self.review_now(cx);
             }
-            Owner::Bindings => self.bindings.replied(id, &request, result, cx),
-            Owner::Guard => self.guard.replied(id, result, cx),
-            Owner::Chores => self.chores.replied(id, &request, result, cx),
-            Owner::Sweep => {
-                for name in self.sweep.replied(id, &request, result, cx) {
-                    let node = self.attend(&name, cx);
-                    if *request == Request::ListPlaceholders {
-                        node.suspect_placeholders()
-                    } else {
-                        node.suspect_stray_pods()
-                    }
+            Part::Bindings => self.bindings.replied(id, &request, result, cx),
+            Part::Guard => self.guard.replied(id, result, cx),
+            Part::Retention => self.retention.replied(id, &request, result, cx),
+            Part::Strays => match self.strays.replied(id, result, cx) {
+                Found::DetachedPods(nodes) => {
+                    nodes.iter().for_each(|name| self.attend(name, cx).look_for_detached_pods())
                 }
-            }
-            Owner::Nobody => {
+                Found::Placeholders(nodes) => {
+                    nodes.iter().for_each(|name| self.attend(name, cx).look_for_placeholders())
+                }
+                Found::Nothing => {}
+            },
+            // These send no requests of their own.
+            Part::WitnessChecks | Part::FleetReview => {}
+            Part::Events => {
                 if let Err(fault) = result {
-                    cx.desk.complain("events", format!("cannot write an Event: {}", fault.message));
+                    cx.effects.complain("events", format!("cannot write an Event: {}", fault.message));
                 }
             }
         }
     }
 
     fn power_replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
-        for (asker, ticket, testimony) in cx.shared.power.replied(id, result, cx.trust, cx.config, cx.cache, cx.desk) {
-            match asker {
-                Owner::Node(name) => self
-                    .nodes
-                    .get_mut(&name)
-                    .into_iter()
-                    .for_each(|it| it.power_answered(ticket, testimony.clone(), cx)),
-                Owner::Job(job) => self.intake.power_answered(job, ticket, testimony, cx),
-                _ => self.rounds.answered(cx),
+        for (asker, ticket, rated) in cx.shared.power.replied(id, result, cx.trust, cx.config, cx.cache, cx.effects) {
+            if let Part::Node(name) = &asker {
+                if let Some(node) = self.nodes.get_mut(name) {
+                    node.power_answered(ticket, rated, cx);
+                }
+            } else if let Part::Job(job) = asker {
+                self.intake.power_answered(job, ticket, rated, cx);
+            } else {
+                self.witness_checks.answered(cx);
             }
         }
         note_distrust(cx);
@@ -152,26 +172,26 @@ impl Leader {
     pub fn poll(&mut self, parked: &mut Parked, cx: &mut Context) -> Option<Output> {
         loop {
             self.note_changes(cx);
-            match cx.desk.next_due() {
-                Some(owner) => self.run(owner, parked, cx),
+            match cx.effects.next_due() {
+                Some(part) => self.run(part, parked, cx),
                 None if self.published_notes != cx.shared.notes => {
                     self.published_notes.clone_from(&cx.shared.notes);
                     return Some(Output::Notes(cx.shared.notes.clone()));
                 }
                 None => {
-                    if let Some(output) = cx.desk.outputs.pop_front() {
+                    if let Some(output) = cx.effects.outputs.pop_front() {
                         return Some(output);
                     }
-                    match cx
-                        .desk
-                        .outbox
-                        .release(cx.desk.now.steady, |entry| is_still_allowed(entry, cx.cache, cx.desk.now.wall))?
-                    {
+                    let Now { wall, steady } = cx.effects.now;
+                    match cx.effects.outbox.release(steady, |entry| is_still_allowed(entry, cx.cache, wall))? {
                         (id, Ok(request)) => return Some(Output::Send(id, request)),
-                        (id, Err(Entry { owner: Owner::Node(name), request, .. })) => {
-                            self.nodes.get_mut(&name).into_iter().for_each(|node| node.not_sent(id, &request, cx));
+                        (id, Err(Submitted { part, request, .. })) => {
+                            if let (Part::Node(name), Request::Step { pod, step, .. }) = (part, &*request)
+                                && let Some(node) = self.nodes.get_mut(&name)
+                            {
+                                node.not_sent(id, pod, step, cx);
+                            }
                         }
-                        _ => {}
                     }
                 }
             }
@@ -180,7 +200,7 @@ impl Leader {
 
     /// Has every node planned again, as after a jump of the wall clock.
     pub fn wake_all(&self, cx: &mut Context) {
-        self.nodes.keys().for_each(|name| cx.desk.wake_now(&Owner::Node(name.clone())));
+        self.nodes.keys().for_each(|name| cx.effects.wake_now(&Part::Node(name.clone())));
         self.guard.wake(cx);
     }
 
@@ -194,36 +214,33 @@ impl Leader {
                 self.attend(&name, cx);
             }
         }
-        if std::mem::take(&mut cx.cache.victims_changed) | std::mem::take(&mut cx.desk.outbox.held_nodes_changed) {
-            self.nodes.values().for_each(|node| node.victims_changed(cx));
+        if std::mem::take(&mut cx.cache.outlooks_changed) | std::mem::take(&mut cx.effects.outbox.held_nodes_changed) {
+            self.nodes.values().for_each(|node| node.outlooks_changed(cx));
         }
     }
 
-    fn run(&mut self, owner: Owner, parked: &mut Parked, cx: &mut Context) {
-        match owner {
-            Owner::Node(name) => self.reconcile(&name, cx),
-            Owner::Job(job) => {
-                for Placed { node, notice, testimony, cordons_now } in self.intake.advance(job, parked, cx) {
+    fn run(&mut self, part: Part, parked: &mut Parked, cx: &mut Context) {
+        match part {
+            Part::Node(name) => self.reconcile(&name, cx),
+            Part::Job(job) => {
+                for Placed { node, notice, rated, cordons_now } in self.intake.advance(job, parked, cx) {
                     let attended = self.attend(&node, cx);
-                    attended.offer(job, notice, testimony, cordons_now, cx);
+                    attended.offer(job, notice, rated, cordons_now, cx);
                     let watch = attended.watch();
                     self.watches.extend(watch.map(|watch| (watch, node)));
                 }
             }
-            Owner::Power => cx.shared.power.send_gathered(cx.config, cx.cache, cx.desk),
-            Owner::Lookups => cx.shared.lookups.send_instances(cx.desk),
-            Owner::Turns if cx.config.dry_run => {}
-            Owner::Turns => self.turns.reconcile(cx),
-            Owner::Statuses => cx.shared.statuses.reconcile(cx.config, cx.desk),
-            Owner::Bindings => self.bindings.reconcile(cx),
-            Owner::Guard => self.guard.reconcile(cx),
-            Owner::Sweep => self.sweep.reconcile(cx),
-            Owner::Chores => {
-                self.chores.reconcile(cx);
-                self.rounds.reconcile(cx);
-            }
-            Owner::Nobody if cx.desk.reached(&Owner::Nobody, self.next_review) => self.review(parked, cx),
-            Owner::Nobody => {}
+            Part::Power => cx.shared.power.send_gathered(cx.config, cx.cache, cx.effects),
+            Part::Instances => cx.shared.instances.send_gathered(cx.effects),
+            Part::Turns => self.turns.reconcile(cx),
+            Part::Ec2Status => cx.shared.statuses.reconcile(cx.config, cx.effects),
+            Part::Bindings => self.bindings.reconcile(cx),
+            Part::Guard => self.guard.reconcile(cx),
+            Part::Strays => self.strays.reconcile(cx),
+            Part::Retention => self.retention.reconcile(cx),
+            Part::WitnessChecks => self.witness_checks.reconcile(cx),
+            Part::FleetReview if cx.effects.reached(&Part::FleetReview, self.next_review) => self.review(parked, cx),
+            Part::FleetReview | Part::Reads | Part::Events => {}
         }
     }
 
@@ -233,41 +250,43 @@ impl Leader {
         node.reconcile(cx);
         self.plans += 1;
         if node.watch() != before {
-            before.map(|watch| self.watches.remove(&watch));
+            if let Some(watch) = before {
+                self.watches.remove(&watch);
+            }
             self.watches.extend(node.watch().map(|watch| (watch, name.to_owned())));
         }
         if node.is_done(cx) {
             self.nodes.remove(name);
             cx.shared.fleet.reports.remove(name);
         }
-        self.pass_on_settled(name, cx);
+        self.pass_on_handled(name, cx);
     }
 
-    fn pass_on_settled(&mut self, node: &str, cx: &mut Context) {
-        for (job, handling) in std::mem::take(&mut cx.shared.offers_settled) {
-            self.intake.offer_settled(job, node, handling, cx);
+    fn pass_on_handled(&mut self, node: &str, cx: &mut Context) {
+        for (job, handling) in std::mem::take(&mut cx.shared.offers_handled) {
+            self.intake.offer_handled(job, node, handling, cx);
         }
     }
 
     fn attend(&mut self, name: &str, cx: &mut Context) -> &mut Node {
-        cx.desk.wake_now(&Owner::Node(name.to_owned()));
+        cx.effects.wake_now(&Part::Node(name.to_owned()));
         self.nodes.entry(name.to_owned()).or_insert_with(|| Node::new(name))
     }
 
     fn review(&mut self, parked: &mut Parked, cx: &mut Context) {
-        self.next_review = cx.desk.now.steady + REVIEW_EVERY;
-        cx.desk.wake_at(&Owner::Nobody, self.next_review);
-        cx.shared.statuses.reconcile(cx.config, cx.desk);
+        self.next_review = cx.effects.now.steady + REVIEW_EVERY;
+        cx.effects.wake_at(&Part::FleetReview, self.next_review);
+        cx.shared.statuses.reconcile(cx.config, cx.effects);
         self.bindings.reconcile(cx);
-        let mut gauges = cx.shared.fleet.review(&cx.config.policy, &cx.shared.statuses, cx.cache, cx.desk);
+        let mut gauges = cx.shared.fleet.review(&cx.config.policy, &cx.shared.statuses, cx.cache, cx.effects);
         cx.shared.notes.brake.clone_from(&cx.shared.fleet.brake);
         gauges.distrusted = cx.trust.distrusted().count();
         if std::mem::replace(&mut self.gauges, gauges) != self.gauges {
-            cx.desk.announce(Announcement::Gauges(self.gauges.clone()));
+            cx.effects.announce(Announcement::Gauges(self.gauges.clone()));
         }
         note_distrust(cx);
 
-        let amiss = cx.cache.nodes().filter(|known| node::is_amiss(known, cx)).map(|known| &known.view.name);
+        let amiss = cx.cache.nodes().filter(|known| node::has_signal_or_marks(known, cx)).map(|known| &known.view.name);
         let names = amiss.chain(cx.cache.all_open().map(|record| &record.node));
         let unattended = names.filter(|name| !self.nodes.contains_key(*name));
         for name in unattended.cloned().collect::<Vec<_>>() {
@@ -277,14 +296,15 @@ impl Leader {
             node.review(cx);
             // Its Node was deleted, and has now been forgotten.
             if node.is_done(cx) {
-                cx.desk.wake_now(&Owner::Node(name.clone()));
+                cx.effects.wake_now(&Part::Node(name.clone()));
             }
         }
         // Which nodes are down, and how near a deadline is, change with time alone.
-        cx.desk.wake_now(&Owner::Turns);
+        cx.effects.wake_now(&Part::Turns);
         self.guard.wake(cx);
         self.intake.unpark(parked, cx);
-        cx.shared.lookups.forget_the_old(cx.desk.now.steady);
+        cx.shared.reads.forget_the_old(cx.effects.now.steady);
+        cx.shared.instances.forget_the_old(cx.effects.now.steady);
     }
 }
 
@@ -294,11 +314,7 @@ fn note_distrust(cx: &mut Context) {
 }
 
 /// Force is checked against its proof once more, at the moment that it is sent.
-fn is_still_allowed(entry: &Entry, cache: &Cache, now: Timestamp) -> bool {
-    match (&*entry.request, &entry.owner) {
-        (Request::Step { step: PodStep::Force { proof, .. }, .. }, Owner::Node(name)) => {
-            proof.holds(cache.pulses.of(name, now), now)
-        }
-        _ => true,
-    }
+fn is_still_allowed(entry: &Submitted, cache: &Cache, now: Timestamp) -> bool {
+    let Request::Step { step: PodStep::Force { proof, .. }, .. } = &*entry.request else { return true };
+    matches!(&entry.part, Part::Node(name) if proof.holds(cache.heartbeats.of(name, now), now))
 }

@@ -4,58 +4,71 @@
 //! sleeps until [`Engine::next_wake`]. `lifeboat-cluster` is the driver for Kubernetes, and the simulation in this
 //! crate's tests is another. The same inputs always give the same outputs.
 //!
-//! Every replica keeps a `cache`. In a `leader`, the `intake` takes each message to a `node`, which stores it, plans with
-//! `lifeboat_core`, and submits requests. They all leave through the `outbox`. Planned drains queue in `turns`.
-//! Any replica can `review` someone else's eviction, and the leader's `guard` replaces the pods that are held.
+//! The modules are listed in the order in which to read them. Each imports only those above it, and a test holds that.
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `io` | Names everything that goes in and comes out |
+//! | `cache` | Holds what every replica knows of the cluster |
+//! | `effects` | Sends requests in order of urgency, sets timers and announces |
+//! | `reads` | Makes each read once for all who want it |
+//! | `power` | Reads machines' power and health |
+//! | `fleet` | Holds what spans nodes: the brake, repairs and places in the queue |
+//! | `context` | Lends all of the above to the parts below |
+//! | `hooks` | Finds out whose a lifecycle hook is |
+//! | `intake` | Takes each message to its node |
+//! | `turns` | Keeps the queue of planned drains |
+//! | `node` | Stores a node's notices, plans its drain and carries that out |
+//! | `guard` | Answers other people's evictions, and replaces the pods that it holds |
+//! | `periodic` | Cleans up, and checks the witnesses |
+//! | `leader` | Passes each input to the part that it concerns |
 
-mod announcement;
-mod bindings;
+// A new request, reply or input must not compile until every place that handles them has a line for it.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 mod cache;
-mod chores;
-mod clocks;
-mod config;
 mod context;
-mod desk;
+mod effects;
 mod fleet;
 mod guard;
+mod hooks;
 mod intake;
 mod io;
 mod leader;
-mod lookups;
 mod node;
-mod outbox;
-mod parked;
+mod periodic;
 mod power;
-mod quota;
-mod review;
-mod rounds;
-mod statuses;
-mod stored;
-mod sweep;
+mod reads;
 mod turns;
 
 use std::{collections::VecDeque, time::Duration};
 
-pub use announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Handling, Occasion, Severity};
-pub use config::{EngineConfig, WitnessConfig};
-pub use io::{
-    Change, DeliveryId, Fault, FaultKind, Holder, Input, Now, Output, PodRef, RecordRef, Reply, Request, RequestId,
-    Role, StatusChange,
-};
-use lifeboat_core::{time::secs, witness::Trust};
+use lifeboat_core::{proof::trust::Trust, util::time::secs};
 use lifeboat_provider::Disposition;
-pub use review::{Review, Ruling};
-pub use stored::{ClosedRecord, EarlyNotice, HookLeftAlone, Notes, RecordView, Roll};
 
 use crate::{
     cache::Cache,
     context::{Context, Shared},
-    desk::Desk,
+    effects::{
+        Effects,
+        outbox::{Mode, Outbox},
+    },
     fleet::Fleet,
+    intake::early::Parked,
     leader::Leader,
-    outbox::{Mode, Outbox},
-    parked::Parked,
     power::Power,
+};
+
+pub use self::{
+    guard::review::{Review, ReviewStep},
+    io::{
+        Change, DeliveryId, Input, Now, Output, RequestId, Role,
+        announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Handling, Occasion, Severity},
+        config::{EngineConfig, WitnessConfig},
+        reply::{Fault, FaultKind, Reply},
+        request::{Holder, PodRef, PodWatch, ProviderRequest, RecordRef, Request, StatusChange},
+        stored::{ClosedRecord, EarlyNotice, HookLeftAlone, Notes, RecordView, Roll},
+    },
 };
 
 const FORGET_EVERY: Duration = Duration::from_secs(10);
@@ -66,7 +79,7 @@ pub struct Engine {
     /// These two outlast a leadership, so that a replica which leads again need not learn them anew.
     trust: Trust,
     parked: Parked,
-    leading: Option<Box<(Leader, Shared, Desk)>>,
+    leading: Option<Box<(Leader, Shared, Effects)>>,
     /// What a standby has to say.
     outputs: VecDeque<Output>,
     last_id: RequestId,
@@ -87,12 +100,12 @@ impl Engine {
             Input::Record(change) => self.cache.record_changed(change, self.config.dry_run, now.wall),
             Input::Closed(change) => self.cache.closed_changed(change),
             Input::Heartbeat(node, heartbeat) => {
-                if self.cache.pulses.observe(&node, heartbeat, now.wall) {
+                if self.cache.heartbeats.observe(&node, heartbeat, now.wall) {
                     self.cache.changed.insert(node);
                 }
             }
             Input::Renewal(notes, sent_at) => {
-                self.cache.pulses.watch_is_live(sent_at, now.wall);
+                self.cache.heartbeats.watch_is_live(sent_at, now.wall);
                 self.cache.leader_guards = notes.guards;
                 self.lead(now, |leader, _, cx| leader.renewed(&notes, cx));
             }
@@ -110,14 +123,14 @@ impl Engine {
                 self.config.policy = *policy;
                 self.lead(now, |leader, _, cx| {
                     let message = "the policy file has changed, and the new policy applies";
-                    cx.desk.event(About::OwnLease, Severity::Normal, EventReason::PolicyReloaded, message);
+                    cx.effects.event(About::OwnLease, Severity::Normal, EventReason::PolicyReloaded, message);
                     leader.rules_changed(cx);
                 });
             }
             Input::Policy(Err(problem)) => {
                 let message = format!("the last good policy still applies: {problem}");
                 let reason = EventReason::PolicyRefused;
-                self.lead(now, |_, _, cx| cx.desk.event(About::OwnLease, Severity::Warning, reason, &message));
+                self.lead(now, |_, _, cx| cx.effects.event(About::OwnLease, Severity::Warning, reason, &message));
             }
             Input::Pods(watch, change) => drop(self.lead(now, |leader, _, cx| leader.pods_changed(watch, change, cx))),
             Input::Reply(id, result) => drop(self.lead(now, |leader, _, cx| leader.replied(id, result, cx))),
@@ -129,7 +142,7 @@ impl Engine {
             Input::Role(Role::Leader(notes)) => self.take_the_lead(notes, now),
             Input::Role(Role::Leaving) => {
                 self.lead(now, |leader, _, cx| {
-                    cx.desk.outbox.prepare_to_leave();
+                    cx.effects.outbox.prepare_to_leave();
                     leader.wake_all(cx);
                 });
             }
@@ -149,8 +162,8 @@ impl Engine {
     }
 
     /// Takes the guard's review of an eviction one step further. It changes nothing in the engine.
-    pub fn review(&self, now: Now, review: &mut Review) -> Ruling {
-        review.rule(&self.cache, &self.config, now.wall)
+    pub fn review(&self, now: Now, review: &mut Review) -> ReviewStep {
+        review.next_step(&self.cache, &self.config, now.wall)
     }
 
     /// The steady time at which to poll again, if no input comes first.
@@ -184,23 +197,23 @@ impl Engine {
         let fleet = Fleet::new(self.cache.pause.clone().filter(|pause| pause.holds(now.wall)));
         let power = Power::new(self.cache.bindings.clone());
         let shared = Shared { notes, fleet, power, ..Shared::default() };
-        self.leading = Some(Box::new((Leader::default(), shared, Desk::new(outbox, now))));
+        self.leading = Some(Box::new((Leader::default(), shared, Effects::new(outbox, now))));
         self.lead(now, |leader, parked, cx| *leader = Leader::start(parked, cx));
     }
 
     fn stand_by(&mut self) {
-        if let Some((leader, _, mut desk)) = self.leading.take().map(|leading| *leading) {
+        if let Some((leader, _, mut effects)) = self.leading.take().map(|leading| *leading) {
             self.outputs.extend(leader.watches().map(Output::StopWatch));
-            self.last_id = desk.outbox.new_id();
+            self.last_id = effects.outbox.new_id();
         }
     }
 
     /// Runs `act` if this replica leads.
     fn lead<T>(&mut self, now: Now, act: impl FnOnce(&mut Leader, &mut Parked, &mut Context) -> T) -> Option<T> {
-        let (leader, shared, desk) = self.leading.as_deref_mut()?;
-        let expected = desk.now.wall.checked_add(now.steady.saturating_sub(desk.now.steady)).unwrap_or(now.wall);
-        desk.now = now;
-        let cx = &mut Context { config: &self.config, cache: &mut self.cache, trust: &mut self.trust, desk, shared };
+        let (leader, shared, effects) = self.leading.as_deref_mut()?;
+        let expected = effects.now.wall.checked_add(now.steady.saturating_sub(effects.now.steady)).unwrap_or(now.wall);
+        effects.now = now;
+        let cx = &mut Context { config: &self.config, cache: &mut self.cache, trust: &mut self.trust, effects, shared };
         // Wake-ups for deadlines were worked out from the wall clock as it was.
         if now.wall.duration_since(expected).abs() > secs(1) {
             leader.wake_all(cx);

@@ -5,7 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use lifeboat_core::proof::{PowerReport, PowerState, Witness};
+use lifeboat_core::{
+    model::status::Witness,
+    proof::{PowerReport, PowerState},
+};
 use lifeboat_provider::{Error, Power, Subject, http};
 use reqwest::{Certificate, Client, StatusCode, redirect};
 use serde::Deserialize;

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use lifeboat_core::time::{SignedDuration, secs};
+use lifeboat_core::util::time::{SignedDuration, secs};
 use lifeboat_provider::{clock::CloudClock, http};
 use reqwest::{Client, redirect};
 use tokio::sync::Mutex;

@@ -14,8 +14,9 @@ use google_cloud_compute_v1::{
 };
 use google_cloud_gax::retry_policy::NeverRetry;
 use lifeboat_core::{
-    proof::{PowerReport, PowerState, Witness},
-    time::{Shift, Timestamp, secs},
+    model::status::Witness,
+    proof::{PowerReport, PowerState},
+    util::time::{Shift, Timestamp, secs},
 };
 use lifeboat_provider::{
     Abilities, Error, Power, Subject,

@@ -1,9 +1,9 @@
 //! Turns a Cloud Audit Logs entry into a notice.
 
 use lifeboat_core::{
-    notice::{Cause, Notice},
-    signals::{INFERRED_NOTICE, LONGEST_GRACEFUL_STOP},
-    time::{Shift, Timestamp, secs},
+    detect::{platform::gcp::LONGEST_GRACEFUL_STOP, signals::INFERRED_NOTICE},
+    model::notice::{Cause, Notice},
+    util::time::{Shift, Timestamp, secs},
 };
 use lifeboat_provider::message::{
     self, Message, Signal, Target, Undecodable, identifier, optional_time, plausible, shaped,

@@ -9,7 +9,7 @@ use google_cloud_pubsub::{
     client::{Publisher, Subscriber},
     model::Message,
 };
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use lifeboat_provider::{Disposition, Error, Inbox, Source, clock::DatedReply};
 use tokio::{
     task::JoinSet,

@@ -7,10 +7,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use lifeboat_cluster::{Occasion, kube::Kube};
 use lifeboat_core::{
-    notice::Cause,
-    pause::Author,
-    time::{SignedDuration, parse_duration},
-    turn::MaxUnavailable,
+    model::{notice::Cause, pause::Author},
+    policy::MaxUnavailable,
+    util::time::{SignedDuration, parse_duration},
 };
 
 /// Gets pods off Kubernetes nodes that are about to die, or already have.

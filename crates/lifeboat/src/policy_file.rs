@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use lifeboat_cluster::{Controller, store::leases};
-use lifeboat_core::policy::Policy;
+use lifeboat_core::policy::{MAX_POLICY_BYTES, Policy};
 use lifeboat_provider::files;
 use serde::de::IgnoredAny;
 
@@ -97,7 +97,7 @@ fn reading(path: &Path) -> FileContents {
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut file = Vec::new();
-    std::fs::File::open(path)?.take(leases::MOST_POLICY_BYTES as u64 + 1).read_to_end(&mut file)?;
+    std::fs::File::open(path)?.take(MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut file)?;
     // A policy that the leader could not publish would not be there for a replica that needs the last good one.
     leases::can_publish(&file).map_err(anyhow::Error::msg)?;
     Ok(file)

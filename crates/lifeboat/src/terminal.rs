@@ -7,7 +7,7 @@ use std::{
 };
 
 use anstyle::{AnsiColor, Style};
-use lifeboat_core::{status::Outcome, text};
+use lifeboat_core::{model::pod_entry::Outcome, util::text};
 
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use lifeboat_core::{
+use lifeboat_core::util::{
     clock::{Exchange, parse_date},
     time::{Shift, SignedDuration, Timestamp},
 };

@@ -1,6 +1,6 @@
 //! What a provider knows of the BMCs in its inventory. The leader publishes it as JSON, for `lifeboat doctor`.
 
-use lifeboat_core::uuid::SystemUuid;
+use lifeboat_core::util::uuid::SystemUuid;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

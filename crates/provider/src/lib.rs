@@ -17,12 +17,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use clock::DatedReply;
 use lifeboat_core::{
+    detect::ec2_status::MachineStatus,
     hook::Instance,
-    machine_status::MachineStatus,
-    notice::Hook,
-    proof::{PowerReport, Witness},
-    text,
-    time::SignedDuration,
+    model::{notice::Hook, status::Witness},
+    proof::PowerReport,
+    util::{text, time::SignedDuration},
 };
 use message::{Message, Undecodable};
 
@@ -126,7 +125,7 @@ pub trait Power: Send + Sync {
         Err(Error::failed(format!("{} cannot start a machine", self.name())))
     }
 
-    /// The machines that fail a check or have maintenance ahead, by [`lifeboat_core::node::provider_key`].
+    /// The machines that fail a check or have maintenance ahead, by [`lifeboat_core::model::node::provider_key`].
     async fn statuses(&self) -> Result<BTreeMap<String, MachineStatus>, Error> {
         Ok(BTreeMap::new())
     }

@@ -1,9 +1,8 @@
 //! A decoded queue message, and the parts of decoding that every source shares.
 
 use lifeboat_core::{
-    notice::{Cause, Hook, Notice},
-    text,
-    time::Timestamp,
+    model::notice::{Cause, Hook, Notice},
+    util::{text, time::Timestamp},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -38,7 +37,7 @@ pub struct Signal {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
-    /// As `lifeboat_core::node::provider_key` gives it.
+    /// As `lifeboat_core::model::node::provider_key` gives it.
     Machine(String),
     Node(String),
 }

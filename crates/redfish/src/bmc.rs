@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use lifeboat_core::{proof::PowerState, text, uuid::SystemUuid};
+use lifeboat_core::{
+    proof::PowerState,
+    util::{text, uuid::SystemUuid},
+};
 use lifeboat_provider::{Error, device::Device};
 use parking_lot::Mutex;
 use serde_json::{Value, json};

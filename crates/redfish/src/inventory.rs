@@ -58,7 +58,7 @@ fn parse(text: &[u8], folder: &Path) -> anyhow::Result<Vec<InventoryEntry>> {
     // A snippet could show a password that someone has put into the file.
     let options = serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { max_depth: 16 } };
     let file: Option<File> = serde_saphyr::from_reader_with_options(text, options)
-        .map_err(|error| anyhow!(lifeboat_core::text::of_yaml_error(&error)))?;
+        .map_err(|error| anyhow!(lifeboat_core::util::text::of_yaml_error(&error)))?;
     let bmcs =
         file.and_then(|file| file.bmcs).context("it has no `bmcs`; for an inventory without any, write `bmcs: []`")?;
     let (mut urls, mut nodes) = (BTreeSet::new(), BTreeSet::new());

@@ -14,10 +14,9 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use lifeboat_core::{
-    binding::FoundBy,
-    proof::{PowerReport, Witness},
-    text,
-    uuid::SystemUuid,
+    model::status::Witness,
+    proof::{PowerReport, binding::FoundBy},
+    util::{text, uuid::SystemUuid},
 };
 use lifeboat_provider::{Abilities, Error, Power, Subject, device::Inventory, files};
 use parking_lot::Mutex;

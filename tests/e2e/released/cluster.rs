@@ -1,6 +1,6 @@
 //! Whole clusters as commit eb706ce left them, and their restoration on a new control plane.
 
-use lifeboat_core::time::{SignedDuration, Timestamp};
+use lifeboat_core::util::time::{SignedDuration, Timestamp};
 use lifeboat_testbed::rollouts;
 
 use super::stored;

@@ -6,14 +6,15 @@ pub mod cluster;
 
 use lifeboat_api::NodeDrain;
 use lifeboat_cluster::{
-    leases::published_policy,
-    notes::Notes,
-    objects::{Lease, Pod},
-    report::{Profile, Report},
+    objects::{Lease, Pod, ReplicaReport},
+    store::leases::published_policy,
 };
 use lifeboat_core::{
-    binding::Bindings, guard::Guarded, marks::Marks, pause::Pause, policy::Policy, receipts::Digest, turn::Turn,
+    model::{marks::Marks, pause::Pause, pod::GuardMark, receipts::Digest, turn::Turn},
+    policy::Policy,
+    proof::binding::Bindings,
 };
+use lifeboat_engine::Notes;
 use lifeboat_provider::device::Inventory;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -102,7 +103,7 @@ fn the_notes_pause_bindings_and_devices_on_leases_open_whole() -> Result<()> {
 #[test]
 fn a_replicas_report_opens_whole() -> Result<()> {
     for (_, annotation) in annotated("report") {
-        let kept = reopened::<Report>(&annotation)?.with(reopened::<Profile>(&annotation)?);
+        let kept = reopened::<ReplicaReport>(&annotation)?;
         assert_keeps(kept, serde_json::from_str(&annotation)?);
     }
     Ok(())
@@ -130,7 +131,7 @@ fn a_detached_pod_is_known_by_all_that_its_note_says() -> Result<()> {
 
 #[test]
 fn a_guarded_pods_mark_opens_whole() -> Result<()> {
-    opens_whole::<Guarded>("guarded")
+    opens_whole::<GuardMark>("guarded")
 }
 
 #[test]

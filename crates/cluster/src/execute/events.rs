@@ -12,7 +12,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use lifeboat_api::names;
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use lifeboat_engine::{About, EventReason, Severity};
 
 use crate::{

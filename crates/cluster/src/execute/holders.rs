@@ -11,7 +11,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
 use lifeboat_api::names;
-use lifeboat_core::pod::Workload;
+use lifeboat_core::model::workload::Owner;
 use lifeboat_engine::{Holder, PodRef};
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ fn api(kube: &Kube, namespace: &str) -> Api<DynamicObject> {
 }
 
 /// Makes the pod's holder, and returns the owner references that give the pod to it.
-pub async fn take(kube: &Kube, pod: &PodRef, owner: &Workload) -> Result<Value, Failure> {
+pub async fn take(kube: &Kube, pod: &PodRef, owner: &Owner) -> Result<Value, Failure> {
     let (api, resource) = (api(kube, &pod.namespace), resource());
     let mut holder = DynamicObject::new(&pod.uid, &resource).data(json!({"spec": {"replicas": 0}}));
     let by_pod = json!([{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}]);
@@ -45,12 +45,12 @@ pub async fn take(kube: &Kube, pod: &PodRef, owner: &Workload) -> Result<Value, 
 
 /// The owner references that give a pod back. If its controller is gone, Kubernetes then removes the pod, as it would
 /// have done without the holder.
-pub fn giving_back(owner: &Workload, holder_uid: Option<&String>) -> Value {
+pub fn giving_back(owner: &Owner, holder_uid: Option<&String>) -> Value {
     let removal = holder_uid.map(|uid| json!({"$patch": "delete", "uid": uid}));
     removal.into_iter().chain([reference(owner, true)]).collect()
 }
 
-fn reference(owner: &Workload, controller: bool) -> Value {
+fn reference(owner: &Owner, controller: bool) -> Value {
     json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid, "controller": controller})
 }
 

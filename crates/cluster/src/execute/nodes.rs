@@ -2,7 +2,7 @@
 
 use kube::api::{Patch, PatchParams};
 use lifeboat_api::names;
-use lifeboat_core::node::NodeView;
+use lifeboat_core::model::node::NodeView;
 use lifeboat_engine::Reply;
 use serde_json::{Value, json};
 

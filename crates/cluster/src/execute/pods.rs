@@ -9,11 +9,13 @@ use kube::{
 };
 use lifeboat_api::names;
 use lifeboat_core::{
-    guard::Guarded,
-    order::Grace,
+    model::{
+        grace::Grace,
+        pod::{GuardMark, Key, PodView},
+        pod_entry::PodAction,
+        workload::MOST_LISTED_REPLICAS,
+    },
     plan::PodStep,
-    pod::{Key, PodView},
-    status::PodAction,
 };
 use lifeboat_engine::{PodRef, Reply};
 use serde_json::{Value, json};
@@ -42,13 +44,13 @@ pub async fn step(kube: &Kube, pod: &PodRef, step: &PodStep, version: Option<Str
             let _ = timeout(COURTESY, mark_disrupted(kube, pod, "its node is about to go", None)).await;
             delete(kube, pod, PodAction::Overridden, grace.at(Kube::now()), None).await
         }
-        PodStep::Detach => {
+        PodStep::Detach { awaits_ready } => {
             let at = Kube::now();
             let change = match &pod.owner {
                 Some(owner) => json!({"ownerReferences": holders::take(kube, pod, owner).await?}),
                 None => json!({"labels": {Pod::TEMPLATE_HASH: null}}),
             };
-            mark(kube, pod, names::DETACHED, Some(json!(DetachNote::of(pod, at))), change).await?;
+            mark(kube, pod, names::DETACHED, Some(json!(DetachNote::of(pod, at, awaits_ready))), change).await?;
             Ok(Reply::Accepted { action: PodAction::Detached, grace: 0, at })
         }
         PodStep::Delete { grace } => delete(kube, pod, PodAction::Deleted, grace.at(Kube::now()), None).await,
@@ -63,10 +65,27 @@ pub async fn step(kube: &Kube, pod: &PodRef, step: &PodStep, version: Option<Str
 }
 
 /// Reads from the API server's cache. A stale copy does no harm, since a patch that is based on it names its version.
-pub async fn read(kube: &Kube, (namespace, name): &Key) -> Result<Reply, Failure> {
-    let found = kube.list(&kube.within::<Pod>(namespace), named(name).match_any(), Some).await?.pop();
-    let parts = |pod: Pod| (pod.node_name().to_owned(), pod.resource_version().unwrap_or_default(), pod.view());
-    Ok(Reply::Pod(found.map(parts).map(Box::new)))
+pub async fn read(kube: &Kube, (namespace, name): &Key) -> Result<Option<PodView>, Failure> {
+    Ok(kube.list(&kube.within(namespace), named(name).match_any(), |pod: Pod| Some(pod.view())).await?.pop())
+}
+
+/// The pods that a drain of the node would move, from etcd if `consistent`.
+pub async fn leaving(kube: &Kube, node: &str, consistent: bool) -> Result<Vec<PodView>, Failure> {
+    let params = if consistent { on_node(node) } else { on_node(node).match_any() };
+    kube.list(&kube.all(), params, Pod::leaving).await
+}
+
+/// The pods that match a label query or, if there `may_be_many`, one page of them.
+pub(super) async fn matching(
+    kube: &Kube,
+    namespace: &str,
+    query: &str,
+    may_be_many: bool,
+) -> Result<Vec<Pod>, Failure> {
+    let params = ListParams::default().labels(query);
+    // A list from the server's cache cannot be cut short.
+    let params = if may_be_many { params.limit(MOST_LISTED_REPLICAS as u32) } else { params.match_any() };
+    Ok(kube.read(kube.within::<Pod>(namespace).list(&params)).await?.items)
 }
 
 /// One pod is read with a list, since Lifeboat's role may not get a single pod.
@@ -81,12 +100,9 @@ pub async fn version(kube: &Kube, pod: &PodRef) -> Result<Reply, Failure> {
     Ok(Reply::PodVersion { version: found.and_then(|found| found.resource_version()), has_ended })
 }
 
-/// Pods that Lifeboat detached and that are not on their way out, with their nodes.
-pub async fn detached_pods(kube: &Kube, params: ListParams) -> Result<Vec<(String, PodView)>, Failure> {
-    let keep = |pod: Pod| {
-        let view = pod.view();
-        (view.termination.is_none() && view.detached_at.is_some()).then(|| (pod.node_name().to_owned(), view))
-    };
+/// Pods that Lifeboat detached and that are not on their way out.
+pub async fn detached_pods(kube: &Kube, params: ListParams) -> Result<Vec<PodView>, Failure> {
+    let keep = |pod: Pod| Some(pod.view()).filter(|view| view.termination.is_none() && view.detached_at.is_some());
     kube.list(&kube.all(), params.labels(names::DETACHED), keep).await
 }
 
@@ -130,7 +146,7 @@ pub async fn set_guard(
     kube: &Kube,
     pod: &PodRef,
     version: Option<&str>,
-    guarded: Option<&Guarded>,
+    guarded: Option<&GuardMark>,
 ) -> Result<(), Failure> {
     let change = version.map_or_else(|| json!({}), |version| json!({"resourceVersion": version}));
     mark(kube, pod, names::GUARDED, guarded.map(|guarded| json!(guarded)), change).await

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::{core::v1::Service, networking::v1::Ingress};
 use kube::{ResourceExt, api::ListParams};
-use lifeboat_core::{pod::ServiceView, selector::Selector};
+use lifeboat_core::model::pod::ServiceView;
 
-use super::lookups::{serving_nodes, some_pods};
 use crate::kube::{Failure, Kube};
 
 /// Selects the Services that take traffic through the nodes' own ports.
@@ -44,12 +43,6 @@ pub async fn balanced(kube: &Kube, namespace: &str) -> Result<Vec<ServiceView>, 
             || service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
     };
     Ok(services.into_iter().flatten().filter(is_balanced).map(view).collect())
-}
-
-/// The nodes on which a Service has Ready pods. It may have one on every node, so this goes by one page of them.
-pub async fn nodes(kube: &Kube, service: &ServiceView) -> Result<BTreeSet<String>, Failure> {
-    let query = Selector { match_labels: service.selector.clone(), ..Selector::default() }.to_query();
-    Ok(serving_nodes(&some_pods(kube, &service.namespace, &query, usize::MAX).await?))
 }
 
 fn view(service: Service) -> ServiceView {

@@ -4,7 +4,7 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource, api::ListParams};
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 

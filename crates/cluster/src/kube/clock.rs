@@ -4,7 +4,7 @@
 use std::{sync::LazyLock, time::Instant};
 
 use http::{HeaderMap, header::DATE};
-use lifeboat_core::{
+use lifeboat_core::util::{
     clock::Offset,
     time::{Shift, SignedDuration, Timestamp, secs},
 };

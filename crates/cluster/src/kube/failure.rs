@@ -1,12 +1,10 @@
 //! Why a Kubernetes call failed, and what that means.
 
-use std::error::Error;
-
 use kube::core::Status;
-use lifeboat_core::text;
+use lifeboat_core::util::text;
 use lifeboat_engine::{Fault, FaultKind};
 
-use crate::kube::connections::Dead;
+use crate::kube::connections::{Dead, root_cause};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
@@ -51,10 +49,6 @@ impl From<kube::Error> for Failure {
             other => Self::Unreachable(text::line(&root_cause(&other).to_string(), 200)),
         }
     }
-}
-
-pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error)
 }
 
 impl Failure {

@@ -12,7 +12,7 @@ use kube::{
     },
 };
 use lifeboat_api::names;
-use lifeboat_core::pod::Key;
+use lifeboat_core::model::pod::Key;
 use lifeboat_engine::Change;
 use serde::de::DeserializeOwned;
 

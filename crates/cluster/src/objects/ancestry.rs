@@ -4,8 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use lifeboat_api::names;
 use lifeboat_core::{
-    pod::{Lineage, Workload},
-    time::Timestamp,
+    model::{pod::Lineage, workload::Owner},
+    util::time::Timestamp,
 };
 use lifeboat_engine::PodRef;
 use serde::{Deserialize, Serialize};
@@ -22,15 +22,15 @@ pub struct DetachNote {
     #[serde(flatten)]
     lineage: Option<Lineage>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    owner: Option<Workload>,
+    owner: Option<Owner>,
     pub at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaits_ready: Option<usize>,
 }
 
 pub(super) struct Ancestry {
-    pub workload: Option<Workload>,
-    pub controller: Option<Workload>,
+    pub workload: Option<Owner>,
+    pub controller: Option<Owner>,
     pub lineage: Option<Lineage>,
     pub uses_holder: bool,
     pub holder_uid: Option<String>,
@@ -39,8 +39,13 @@ pub(super) struct Ancestry {
 }
 
 impl DetachNote {
-    pub fn of(pod: &PodRef, at: Timestamp) -> Self {
-        Self { lineage: pod.lineage.clone(), owner: pod.owner.as_deref().cloned(), at, awaits_ready: pod.awaits_ready }
+    pub fn of(pod: &PodRef, at: Timestamp, awaits_ready: usize) -> Self {
+        Self {
+            lineage: pod.lineage.clone(),
+            owner: pod.owner.as_deref().cloned(),
+            at,
+            awaits_ready: Some(awaits_ready),
+        }
     }
 }
 
@@ -59,7 +64,7 @@ impl Ancestry {
         let taken_from = note.as_ref().and_then(|note| note.owner.clone());
         let holder_uid = holder.filter(|_| taken_from.is_some()).map(|holder| holder.uid.clone());
         let controller =
-            taken_from.or(owner.cloned().map(|OwnerReference { api_version, kind, name, uid, .. }| Workload {
+            taken_from.or(owner.cloned().map(|OwnerReference { api_version, kind, name, uid, .. }| Owner {
                 api_version,
                 kind,
                 name,
@@ -72,7 +77,7 @@ impl Ancestry {
         // A Deployment names its ReplicaSets after itself and the template hash, which saves reading them.
         let name = lineage.as_ref().and_then(|it| it.replica_set.strip_suffix(&it.template_hash)?.strip_suffix('-'));
         if let Some(name) = name.map(str::to_owned) {
-            let workload = Some(Workload { api_version: "apps/v1".into(), kind: "Deployment".into(), name, uid: None });
+            let workload = Some(Owner { api_version: "apps/v1".into(), kind: "Deployment".into(), name, uid: None });
             return Self { workload, controller, lineage, uses_holder: false, holder_uid, note };
         }
         let uses_holder = holder_uid.is_some()

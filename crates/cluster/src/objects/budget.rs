@@ -1,6 +1,6 @@
 use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::{Resource, api::ObjectMeta};
-use lifeboat_core::pod::BudgetView;
+use lifeboat_core::model::pod::BudgetView;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize, Resource)]

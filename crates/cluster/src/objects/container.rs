@@ -1,6 +1,6 @@
 //! What a kubelet reports of one container.
 
-use lifeboat_core::{containers::ContainerEnd, time::Timestamp};
+use lifeboat_core::{model::containers::ContainerEnd, util::time::Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 
 #[derive(Clone, Debug, Default, Deserialize)]

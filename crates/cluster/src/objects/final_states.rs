@@ -2,8 +2,11 @@
 
 use lifeboat_core::{
     ledger::{self, Departure},
-    status::{Outcome, PodEntry, Status},
-    time::{Shift, secs},
+    model::{
+        pod_entry::{Outcome, PodEntry},
+        status::Status,
+    },
+    util::time::{Shift, secs},
 };
 use serde_json::{Value, json};
 
@@ -22,7 +25,7 @@ fn entry_after(states: &[Value], machine_gone: bool) -> PodEntry {
     let entry = PodEntry { uid: first.uid.clone(), grace_wanted: first.grace, ..PodEntry::default() };
     let mut status = Status { pods: vec![entry], started_at: Some(first.created), ..Status::default() };
     views.iter().for_each(|view| ledger::record_sighting(&mut status, view));
-    let departure = Departure { at: last.created.plus(secs(600)), witnessed: true, exit: last.exit, machine_gone };
+    let departure = Departure { at: last.created.plus(secs(600)), witnessed: true, machine_gone };
     ledger::record_departure(&mut status, &first.uid, departure).unwrap().clone()
 }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use lifeboat_api::names;
-use lifeboat_core::{binding::Bindings, pause::Pause, time::Timestamp};
+use lifeboat_core::{model::pause::Pause, proof::binding::Bindings, util::time::Timestamp};
 use lifeboat_engine::Notes;
 use lifeboat_provider::device::Inventory;
 use serde::{Deserialize, de::DeserializeOwned};

@@ -17,19 +17,24 @@ pub(crate) mod resources;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference, Time};
+use kube::api::ObjectMeta;
+use lifeboat_core::{
+    model::selector::{Operator, Requirement, Selector},
+    util::time::Timestamp,
+};
+use serde::{Deserialize, Deserializer};
+
 pub(crate) use ancestry::DetachNote;
 
 pub(crate) use attachment::Attachment;
 pub use budget::Budget;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference, Time};
-use kube::api::ObjectMeta;
 pub use lease::Lease;
 pub(crate) use lease::SHORTEST_LEASE;
-use lifeboat_core::selector::{Operator, Requirement, Selector};
 pub use node::Node;
+pub(crate) use pod::WholePod;
 pub use pod::{OVERRIDE_REASON, Pod};
 pub use report::ReplicaReport;
-use serde::{Deserialize, Deserializer};
 
 /// Metadata without `managedFields`, which is most of an object's size.
 fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
@@ -66,9 +71,7 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
 }
 
 /// A time that a user or a kubelet wrote. One that is out of range must not fail a whole list.
-fn lenient_time<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<lifeboat_core::time::Timestamp>, D::Error> {
+fn lenient_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 

@@ -1,12 +1,20 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::{Resource, api::ObjectMeta};
 use lifeboat_api::names;
 use lifeboat_core::{
-    node::{Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, ZONE_LABEL, is_control_plane, pool_of},
-    policy::{Policy, Truth},
-    signals, text,
-    time::Timestamp,
+    detect::platform::{azure, gcp},
+    model::node::{
+        Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, Truth, ZONE_LABEL, is_control_plane, pool_of,
+    },
+    policy::Policy,
+    predict::Resources,
+    util::{text, time::Timestamp},
 };
 use serde::Deserialize;
+
+use super::resources::quantity;
 
 const GKE_INSTANCE_ID: &str = "container.googleapis.com/instance_id";
 
@@ -45,6 +53,7 @@ struct NodeTaint {
 struct NodeStatus {
     conditions: Vec<NodeCondition>,
     node_info: Info,
+    allocatable: BTreeMap<String, Quantity>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,6 +85,10 @@ impl Node {
         Some(format!("node {node}: the timeAdded of its taint {taint} is out of range, and is taken as missing"))
     }
 
+    pub(crate) fn allocatable(&self) -> Resources {
+        self.status.allocatable.iter().map(|(name, amount)| (name.clone(), quantity(&amount.0))).collect()
+    }
+
     /// For callers that read nothing which a policy decides.
     pub fn into_default_view(self) -> NodeView {
         self.into_view(&Policy::default())
@@ -95,11 +108,12 @@ impl Node {
         // The host name identifies only a machine that has no cloud's providerID.
         let is_unclaimed = machine.is_unclaimed();
         let is_read = |key: &str| {
-            signals::LABELS.contains(&key) || policy.reads_label(key) || (is_unclaimed && key == HOSTNAME_LABEL)
+            gcp::LABELS.contains(&key) || policy.reads_label(key) || (is_unclaimed && key == HOSTNAME_LABEL)
         };
-        let ailments = status.conditions.iter().filter(|it| policy.ailment(&it.view(), &it.reason).is_some());
+        let with_reason = |it: &NodeCondition| Condition { reason: text::line(&it.reason, 256), ..it.view() };
+        let unhealthy = status.conditions.iter().map(with_reason).filter(|it| policy.effect_of(it).is_some());
         let advisories =
-            status.conditions.iter().filter(|it| it.status == "True" && signals::CONDITIONS.contains(&&*it.r#type));
+            status.conditions.iter().filter(|it| it.status == "True" && azure::CONDITIONS.contains(&&*it.r#type));
         NodeView {
             name: metadata.name.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
@@ -108,8 +122,7 @@ impl Node {
             system_uuid: status.node_info.system_uuid.filter(|uuid| !uuid.is_empty()),
             ready: ready.map(NodeCondition::view).unwrap_or_default(),
             shutting_down: ready.is_some_and(|c| c.status == "False" && c.message.contains("node is shutting down")),
-            ailments: ailments.clone().map(NodeCondition::view).collect(),
-            ailment_reasons: ailments.map(|it| (it.r#type.clone(), text::line(&it.reason, 64))).collect(),
+            unhealthy_conditions: unhealthy.collect(),
             advisories: advisories
                 .map(|it| Advisory::new(&it.message, it.last_heartbeat_time.max(it.last_transition_time)))
                 .collect(),
@@ -140,6 +153,6 @@ impl NodeCondition {
             "False" => Truth::False,
             _ => Truth::Unknown,
         };
-        Condition { kind: self.r#type.clone(), status, since: self.last_transition_time }
+        Condition { kind: self.r#type.clone(), status, reason: String::new(), since: self.last_transition_time }
     }
 }

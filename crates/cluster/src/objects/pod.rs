@@ -1,21 +1,30 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{PodReadinessGate, Toleration};
+use k8s_openapi::{
+    api::core::v1::{PodReadinessGate, PodSpec, ResourceRequirements, Toleration},
+    apimachinery::pkg::api::resource::Quantity,
+};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use lifeboat_api::names;
 use lifeboat_core::{
-    containers::FinalState,
-    guard::Guarded,
-    pod::{PodView, Termination},
-    status::PodAction,
-    text,
-    time::{Shift, SignedDuration, Timestamp, parse_duration, secs},
+    model::{
+        containers::FinalState,
+        pod::{PodView, Termination},
+        pod_entry::PodAction,
+        workload::ReadyPod,
+    },
+    util::{
+        text,
+        time::{Shift, SignedDuration, Timestamp, parse_duration, secs},
+    },
 };
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::{
     ancestry::{self, Ancestry},
     container::{ContainerOutcome, ContainerStatus},
+    resources::Demands,
 };
 
 /// The reason on the `DisruptionTarget` condition of a pod that Lifeboat deletes.
@@ -40,14 +49,14 @@ pub struct Pod {
     #[serde(deserialize_with = "super::slim")]
     metadata: ObjectMeta,
     #[serde(default)]
-    spec: PodSpec,
+    spec: SlimPodSpec,
     #[serde(default)]
     status: PodStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PodSpec {
+struct SlimPodSpec {
     node_name: String,
     termination_grace_period_seconds: Option<i64>,
     priority_class_name: String,
@@ -55,6 +64,9 @@ struct PodSpec {
     tolerations: Vec<Toleration>,
     volumes: Vec<Volume>,
     containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Option<ResourceRequirements>,
+    overhead: Option<BTreeMap<String, Quantity>>,
     readiness_gates: Vec<PodReadinessGate>,
 }
 
@@ -73,16 +85,28 @@ struct ClaimSource {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
-    resources: ResourceRequirements,
+    resources: Option<ResourceRequirements>,
+    restart_policy: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ResourceRequirements {
-    requests: BTreeMap<String, String>,
-    limits: BTreeMap<String, String>,
+/// A pod with its whole spec, which only `check` needs.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
+pub(crate) struct WholePod {
+    #[serde(deserialize_with = "super::slim")]
+    metadata: ObjectMeta,
+    spec: Box<RawValue>,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+impl WholePod {
+    pub fn split(self) -> serde_json::Result<(Pod, PodSpec)> {
+        let pod = Pod { metadata: self.metadata, spec: serde_json::from_str(self.spec.get())?, status: self.status };
+        Ok((pod, serde_json::from_str(self.spec.get())?))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -126,9 +150,11 @@ impl Pod {
         self.spec.readiness_gates.iter().map(|gate| &*gate.condition_type).find(|gate| self.condition(gate).is_none())
     }
 
-    /// When it became Ready, unless a readiness gate had a say in that.
-    pub(crate) fn ungated_ready_since(&self) -> Option<Timestamp> {
-        self.condition("Ready").filter(|_| self.spec.readiness_gates.is_empty())?.last_transition_time
+    /// `None` unless it serves.
+    pub(crate) fn as_ready(&self) -> Option<ReadyPod> {
+        let ready = self.condition("Ready").filter(|_| self.is_serving())?;
+        let since = ready.last_transition_time.filter(|_| self.spec.readiness_gates.is_empty());
+        Some(ReadyPod { name: self.name_any(), node: self.spec.node_name.clone(), since })
     }
 
     /// From getting its node to being Ready. Both times are whole seconds, so it is rounded up.
@@ -169,12 +195,17 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
-    /// The quantities that the pod's containers count against a quota's resource, such as `requests.cpu`.
-    pub(crate) fn quota_usage<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a String> {
-        self.spec.containers.iter().filter_map(move |container| match resource.strip_prefix("limits.") {
-            Some(name) => container.resources.limits.get(name),
-            None => container.resources.requests.get(resource.strip_prefix("requests.").unwrap_or(resource)),
-        })
+    pub(crate) fn demands(&self) -> Demands<'_> {
+        let SlimPodSpec { containers, init_containers, resources, overhead, .. } = &self.spec;
+        Demands {
+            containers: containers.iter().map(|it| it.resources.as_ref()).collect(),
+            init_containers: init_containers
+                .iter()
+                .map(|it| (it.resources.as_ref(), it.restart_policy.as_deref()))
+                .collect(),
+            pod: resources.as_ref(),
+            overhead: overhead.as_ref(),
+        }
     }
 
     /// The view of a pod that a drain would move.
@@ -189,10 +220,7 @@ impl Pod {
             Ancestry::of(&self.metadata, choice(names::REPLACE_FIRST) == Some(true));
         // The leader finds the mark by its label, so without that nobody would act on it.
         let guarded = annotation(names::GUARDED).filter(|_| self.labels().contains_key(names::GUARDED));
-        let guarded = guarded.map(|json| Guarded {
-            node: self.spec.node_name.clone(),
-            ..serde_json::from_str(json).unwrap_or_default()
-        });
+        let guarded = guarded.map(|json| serde_json::from_str(json).unwrap_or_default());
         let is_of_a_record = workload.as_ref().is_some_and(|owner| owner.kind == "NodeDrain");
         let has_volume = |kind: &str| self.spec.volumes.iter().any(|volume| volume.other.contains_key(kind));
         let running = self.status.container_statuses.iter().filter_map(|status| status.state.running.as_ref());
@@ -203,11 +231,13 @@ impl Pod {
         let lasting = annotation(KARPENTER_HOLD).and_then(|value| value.trim().parse::<SignedDuration>().ok());
         let lasting = lasting.filter(|lasting| hold.is_none() && lasting.is_positive());
         let created = self.creation_timestamp().map(|time| time.0).unwrap_or_default();
-        let final_state = self.final_state();
+
         PodView {
             uid: self.uid().unwrap_or_default(),
             namespace: self.namespace().unwrap_or_default(),
             name: self.name_any(),
+            version: self.resource_version().unwrap_or_default(),
+            node: self.spec.node_name.clone(),
             labels: self.labels().clone(),
             created,
             workload,
@@ -229,8 +259,7 @@ impl Pod {
             termination: self.termination(),
             evicted_by_taint: self.metadata.deletion_timestamp.is_some()
                 && self.condition("DisruptionTarget").is_some_and(|target| target.reason == "DeletionByTaintManager"),
-            exit: final_state.as_ref().map(FinalState::exit),
-            final_state,
+            final_state: self.final_state(),
             running_since: running.filter_map(|state| state.started_at).max(),
             finalizers: self.finalizers().to_vec(),
             claims: self

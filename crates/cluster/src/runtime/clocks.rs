@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lifeboat_core::{clock::Offset, time::Timestamp};
+use lifeboat_core::util::{clock::Offset, time::Timestamp};
 use lifeboat_engine::Input;
 
 use crate::config::Providers;

@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::runtime::watcher;
-use lifeboat_engine::{Change, DeliveryId, Engine, Input, Notes, Now, Output, Reply, Request, RequestId, Role};
+use lifeboat_engine::{
+    Change, DeliveryId, Engine, Input, Notes, Now, Output, PodWatch, Reply, Request, RequestId, Role,
+};
 use lifeboat_provider::Disposition;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -42,13 +44,13 @@ struct Driver {
     clocks: ProviderClocks,
     /// Ends every task that this leadership started.
     leading: CancellationToken,
-    pod_watches: HashMap<RequestId, PodWatch>,
+    pod_watches: HashMap<RequestId, RunningWatch>,
     deliveries: HashMap<DeliveryId, oneshot::Sender<Disposition>>,
     last_delivery: DeliveryId,
     awaiting_quiet: Option<oneshot::Sender<()>>,
 }
 
-struct PodWatch {
+struct RunningWatch {
     _stop: DropGuard,
     /// Once this is dropped, the watch goes on from its first list.
     held: Option<DropGuard>,
@@ -118,8 +120,8 @@ impl Driver {
                 Input::Message(self.last_delivery, source, message)
             }
             DriverCommand::Review(mut review, answer) => {
-                let ruling = self.engine.review(self.now(), &mut review);
-                return drop(answer.send((review, ruling)));
+                let step = self.engine.review(self.now(), &mut review);
+                return drop(answer.send((review, step)));
             }
             DriverCommand::Lead(notes) => {
                 self.begin_leading();
@@ -163,21 +165,7 @@ impl Driver {
 
     fn carry_out(&mut self, output: Output) {
         match output {
-            Output::Send(id, request) => match &*request {
-                Request::WatchPods { node } => self.watch_pods(id, watch::pods_on(node)),
-                Request::FollowPods { watch } => {
-                    self.follow(*watch);
-                    self.engine.handle(self.now(), Input::Reply(id, Ok(Reply::Done)));
-                }
-                Request::WatchGuarded => {
-                    self.watch_pods(id, watch::guarded_pods());
-                    self.follow(id);
-                }
-                _ => {
-                    let (executor, engine) = (self.executor.clone(), self.handle.clone());
-                    self.spawn(async move { engine.tell(Input::Reply(id, executor.execute(&request).await)).await });
-                }
-            },
+            Output::Send(id, request) => self.send(id, request),
             Output::StopWatch(id) => drop(self.pod_watches.remove(&id)),
             Output::Settle(id, disposition) => drop(self.deliveries.remove(&id).map(|settle| settle.send(disposition))),
             Output::Notes(notes) => *self.handle.notes.lock() = notes,
@@ -185,11 +173,29 @@ impl Driver {
         }
     }
 
+    fn send(&mut self, id: RequestId, request: Arc<Request>) {
+        if let Request::Watch(which) = &*request {
+            match which {
+                PodWatch::OnNode(node) => self.watch_pods(id, watch::pods_on(node)),
+                PodWatch::Guarded => {
+                    self.watch_pods(id, watch::guarded_pods());
+                    self.follow(id);
+                }
+            }
+        } else if let Request::FollowPods { watch } = *request {
+            self.follow(watch);
+            self.engine.handle(self.now(), Input::Reply(id, Ok(Reply::Done)));
+        } else {
+            let (executor, engine) = (self.executor.clone(), self.handle.clone());
+            self.spawn(async move { engine.tell(Input::Reply(id, executor.execute(&request).await)).await });
+        }
+    }
+
     fn watch_pods(&mut self, id: RequestId, which: watcher::Config) {
         let mut watch = Watch::<Pod>::new(self.executor.kube.all(), which, self.telemetry.on_watch_failure());
         let (stop, go_on, engine) = (CancellationToken::new(), CancellationToken::new(), self.handle.clone());
         let held = Some(go_on.clone().drop_guard());
-        self.pod_watches.insert(id, PodWatch { _stop: stop.clone().drop_guard(), held });
+        self.pod_watches.insert(id, RunningWatch { _stop: stop.clone().drop_guard(), held });
         self.spawn(async move {
             let mut change = stop.run_until_cancelled(watch.next()).await;
             engine.tell(Input::Reply(id, Ok(Reply::Done))).await;

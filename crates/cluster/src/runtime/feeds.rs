@@ -8,7 +8,7 @@ use kube::{
     runtime::watcher,
 };
 use lifeboat_api::{NodeDrain, names};
-use lifeboat_core::{policy::Policy, text};
+use lifeboat_core::{policy::Policy, util::text};
 use lifeboat_engine::{Change, Input, RecordView};
 use tokio::task::JoinSet;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lifeboat_engine::{Input, Notes, Review, Ruling};
+use lifeboat_engine::{Input, Notes, Review, ReviewStep};
 use lifeboat_provider::{
     Disposition, Error, Inbox,
     message::{Message, Undecodable},
@@ -16,7 +16,7 @@ use crate::telemetry::Telemetry;
 pub enum DriverCommand {
     Input(Input),
     Deliver(&'static str, Box<Result<Message, Undecodable>>, oneshot::Sender<Disposition>),
-    Review(Box<Review>, oneshot::Sender<(Box<Review>, Ruling)>),
+    Review(Box<Review>, oneshot::Sender<(Box<Review>, ReviewStep)>),
     Lead(Notes),
     /// Answered once status and Events are written.
     Leave(oneshot::Sender<()>),

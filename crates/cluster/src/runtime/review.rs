@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lifeboat_core::guard::Eviction;
-use lifeboat_engine::{Review, Ruling};
+use lifeboat_engine::{Review, ReviewStep};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
@@ -24,22 +24,22 @@ pub async fn review(eviction: Eviction, engine: &Handle, executor: &Executor, te
     let second_try = async {
         sleep(SECOND_TRY_AFTER).await;
         executor.guard_kube.reconnect_if_older_than(began);
-        ruling(review.clone(), engine, executor).await
+        step(review.clone(), engine, executor).await
     };
     let either = async {
         tokio::select! {
-            first = ruling(review.clone(), engine, executor) => first,
+            first = step(review.clone(), engine, executor) => first,
             second = second_try => second,
         }
     };
-    let ruling = timeout(TIME_LIMIT, either).await;
-    let (answer, refusal) = match ruling.ok().flatten() {
-        Some(Ruling::Hold(message)) => ("held", Some(message)),
-        Some(Ruling::Allow(why)) => {
+    let step = timeout(TIME_LIMIT, either).await;
+    let (answer, refusal) = match step.ok().flatten() {
+        Some(ReviewStep::Hold(message)) => ("held", Some(message)),
+        Some(ReviewStep::Allow(why)) => {
             tracing::debug!(?pod, ?user, "the guard allowed an eviction, because {why}");
             ("allowed", None)
         }
-        Some(Ruling::Doubt | Ruling::Ask(_)) | None => {
+        Some(ReviewStep::Doubt | ReviewStep::Ask(_)) | None => {
             telemetry.health.complain("guard", "an eviction was allowed unjudged: a request failed, or took too long");
             ("unjudged", None)
         }
@@ -48,14 +48,14 @@ pub async fn review(eviction: Eviction, engine: &Handle, executor: &Executor, te
     refusal
 }
 
-async fn ruling(review: Review, engine: &Handle, executor: &Executor) -> Option<Ruling> {
+async fn step(review: Review, engine: &Handle, executor: &Executor) -> Option<ReviewStep> {
     let mut review = Box::new(review);
     loop {
         let (answer, answered) = oneshot::channel();
         engine.send(DriverCommand::Review(review, answer)).await;
-        let (returned, ruling) = answered.await.ok()?;
+        let (returned, step) = answered.await.ok()?;
         review = returned;
-        let Ruling::Ask(request) = ruling else { return Some(ruling) };
+        let ReviewStep::Ask(request) = step else { return Some(step) };
         let result = executor.execute_for_review(&request).await;
         if let Err(fault) = &result {
             tracing::debug!(problem = fault.message, "a request of the guard's failed");

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lifeboat_core::time::{SignedDuration, secs};
+use lifeboat_core::util::time::{SignedDuration, secs};
 use lifeboat_provider::{Error, Inbox, Source};
 use tokio::time::sleep;
 

@@ -7,7 +7,7 @@ use kube::{
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams},
 };
 use lifeboat_api::names;
-use lifeboat_core::pause::Pause;
+use lifeboat_core::{model::pause::Pause, policy::MAX_POLICY_BYTES};
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,10 +15,8 @@ use crate::{
     objects,
 };
 
-/// An object's annotations may have 256 KiB together, keys included.
-pub const MOST_POLICY_BYTES: usize = 255 * 1024;
-/// Base64 takes a larger file past that limit, so such a file is published as text, under a key of its own.
-const MOST_BASE64_BYTES: usize = MOST_POLICY_BYTES / 4 * 3;
+/// Base64 takes a larger file past the limit of an object's annotations, so such a file is published as text, under a key of its own.
+const MOST_BASE64_BYTES: usize = MAX_POLICY_BYTES / 4 * 3;
 const POLICY_TEXT: &str = "lifeboat.sh/policy-text";
 
 /// The policy file that a leader has published on this Lease.
@@ -38,8 +36,8 @@ pub async fn last_good_policy(kube: &Kube, namespace: &str, dry_run: bool) -> Re
 
 /// The error says what is wrong with the file.
 pub fn can_publish(file: &[u8]) -> Result<(), String> {
-    if file.len() > MOST_POLICY_BYTES {
-        return Err(format!("it is larger than {} KiB", MOST_POLICY_BYTES / 1024));
+    if file.len() > MAX_POLICY_BYTES {
+        return Err(format!("it is larger than {} KiB", MAX_POLICY_BYTES / 1024));
     }
     if file.len() > MOST_BASE64_BYTES {
         str::from_utf8(file).map_err(|error| format!("it cannot be read as UTF-8 text: {error}"))?;

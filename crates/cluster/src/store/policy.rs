@@ -46,7 +46,6 @@ impl LivePolicy {
         let (mut both, earlier) = (next.clone(), self.for_nodes());
         both.rules.extend(earlier.rules.iter().cloned());
         both.unhealthy_conditions.extend(earlier.unhealthy_conditions.iter().cloned());
-        both.unhealthy_reasons.extend(earlier.unhealthy_reasons.iter().cloned());
         both.health_presets.extend(&earlier.health_presets);
         self.narrow_to(Arc::new(both));
     }

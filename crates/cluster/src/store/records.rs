@@ -7,17 +7,18 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
     core::PartialObjectMeta,
 };
-use lifeboat_api::{
-    NodeDrain, NodeDrainSpec, names,
-    receipts::{self, Digest},
-};
+use lifeboat_api::{NodeDrain, NodeDrainSpec, names};
+use lifeboat_core::model::receipts::{self, Digest};
 use lifeboat_core::{
     ledger,
-    node::Machine,
-    notice::{self, Notice},
-    status::{Ending, Status},
-    time::Timestamp,
-    turn::{MaxUnavailable, Turn},
+    model::{
+        node::Machine,
+        notice::{self, Notice},
+        status::{Ending, Status},
+        turn::Turn,
+    },
+    policy::MaxUnavailable,
+    util::time::Timestamp,
 };
 use lifeboat_engine::{ClosedRecord, RecordRef, RecordView};
 use serde_json::{Map, Value, json};

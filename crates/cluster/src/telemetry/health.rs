@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use lifeboat_core::util::text;
 use lifeboat_provider::Source;
 use parking_lot::Mutex;
 
@@ -52,7 +53,7 @@ impl Health {
 
     /// Logs a problem, unless it was logged a short while ago.
     pub fn complain(&self, topic: &'static str, problem: impl Display) {
-        let problem = lifeboat_core::text::line(&problem.to_string(), 600);
+        let problem = text::line(&problem.to_string(), 600);
         let mut logged = self.logged.lock();
         logged.retain(|_, (_, at)| at.elapsed() < REPEAT_AFTER);
         if !logged.contains_key(&problem)

@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 
 use lifeboat_core::{
-    notice::Cause,
-    status::{Outcome, Phase, PodEntry},
-    time::{SignedDuration, Timestamp},
+    model::{
+        notice::Cause,
+        pod_entry::{Outcome, PodEntry},
+        status::Phase,
+    },
+    util::time::{SignedDuration, Timestamp},
 };
 use lifeboat_engine::{Gauges, Handling};
 use parking_lot::Mutex;

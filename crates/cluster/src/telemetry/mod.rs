@@ -10,7 +10,10 @@ pub(crate) mod watchdog;
 
 use std::sync::Arc;
 
-use lifeboat_core::{notice::Cause, status::PodEntry, text, time::Timestamp};
+use lifeboat_core::{
+    model::{notice::Cause, pod_entry::PodEntry},
+    util::{text, time::Timestamp},
+};
 use lifeboat_engine::{Announcement, EventReason, Handling, Occasion};
 use lifeboat_provider::message::Target;
 

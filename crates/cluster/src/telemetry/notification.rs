@@ -6,7 +6,7 @@ use std::{
 };
 
 use backon::Retryable;
-use lifeboat_core::status::Status;
+use lifeboat_core::model::status::Status;
 use lifeboat_engine::Occasion;
 
 /// The pauses between the tries of a notification that fails.

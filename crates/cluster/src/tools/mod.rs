@@ -4,4 +4,3 @@
 
 pub mod census;
 pub mod release;
-pub mod survey;

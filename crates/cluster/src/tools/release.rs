@@ -2,23 +2,24 @@
 
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_api::{NodeDrain, names};
-use lifeboat_core::marks;
+use lifeboat_core::model::{marking, node::NodeView};
 use lifeboat_engine::{EventReason, PodRef, Severity};
 
-pub use crate::execute::pods::{detached_pods, hand_back, on_node};
 use crate::{
     execute::{events, holders, nodes::patch_marks, placeholders, pods},
     kube::{Failure, Kube},
     objects::{Node, Pod},
 };
 
+pub use crate::execute::pods::{detached_pods, hand_back, on_node};
+
 /// Removes Lifeboat's own marks from a Node, and returns whether it had any.
 pub async fn unmark(kube: &Kube, name: &str) -> Result<bool, Failure> {
     let mut conflicts = 0;
     loop {
         let node = kube.get(&kube.all::<Node>(), name).await?.map(Node::into_default_view);
-        let Some(node) = node.filter(marks::has_any) else { return Ok(false) };
-        match patch_marks(kube, &node, &marks::remark(&node, None)).await {
+        let Some(node) = node.filter(NodeView::has_any_marks) else { return Ok(false) };
+        match patch_marks(kube, &node, &marking::with_marks(&node, None)).await {
             Err(failure) if failure.is_conflict() && conflicts < 10 => conflicts += 1,
             result => return result.map(|_| true),
         }

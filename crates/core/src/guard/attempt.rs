@@ -1,100 +1,114 @@
 //! What the leader does next for a pod that has the guard's mark.
 
-use super::{Guarded, LEFT_ALONE_FOR, Outlook};
 use crate::{
-    notice::Cause,
-    order::Grace,
-    pod::{DeploymentView, Lookup, PodView, ServiceView},
-    policy::Policy,
-    replacement::{self, ReadyPods},
-    selector::Labels,
-    time::{Shift, Timestamp},
+    model::{
+        grace::Grace,
+        notice::Cause,
+        pod::{GuardMark, PodView},
+        reads::{Answer, Answers, Read},
+        selector::Labels,
+        workload::Obstacle,
+    },
+    policy::{Policy, Settings},
+    replace,
+    schedule::Outlook,
+    util::time::{Shift, SignedDuration, Timestamp},
 };
 
-#[derive(Clone, Debug, Default)]
-pub struct Attempt {
-    pub pod: PodView,
-    pub node_labels: Labels,
+/// After the guard has given up on a pod, its evictions pass for this long. Cluster Autoscaler and others come back
+/// only after some minutes, and must not meet a new attempt each time.
+const LEFT_ALONE_FOR: SignedDuration = SignedDuration::from_hours(1);
+
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    pub pod: &'a PodView,
+    pub node_labels: &'a Labels,
     pub is_paused: bool,
     /// Lifeboat is draining the node too, and that drain moves the pod.
     pub has_drain: bool,
-    /// `None` until it has been read.
-    pub replicator: Option<Lookup<DeploymentView>>,
-    pub ready: ReadyPods,
-    pub replacement_waits_for: Option<String>,
-    /// The Services of its namespace that a load balancer is in front of, once they have been read.
-    pub balanced: Option<Vec<ServiceView>>,
-    pub cannot_detach: Option<String>,
-    pub cannot_evict: Option<String>,
+    /// Why the pod could not be detached, or evicted, if that has been tried.
+    pub cannot_detach: Option<&'a str>,
+    pub cannot_evict: Option<&'a str>,
+    pub outlook_of: &'a dyn Fn(&str) -> Outlook,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// Until this time, or until the pod or its node changes.
-    Rest(Timestamp),
-    /// The same, while its replicator is read again and again.
-    Follow(Timestamp),
+pub enum GuardStep {
+    /// Do nothing until this time, or until the pod, its node or an answer changes.
+    Wait(Timestamp),
     Detach {
         awaits_ready: usize,
     },
     Evict(Grace),
     /// With the new mark and the reason.
-    GiveUp(Guarded, String),
+    GiveUp(GuardMark, String),
     HandBack,
     Unmark,
 }
 
-pub fn next_step(attempt: &Attempt, mark: &Guarded, outlook: Outlook, policy: &Policy, now: Timestamp) -> Step {
-    let Attempt { pod, has_drain, .. } = attempt;
+pub fn next_step(attempt: &Attempt, mark: &GuardMark, answers: &Answers) -> GuardStep {
+    let Attempt { now, policy, pod, has_drain, outlook_of, .. } = *attempt;
     let is_ours_to_undo = pod.detached_at.is_some() && !has_drain;
-    if let Some(gave_up_at) = mark.gave_up_at {
-        let forget_at = gave_up_at.plus(LEFT_ALONE_FOR);
-        return match () {
-            _ if is_ours_to_undo => Step::HandBack,
-            _ if now < forget_at => Step::Rest(forget_at),
-            _ => Step::Unmark,
-        };
+    if let Some(forget_at) = mark.gave_up_at.map(|at| at.plus(LEFT_ALONE_FOR)) {
+        if is_ours_to_undo {
+            return GuardStep::HandBack;
+        }
+        return if now < forget_at { GuardStep::Wait(forget_at) } else { GuardStep::Unmark };
     }
     // An urgent node's drain begins within moments, and takes over a replacement that is under way.
-    if attempt.is_paused || outlook == Outlook::Urgent {
-        return if is_ours_to_undo && outlook != Outlook::Urgent { Step::HandBack } else { Step::Unmark };
+    if outlook_of(&pod.node) == Outlook::Urgent {
+        return GuardStep::Unmark;
     }
-    let timeout = policy.guard_timeout(&attempt.node_labels);
-    let until = mark.times_out_at(timeout, now);
-    let give_up = |why: String| Step::GiveUp(Guarded { gave_up_at: Some(now), ..mark.clone() }, why);
+    if attempt.is_paused {
+        return if is_ours_to_undo { GuardStep::HandBack } else { GuardStep::Unmark };
+    }
+    let give_up = |why: String| GuardStep::GiveUp(GuardMark { gave_up_at: Some(now), ..mark.clone() }, why);
+    let workload_is_gone = || give_up("its workload has been deleted or scaled to 0".to_owned());
+    let Some(key) = pod.replicator() else { return workload_is_gone() };
+    if !has_drain {
+        answers.refresh_every(Read::Workload(key.clone()), replace::READ_WHILE_REPLACING);
+    }
+    let workload = answers.workload(key);
+
+    // To the policy's rules, someone else's drain is a manual one.
+    let Settings { guard_timeout, balancer_delay, .. } = policy.settings(Cause::Manual, attempt.node_labels);
+    let until = mark.times_out_at(guard_timeout, now);
+    let waits_for = workload.clone().known().and_then(|workload| workload.waits_for.as_deref());
     let too_slow = || {
-        let cause = attempt.cannot_evict.as_ref().or(attempt.replacement_waits_for.as_ref());
-        give_up(format!(
-            "it was not replaced within {timeout:#}{}",
-            cause.map(|it| format!(": {it}")).unwrap_or_default()
-        ))
+        let cause = attempt.cannot_evict.or(waits_for).map(|cause| format!(": {cause}")).unwrap_or_default();
+        give_up(format!("it was not replaced within {guard_timeout:#}{cause}"))
     };
-    let view = match &attempt.replicator {
-        _ if *has_drain => return if now < until { Step::Rest(until) } else { too_slow() },
-        None => return Step::Follow(until),
-        Some(Lookup::Failed) => return if now < until { Step::Follow(until) } else { too_slow() },
-        Some(Lookup::Found(view)) if view.replicas > 0 => view,
-        Some(_) => return give_up("its workload has been deleted or scaled to 0".to_owned()),
+    let wait_if_there_is_time = || if now < until { GuardStep::Wait(until) } else { too_slow() };
+    let workload = match workload {
+        _ if has_drain => return wait_if_there_is_time(),
+        // A new leader waits for its first answer even if the time is up, since the replacement may be Ready.
+        Answer::NotYet => return GuardStep::Wait(until),
+        Answer::Failed(_) => return wait_if_there_is_time(),
+        Answer::Known(workload) if workload.wants_no_pods() => return workload_is_gone(),
+        Answer::Known(workload) => workload,
     };
+    // This is asked before the pod is detached, so that the answer is there when the replacement is Ready.
+    let balanced = answers.balanced_services(pod.namespace.clone()).known();
     if pod.detached_at.is_none() {
-        let obstacle = replacement::obstacle(pod, view, pod.inline_disk).map(str::to_owned);
-        return match obstacle.or(attempt.cannot_detach.clone()) {
+        return match replace::obstacle(pod, workload, pod.inline_disk).map(Obstacle::describe).or(attempt.cannot_detach)
+        {
             Some(why) => give_up(format!("it cannot be replaced first: {why}")),
             // A pod that was broken before the eviction is not waited for.
-            None if now < until => Step::Detach { awaits_ready: view.ready },
+            None if now < until => GuardStep::Detach { awaits_ready: workload.ready_count() },
             None => too_slow(),
         };
     }
-    let is_replaced = replacement::is_replaced(pod, view, Some(&attempt.ready));
-    let delay = policy.balancer_delay_for(Cause::Manual, &attempt.node_labels);
-    let in_use_from = replacement::in_use_from(pod, view, &attempt.ready, attempt.balanced.as_deref(), delay, now);
-    let evict = Step::Evict(Grace::own(mark.grace.unwrap_or(pod.grace)));
-    match in_use_from.filter(|at| *at > now) {
+    // A replacement on a node that someone else drains will be guarded in its turn.
+    let is_replaced = replace::is_replaced(pod, workload, |node| outlook_of(node).keeps_serving());
+    let evict = GuardStep::Evict(Grace::own(mark.grace.unwrap_or(pod.grace)));
+    match replace::in_use_from(pod, workload, balanced, balancer_delay, now).filter(|at| *at > now) {
         // Handing the pod back now would have its ReplicaSet remove a replacement that is Ready.
         _ if now >= until && is_replaced && attempt.cannot_evict.is_none() => evict,
         _ if now >= until => too_slow(),
-        Some(at) if is_replaced => Step::Follow(at.min(until)),
+        Some(at) if is_replaced => GuardStep::Wait(at.min(until)),
         None if is_replaced => evict,
-        _ => Step::Follow(until),
+        _ => GuardStep::Wait(until),
     }
 }

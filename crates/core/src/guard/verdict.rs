@@ -1,14 +1,19 @@
 //! The answer to one eviction. Every doubt leads to "allow", which is what would happen without Lifeboat.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::{Guarded, Outlook, is_exempt};
 use crate::{
-    node::NodeView,
-    pod::{BudgetView, DeploymentView, Key, PodView},
-    policy::Policy,
-    replacement, text,
-    time::{Timestamp, to_second},
+    model::{
+        node::NodeView,
+        notice::Cause,
+        pod::{BudgetView, GuardMark, PodView},
+        reads::{Answer, Answers, PodQuery},
+    },
+    policy::{Action, Policy},
+    replace,
+    schedule::Outlook,
+    util::{
+        text,
+        time::{Timestamp, to_second},
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,138 +28,130 @@ pub struct Eviction {
     pub is_lifeboats: bool,
 }
 
-/// An eviction with all that has been read for it so far. `None` means "not read yet".
-#[derive(Clone, Debug, Default)]
-pub struct Case {
-    pub eviction: Eviction,
+/// An eviction, with what a replica's cache says of the cluster.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    pub eviction: &'a Eviction,
     pub has_leader: bool,
     pub is_paused: bool,
-    /// The pod with its node's name, unless there is no such pod.
-    pub pod: Option<Option<(String, PodView)>>,
-    /// The budgets that cover it.
-    pub budgets: Vec<BudgetView>,
-    /// The nodes of the other Ready pods that its controller owns.
-    pub peers: Option<BTreeSet<String>>,
-    /// Its own node as the API server has it now. A drain's first evictions can overtake the watch on its cordon.
-    pub fresh_outlook: Option<Outlook>,
-    /// Its replicator with the nodes of that one's Ready pods, unless it is gone.
-    pub replicator: Option<Option<(DeploymentView, BTreeSet<String>)>>,
-    pub single_writer: BTreeMap<Key, bool>,
+    pub node: &'a dyn Fn(&str) -> Option<&'a NodeView>,
+    /// The outlook of the node with this name, if its Node is as given.
+    pub outlook_of: &'a dyn Fn(&str, Option<&NodeView>) -> Outlook,
+    /// The budgets that cover a pod.
+    pub budgets_of: &'a dyn Fn(&PodView) -> Vec<&'a BudgetView>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     /// With the reason.
     Allow(&'static str),
-    Ask(Question),
-    /// With the message for the caller, and the mark that the pod must get first.
-    Hold(String, Option<Box<Guarded>>),
+    /// One of the reads that were asked for has no answer. There is little time, so the cheapest are asked for first.
+    NeedsAnswer,
+    Hold {
+        /// This is for the caller.
+        message: String,
+        /// The pod has to get this mark first, unless it has one.
+        mark: Option<GuardMark>,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Question {
-    Pod,
-    Peers,
-    Node,
-    Replicator(Key),
-    Claim(Key),
+pub fn judge(case: &Case, answers: &Answers) -> Verdict {
+    hold(case, answers).unwrap_or_else(|other| other)
 }
 
-/// `node` gives a Node from the cache, with its outlook.
-pub fn judge<'a>(
-    case: &Case,
-    policy: &Policy,
-    node: impl Fn(&str) -> (Option<&'a NodeView>, Outlook),
-    now: Timestamp,
-) -> Verdict {
-    let Case { eviction, .. } = case;
-    let needs_no_pod = [
+/// The verdict that holds the eviction. Any other comes as the error, so that `?` can end the search.
+fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
+    let Case { now, policy, eviction, .. } = *case;
+    allow_if_any([
         (eviction.is_lifeboats, "it is Lifeboat's own"),
         // A dry run that is refused would be repeated for ever, since it leads to no replacement.
         (eviction.is_dry_run, "it is a dry run"),
         (eviction.grace == Some(0), "the caller wants the pod gone at once"),
         (!case.has_leader, "no leader could replace the pod"),
         (case.is_paused, "Lifeboat is paused"),
-    ];
-    if let Some(why) = first(needs_no_pod) {
-        return Verdict::Allow(why);
-    }
-    let (node_name, pod) = match &case.pod {
-        None => return Verdict::Ask(Question::Pod),
-        Some(Some((on, pod))) if eviction.uid.as_ref().is_none_or(|uid| *uid == pod.uid) => (on, pod),
-        Some(_) => return Verdict::Allow("the pod is gone"),
-    };
-    let (Some(own_node), Outlook::Stays | Outlook::MayBeDrained) = node(node_name) else {
-        return Verdict::Allow("its node is dead, or goes too soon to wait");
-    };
-    let is_hopeless = |budget: &BudgetView| budget.desired_healthy > budget.expected;
-    if let Some(why) = first([
+    ])?;
+    let pod = answered(answers.pod((eviction.namespace.clone(), eviction.name.clone())))?.as_deref();
+    let pod = pod.filter(|pod| eviction.uid.as_ref().is_none_or(|uid| *uid == pod.uid));
+    let pod = pod.ok_or(Verdict::Allow("the pod is gone"))?;
+    let node = (case.node)(&pod.node).filter(|_| case.outlook(&pod.node) != Outlook::Urgent);
+    let node = node.ok_or(Verdict::Allow("its node is dead, or goes too soon to wait"))?;
+    // To the policy's rules, someone else's drain is a manual one.
+    let settings = policy.settings(Cause::Manual, &node.labels);
+    let opts_in = policy.pod_settings(pod).replace_first.unwrap_or(pod.namespace != "kube-system");
+    let budgets = (case.budgets_of)(pod);
+    let can_never_open = |budget: &&BudgetView| budget.desired_healthy > budget.expected;
+    allow_if_any([
         (!pod.ready || pod.termination.is_some(), "the pod does not serve"),
-        (is_exempt(pod, own_node, policy), "the pod or its node is exempt"),
-        (case.budgets.len() > 1 || case.budgets.iter().any(is_hopeless), "no replacement would open its budgets"),
-    ]) {
-        return Verdict::Allow(why);
-    }
+        (settings.action == Action::Ignore || !settings.replace_first || !opts_in, "the pod or its node is exempt"),
+        (budgets.len() > 1 || budgets.iter().any(can_never_open), "no replacement would open its budgets"),
+    ])?;
     let is_new = pod.guarded.is_none();
     let (by, grace) = (text::line(&eviction.user, 256), eviction.grace.filter(|grace| *grace > 0));
-    let mark = pod.guarded.clone().unwrap_or(Guarded { since: now, by, grace, ..Guarded::default() });
-    let until = mark.times_out_at(policy.guard_timeout(&own_node.labels), now);
-    if mark.gave_up_at.is_some() || now >= until {
-        return Verdict::Allow("the guard has given up on the pod");
-    }
+    let mark = pod.guarded.clone().unwrap_or(GuardMark { since: now, by, grace, gave_up_at: None });
+    let until = mark.times_out_at(settings.guard_timeout, now);
+    allow_if_any([(mark.gave_up_at.is_some() || now >= until, "the guard has given up on the pod")])?;
     let why = match is_new && pod.detached_at.is_none() {
-        true => need(case, pod, node_name, |name| node(name).1),
-        false => Ok("its replacement is not in service yet".to_owned()),
+        true => why_replace_first(case, pod, &budgets, answers)?,
+        false => "its replacement is not in service yet".to_owned(),
     };
-    why.map_or_else(
-        |verdict| verdict,
-        |why| {
-            let message = format!(
-                "Lifeboat is replacing pod {}/{} first, because {why}. It evicts the pod itself once the replacement \
-                 is Ready, and lets evictions through from {} if that takes longer",
-                pod.namespace,
-                pod.name,
-                to_second(until)
-            );
-            Verdict::Hold(message, is_new.then(|| Box::new(mark)))
-        },
-    )
+    let message = format!(
+        "Lifeboat is replacing pod {}/{} first, because {why}. It evicts the pod itself once the replacement is Ready, \
+         and lets evictions through from {} if that takes longer",
+        pod.namespace,
+        pod.name,
+        to_second(until)
+    );
+    Ok(Verdict::Hold { message, mark: is_new.then_some(mark) })
 }
 
-/// Why the pod has to be replaced first, or else what to answer. The cheapest reads come first.
-fn need(case: &Case, pod: &PodView, own_node: &str, outlook: impl Fn(&str) -> Outlook) -> Result<String, Verdict> {
+fn why_replace_first(
+    case: &Case,
+    pod: &PodView,
+    budgets: &[&BudgetView],
+    answers: &Answers,
+) -> Result<String, Verdict> {
     const HAS_PEER: Verdict = Verdict::Allow("another pod of its workload stays Ready");
-    let ask = Verdict::Ask;
     let key = pod.replicator().ok_or(Verdict::Allow("its workload cannot start a replacement first"))?;
     // A budget that is shut only for the moment opens again by itself, and the API server makes the caller wait for it.
-    let strict = case.budgets.iter().find(|budget| budget.never_opens());
-    let stays_elsewhere = |name: &String| name != own_node && outlook(name) == Outlook::Stays;
+    let strict = budgets.iter().find(|budget| budget.never_opens());
+    let stays_elsewhere = |node: &str| node != pod.node && case.outlook(node).stays();
     if strict.is_none() {
-        let peers = case.peers.as_ref().ok_or(ask(Question::Peers))?;
-        let may_stay_here = peers.contains(own_node) && outlook(own_node) == Outlook::Stays;
-        if peers.iter().any(stays_elsewhere)
-            || (may_stay_here && case.fresh_outlook.ok_or(ask(Question::Node))? == Outlook::Stays)
-        {
+        let mut peers = answered(answers.ready_pods(PodQuery::like(pod)))?.iter().filter(|peer| peer.name != pod.name);
+        if peers.clone().any(|peer| stays_elsewhere(&peer.node)) {
             return Err(HAS_PEER);
         }
+        if peers.any(|peer| peer.node == pod.node) && case.outlook(&pod.node).stays() {
+            // A drain's first evictions can overtake the watch on its cordon, so the Node is read afresh.
+            let node = answered(answers.node(pod.node.clone()))?;
+            if (case.outlook_of)(&pod.node, node.as_deref()).stays() {
+                return Err(HAS_PEER);
+            }
+        }
     }
-    let found = case.replicator.as_ref().ok_or(ask(Question::Replicator(key)))?;
-    let (view, ready_on) =
-        found.as_ref().filter(|it| it.0.replicas > 0).ok_or(Verdict::Allow("its workload is gone"))?;
-    if strict.is_none() && ready_on.iter().any(stays_elsewhere) {
+    let workload = answered(answers.workload(key))?;
+    allow_if_any([(workload.wants_no_pods(), "its workload is gone")])?;
+    if strict.is_none() && workload.is_ready_on(stays_elsewhere) {
         return Err(HAS_PEER);
     }
-    let mut single_writer = pod.inline_disk;
-    for claim in pod.claim_keys() {
-        single_writer |= *case.single_writer.get(&claim).ok_or(ask(Question::Claim(claim.clone())))?;
-    }
-    match (replacement::obstacle(pod, view, single_writer), strict) {
-        (Some(obstacle), _) => Err(Verdict::Allow(obstacle)),
+    match (replace::obstacle(pod, workload, answered(replace::has_single_writer(pod, answers))?), strict) {
+        (Some(obstacle), _) => Err(Verdict::Allow(obstacle.describe())),
         (None, Some(budget)) => Ok(format!("budget {} has no replica to spare", budget.name)),
         (None, None) => Ok("its workload has no other Ready pod that is staying".to_owned()),
     }
 }
 
-fn first<const N: usize>(reasons: [(bool, &'static str); N]) -> Option<&'static str> {
-    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+impl Case<'_> {
+    fn outlook(&self, node: &str) -> Outlook {
+        (self.outlook_of)(node, (self.node)(node))
+    }
+}
+
+fn answered<T>(answer: Answer<T>) -> Result<T, Verdict> {
+    answer.known().ok_or(Verdict::NeedsAnswer)
+}
+
+fn allow_if_any<const N: usize>(reasons: [(bool, &'static str); N]) -> Result<(), Verdict> {
+    reasons.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, reason)| Err(Verdict::Allow(reason)))
 }

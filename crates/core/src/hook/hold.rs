@@ -1,9 +1,8 @@
 //! Holding one terminate hook: which call is due, and what is known of how long the hook lasts.
 
 use crate::{
-    notice::Notice,
-    status::HookState,
-    time::{Shift, SignedDuration, Timestamp, secs},
+    model::{notice::Notice, status::HookState},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
 /// Auto Scaling's bounds on a hook's timeout. They pace renewals and releases, and are never a deadline.
@@ -11,7 +10,7 @@ const SHORTEST_TIMEOUT: SignedDuration = secs(30);
 const LONGEST_TIMEOUT: SignedDuration = secs(7200);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Timeout {
+pub enum HookTimeout {
     NotReadYet,
     Denied,
     /// What one renewal buys, and the most that renewals can add up to.
@@ -19,13 +18,13 @@ pub enum Timeout {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
+pub enum HookCall {
     Renew,
     Complete,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum HookAnswer {
     Accepted,
     /// The hook had already ended.
     Over,
@@ -34,10 +33,10 @@ pub enum Answer {
 }
 
 #[derive(Clone, Debug)]
-pub struct Hold {
+pub struct HeldHook {
     /// Whether the hook is Lifeboat's, once that is known.
     pub ours: Option<bool>,
-    pub timeout: Timeout,
+    pub timeout: HookTimeout,
     notice: String,
     issued: Timestamp,
     may_renew: bool,
@@ -45,13 +44,13 @@ pub struct Hold {
     ended: Option<HookState>,
 }
 
-impl Hold {
+impl HeldHook {
     /// `earlier` is what an earlier leader recorded.
     pub fn new(notice: &Notice, earlier: Option<&HookState>) -> Self {
         let renewed_at = earlier.and_then(|state| state.renewed_at);
         Self {
             ours: renewed_at.map(|_| true),
-            timeout: Timeout::NotReadYet,
+            timeout: HookTimeout::NotReadYet,
             notice: notice.id.clone(),
             issued: notice.time,
             may_renew: true,
@@ -61,23 +60,23 @@ impl Hold {
     }
 
     /// `release` says that the drain no longer needs the machine.
-    pub fn due(&self, release: bool, now: Timestamp) -> Option<Call> {
+    pub fn due(&self, release: bool, now: Timestamp) -> Option<HookCall> {
         let every = self.known_timeout().unwrap_or(SHORTEST_TIMEOUT) / 3;
-        match () {
-            _ if self.ours != Some(true) || self.ended.is_some() => None,
-            _ if release => Some(Call::Complete),
-            _ => (self.may_renew && self.renewed_at.is_none_or(|at| now >= at.plus(every))).then_some(Call::Renew),
+        if self.ours != Some(true) || self.ended.is_some() {
+            return None;
         }
+        let is_renewal_due = self.may_renew && self.renewed_at.is_none_or(|at| now >= at.plus(every));
+        if release { Some(HookCall::Complete) } else { is_renewal_due.then_some(HookCall::Renew) }
     }
 
-    pub fn answered(&mut self, call: Call, answer: Answer, now: Timestamp) {
+    pub fn answered(&mut self, call: HookCall, answer: HookAnswer, now: Timestamp) {
         match (call, answer) {
-            (_, Answer::Failed) => {}
-            (Call::Renew, Answer::Accepted) => self.renewed_at = Some(now),
-            (Call::Renew, Answer::Denied) => self.may_renew = false,
-            (Call::Complete, Answer::Accepted) => self.ended = Some(self.record(now, false, true)),
-            (Call::Complete, Answer::Denied) => self.ended = Some(self.left_to_expire()),
-            (_, Answer::Over) => self.ended = Some(self.record(now, true, true)),
+            (_, HookAnswer::Failed) => {}
+            (HookCall::Renew, HookAnswer::Accepted) => self.renewed_at = Some(now),
+            (HookCall::Renew, HookAnswer::Denied) => self.may_renew = false,
+            (HookCall::Complete, HookAnswer::Accepted) => self.ended = Some(self.record(now, false, true)),
+            (HookCall::Complete, HookAnswer::Denied) => self.ended = Some(self.left_to_expire()),
+            (_, HookAnswer::Over) => self.ended = Some(self.record(now, true, true)),
         }
     }
 
@@ -89,15 +88,18 @@ impl Hold {
         if !self.ours? {
             return Some(self.left_to_expire());
         }
-        let Timeout::Known(timeout, ceiling) = self.timeout else { return None };
+        let HookTimeout::Known(timeout, ceiling) = self.timeout else { return None };
         let (expiry, limit) = (self.renewed_at.unwrap_or(self.issued).plus(timeout), self.issued.plus(ceiling));
-        match () {
-            // One failed renewal must not bring the deadline forward, since that overrides budgets.
-            _ if self.may_renew && now < expiry.minus(timeout / 3) => Some(self.record(limit, false, false)),
-            _ if now < expiry => Some(self.record(expiry.min(limit), false, false)),
+        // One failed renewal must not bring the deadline forward, since that overrides budgets.
+        if self.may_renew && now < expiry.minus(timeout / 3) {
+            Some(self.record(limit, false, false))
+        } else if now < expiry {
+            Some(self.record(expiry.min(limit), false, false))
+        } else if self.may_renew {
             // An earlier leader may have renewed it without writing that down. Only the cloud's answer can tell.
-            _ if self.may_renew => None,
-            _ => Some(self.record(expiry, true, true)),
+            None
+        } else {
+            Some(self.record(expiry, true, true))
         }
     }
 
@@ -110,7 +112,7 @@ impl Hold {
     }
 
     fn known_timeout(&self) -> Option<SignedDuration> {
-        if let Timeout::Known(timeout, _) = self.timeout { Some(timeout) } else { None }
+        if let HookTimeout::Known(timeout, _) = self.timeout { Some(timeout) } else { None }
     }
 
     fn left_to_expire(&self) -> HookState {

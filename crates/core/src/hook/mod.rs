@@ -1,13 +1,15 @@
 //! Lifecycle hooks: whose a hook is, how Lifeboat holds one of its own, and when it lets go.
+//!
+//! It imports only `util`, `model` and `policy`.
 
 mod hold;
 mod ownership;
 pub(crate) mod release;
 
-pub use hold::{Answer, Call, Hold, Timeout};
-pub use ownership::{Instance, Kind, NodeState, Ownership, group_affiliation, ownership};
+pub use hold::{HeldHook, HookAnswer, HookCall, HookTimeout};
+pub use ownership::{HookKind, Instance, NodeState, Ownership, group_affiliation, ownership};
 
-use crate::{notice::Notice, status::HookState};
+use crate::model::{notice::Notice, status::HookState};
 
 /// The notices whose hook may still be holding the machine for Lifeboat.
 pub fn pending<'a>(notices: &'a [Notice], states: &'a [HookState]) -> impl Iterator<Item = &'a Notice> {

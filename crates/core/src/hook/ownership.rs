@@ -4,9 +4,11 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    node::NodeView,
-    notice::Hook,
-    policy::{Policy, Truth},
+    model::{
+        node::{NodeView, Truth},
+        notice::Hook,
+    },
+    policy::Policy,
 };
 
 /// The name that Lifeboat's own templates give their hook.
@@ -15,7 +17,7 @@ const OWN_NAME: &str = "lifeboat";
 const NODE_GROUP_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum HookKind {
     Terminate,
     Launch,
     LaunchIntoWarmPool,
@@ -69,7 +71,7 @@ pub fn group_affiliation(group: &str) -> String {
 pub fn ownership(
     policy: &Policy,
     hook: &Hook,
-    kind: Kind,
+    kind: HookKind,
     node: NodeState,
     instance: Option<&Instance>,
     our_affiliations: Option<&BTreeSet<String>>,
@@ -79,12 +81,12 @@ pub fn ownership(
         return Ownership::Theirs("the policy's hooks.names does not list it");
     } else if !is_listed && NODE_GROUP_HOOKS.contains(&hook.name.as_str()) {
         return Ownership::Theirs("it belongs to a managed node group");
-    } else if !is_listed && kind == Kind::LaunchIntoWarmPool {
+    } else if !is_listed && kind == HookKind::LaunchIntoWarmPool {
         return Ownership::Theirs("it is a warm pool's launch hook");
-    } else if kind == Kind::Launch && node != NodeState::Ready {
+    } else if kind == HookKind::Launch && node != NodeState::Ready {
         return Ownership::NeedsReadyNode;
     }
-    let is_ours_by_name = is_listed || (kind == Kind::Terminate && hook.name == OWN_NAME);
+    let is_ours_by_name = is_listed || (kind == HookKind::Terminate && hook.name == OWN_NAME);
     if is_ours_by_name && node != NodeState::Missing {
         return Ownership::Ours;
     }
@@ -93,7 +95,7 @@ pub fn ownership(
         return Ownership::Theirs("the policy's hooks.names does not list it, and its instance lacks the managed tag");
     }
     // The default tag is aws-node-termination-handler's, which every cluster in the account may use.
-    if node != NodeState::Missing || (instance.has_managed_tag && policy.states_managed_tag) {
+    if node != NodeState::Missing || (instance.has_managed_tag && policy.hooks.managed_tag.is_some()) {
         return Ownership::Ours;
     }
     let Some(ours) = our_affiliations else { return Ownership::NeedsAffiliations };

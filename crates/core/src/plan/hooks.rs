@@ -1,60 +1,60 @@
 //! The part of a plan that holds or completes its lifecycle hooks.
 
-use super::{Inquiry, Need, Plan, Scene};
+use super::{
+    decision::ActiveDrain,
+    planner::Planner,
+    volumes,
+    work::{State, Work},
+};
 use crate::{
     hook::{
         self,
-        release::{self, Balancers, Progress},
+        release::{self, Balancers, DrainState},
     },
-    order::Order,
+    model::{notice::Cause, reads::Answer, status::Phase},
     policy::Action,
-    status::Phase,
-    time::Shift,
+    util::time::Shift,
 };
 
-pub(super) fn decide(plan: &mut Plan, s: &Scene, order: &Order) {
-    if hook::pending(s.notices, &s.status.hooks).next().is_none() {
-        return;
-    }
-    if s.around.has_balancers.is_none() {
-        plan.inquiries.insert(Inquiry::Balancers);
-    }
-    let cordon_is_settled = plan.phase == Phase::Cordoned || s.around.node_refusal.is_some();
-    // Where there has never been a Lease, Kubernetes's word must do.
-    let is_silent = s.pulse.silent || s.pulse.heartbeat.is_none();
-    let last_volume = s.status.departed_with_claims().filter_map(|pod| pod.gone_at).max();
-    let progress = Progress {
-        nothing_to_do: plan.ending.is_some() || (order.settings.action == Action::Cordon && cordon_is_settled),
-        stated_deadline: order.deadline,
-        unreachable_since: s.node.filter(|_| is_silent).and_then(|node| node.unreachable_since()),
-        braked: s.clearance.braked,
-        emptied: matches!(plan.phase, Phase::Drained | Phase::Stuck),
-        volumes_left_at: last_volume.filter(|_| !s.volumes_detached),
-        balancers: balancers(plan, s),
+#[derive(Clone, Copy)]
+pub(super) struct HooksPlan {
+    pub complete: bool,
+    /// Why they are still held, where the pods do not say.
+    pub explanation: Option<&'static str>,
+}
+
+/// `None` if no hook holds the machine. `state` is where the record would stand without one.
+pub(super) fn decide(p: &Planner, drain: &ActiveDrain, state: State, work: &Work) -> Option<HooksPlan> {
+    let s = p.inputs;
+    hook::pending(s.notices, &s.status.hooks).next()?;
+    let cordon_is_settled = state.phase() == Phase::Cordoned || s.node_refusal.is_some();
+    let emptied = matches!(state.phase(), Phase::Drained | Phase::Stuck);
+    let drain_state = DrainState {
+        nothing_to_do: state.ending().is_some() || (drain.settings.action == Action::Cordon && cordon_is_settled),
+        stated_deadline: drain.deadline,
+        unreachable_since: s.node.filter(|_| s.liveness.silent).and_then(|node| node.unreachable_since()),
+        braked: s.fleet.brakes.silence,
+        emptied,
+        volumes_left_at: emptied.then(|| volumes::still_attached_since(p, release::VOLUME_PATIENCE)).flatten(),
+        balancers: balancer_wait(p, work),
     };
-    let wait = release::wait(&progress, s.now);
-    plan.complete_hooks = wait.is_none() && !s.pause().is_some_and(|pause| pause.all);
-    if let Some((wait, until)) = wait {
-        until.into_iter().for_each(|at| plan.wake(at));
-        wait.explanation().into_iter().for_each(|text| plan.remark(text));
-        if progress.emptied && progress.volumes_left_at.is_some() {
-            plan.needs.insert(Need::Volumes);
-        }
-    }
-    // The record stays open until the hook has been completed.
-    if plan.ending.take().is_some() {
-        plan.phase = Phase::Drained;
-    }
+    let Some((wait, until)) = release::wait(&drain_state, s.now) else {
+        return Some(HooksPlan { complete: !s.pause().is_some_and(|pause| pause.all), explanation: None });
+    };
+    p.reached(until);
+    Some(HooksPlan { complete: false, explanation: wait.explanation() })
 }
 
 /// Until the Services have been read, the cluster may have load balancers.
-fn balancers(plan: &Plan, s: &Scene) -> Balancers {
-    match () {
-        _ if s.around.has_balancers == Some(false) || plan.machine_gone || s.node.is_none() => Balancers::NoWait,
-        _ if plan.is_excluded => {
-            Balancers::DrainedAt(s.status.excluded_at.unwrap_or(s.now).plus(s.policy.balancer_delay(s.labels)))
-        }
-        _ if s.around.node_refusal.is_some() || plan.is_never_excluded => Balancers::NoWait,
-        _ => Balancers::NotExcludedYet,
+fn balancer_wait(p: &Planner, work: &Work) -> Balancers {
+    let s = p.inputs;
+    if p.answers.has_balancers(()) == Answer::Known(&false) || work.power.machine_gone || s.node.is_none() {
+        Balancers::NoWait
+    } else if s.is_excluded() {
+        Balancers::DrainedAt(s.status.excluded_at.unwrap_or(s.now).plus(s.settings(Cause::ScaleIn).balancer_delay))
+    } else if s.node_refusal.is_some() || work.is_never_excluded {
+        Balancers::NoWait
+    } else {
+        Balancers::NotExcludedYet
     }
 }

@@ -2,257 +2,165 @@
 //!
 //! A plan is level-triggered. It names every step that is wanted now, sent or not, and a step that it stops naming is
 //! to be dropped.
+//!
+//! [`plan`] is the outline. It works out a `decision` from the notices, chooses a `course`, and has that course's file do
+//! the `Work`. Turns, giving up and hooks then each add their part. No helper changes what another has made: they share
+//! only the [`Agenda`], through the `Planner`.
+//!
+//! It imports only `util`, `model`, `policy`, `proof`, `hook`, `detect`, `schedule` and `replace`.
 
-mod balancer;
-mod capacity;
-mod comeback;
+mod balancers;
 mod course;
+mod decision;
+mod force;
 mod give_up;
-mod gone;
+mod graceful;
 mod hooks;
-mod live;
+mod inputs;
+mod late_pods;
 mod ordering;
 mod paused;
+mod placeholders;
+mod planner;
+mod pod_plan;
 mod pods;
-mod replace;
-mod restart;
-mod situation;
-mod step;
+mod repair;
+mod replacing;
 mod turns;
+mod volumes;
+mod work;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Display,
-};
-
-use course::Course;
-use situation::Scene;
-pub use situation::{Situation, Surroundings};
-use step::Choice;
-pub use step::{Attempt, Decision, Inquiry, Need, PodPlan, PodStep, Refusal};
-
-pub use crate::replacement::obstacle;
+use self::{course::Course, give_up::GivingUp, planner::Planner, work::Work};
 use crate::{
-    marks::Wanted,
-    notice::Cause,
-    order::{Delay, DrainDecision, Order, Waiting},
-    planned::Application,
-    pod::PodView,
-    proof::Proof,
-    reason::Reason,
-    status::{Ending, Phase},
-    time::{Shift, Timestamp, secs, to_second},
-    turn::Turn,
+    model::{
+        marking::WantedMarks,
+        notice::Cause,
+        status::{Ending, Phase},
+    },
+    schedule::Hold,
+    util::time::Timestamp,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+pub use self::{
+    decision::{ActiveDrain, BindingDeadline, Repair},
+    inputs::Inputs,
+    planner::{Agenda, Need},
+    pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal},
+    turns::TurnPlan,
+    work::Placeholders,
+    work::{Message, PowerAction, PowerPlan, State},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
-    pub phase: Phase,
-    pub ending: Option<Ending>,
+    pub state: State,
     /// What the record waits for, where its pods do not say.
-    pub note: Option<String>,
+    pub message: Message,
     pub cause: Option<Cause>,
     pub deadline: Option<Timestamp>,
-    pub order: Option<Order>,
-    pub waiting: Option<Waiting>,
-    /// The node waits for a turn.
-    pub application: Option<Application>,
-    /// The queue has said that it must wait, so new pods should avoid it.
-    pub is_queued: bool,
-    pub turn: Option<Turn>,
-    /// Names the workload that keeps its turn from ending.
-    pub unrecovered: Option<String>,
-    /// Says why the node does not count as back, if its turn waits for that.
-    pub absence: Option<String>,
-    /// A person is draining the node, so it counts as unavailable until it is back, with or without a turn.
-    pub awaits_return: bool,
-    /// It is drained already, and waits for a turn in which to be rebooted.
-    pub awaits_late_turn: bool,
-    pub gives_up_at: Option<Timestamp>,
-    /// During a pause, the pods that left and cannot run elsewhere. `None` until that is known.
-    pub pending_pods: Option<Vec<String>>,
-    /// It waits for a turn, a window or the end of a pause.
-    pub is_postponed: bool,
-    /// Its detached pods go back to their ReplicaSets.
-    pub is_paused: bool,
-    pub proof: Option<Proof>,
-    /// Pods that vanish now did not stop by themselves.
-    pub machine_gone: bool,
-    /// `None` means that the Node should carry none of Lifeboat's marks.
-    pub marks: Option<Wanted>,
+    /// The terms of the drain, while it goes on.
+    pub active: Option<ActiveDrain>,
+    /// What the drain waits for, before it has begun.
+    pub hold: Option<Hold>,
+    pub marks: MarksPlan,
     pub pods: Vec<PodPlan>,
-    /// By UID, for the pods whose decision has a reason.
-    pub reasons: BTreeMap<String, Reason>,
-    /// The UIDs of detached pods whose replacements are Ready.
-    pub replaced: BTreeSet<String>,
-    /// For each pod that is to be detached, by UID, how many Ready pods it will wait for.
-    pub awaits_ready: BTreeMap<String, usize>,
-    /// The UIDs of the pods that are to have placeholders, or `None` while that is not known.
-    pub placeholders: Option<BTreeSet<String>>,
-    /// The Node is out of the load balancers.
-    pub is_excluded: bool,
-    /// It stays in them for the sake of a pod that no drain moves.
-    pub is_never_excluded: bool,
-    pub needs: BTreeSet<Need>,
-    pub inquiries: BTreeSet<Inquiry>,
-    pub power_off: bool,
-    pub power_on: bool,
-    /// Lifeboat has given up on starting the machine.
-    pub stays_off: bool,
+    pub placeholders: Placeholders,
+    pub turn: TurnPlan,
+    /// A pause holds the drain, so its detached pods go back to their workloads.
+    pub pause: Option<PausePlan>,
+    pub power: PowerPlan,
     pub complete_hooks: bool,
-    pub wake_at: Option<Timestamp>,
+    pub agenda: Agenda,
 }
 
-/// Plans with nothing known of the surroundings.
-pub fn plan(s: &Situation) -> Plan {
-    plan_within(s, &Surroundings::default())
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct MarksPlan {
+    /// `None` means that the Node should carry none of Lifeboat's marks.
+    pub wanted: Option<WantedMarks>,
+    /// The Node is out of the load balancers now.
+    pub is_excluded: bool,
 }
 
-pub fn plan_within(situation: &Situation, around: &Surroundings) -> Plan {
-    let (s, mut plan) = (&Scene { situation, around }, Plan::idle());
-    let judgement = s.decision_inputs().judge(s.admission(), s.now);
-    let decision = &judgement.decision;
-    (plan.cause, plan.deadline) = match decision {
-        DrainDecision::Active(order) => (Some(order.cause), order.deadline),
-        DrainDecision::Waiting(waiting) => (Some(waiting.cause), waiting.deadline),
-        DrainDecision::Over { cause, .. } => (s.status.cause.or(*cause), s.status.deadline),
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PausePlan {
+    /// The pods that replace ones which left, and that no other node can run. It is `None` until that is known.
+    pub pending_pods: Option<Vec<String>>,
+}
+
+pub fn plan(s: &Inputs) -> Plan {
+    let p = &Planner::new(s);
+    let judgement = decision::judge(s);
+    p.reached(judgement.changes_at);
+    p.reached(s.pause().and_then(|pause| pause.until));
+    let (cause, deadline) = judgement.cause_and_deadline(s.status);
+    let course = Course::choose(s, &judgement, cause);
+    let turn = turns::take(s, &judgement);
+    let work = carry_out(p, &course, &turn);
+
+    let (mut turn, turn_message) = turns::finish(p, &judgement, turn, &work);
+    let pause = paused::consider(p, &course, &judgement, &work);
+    let message = paused::explain(s, pause.as_ref(), work.state, turn_message.or(work.message.clone()));
+    turn.is_postponed |= pause.is_some();
+
+    let giving_up = pause.is_none().then(|| give_up::consider(p, &judgement, &turn, &work, &message)).flatten();
+    let (state, mut message) = match giving_up {
+        Some(GivingUp::Now(why)) => (State::Ended(Ending::GivenUp), why),
+        Some(GivingUp::At(at)) => {
+            turn.gives_up_at = Some(at);
+            (work.state, message)
+        }
+        None => (work.state, message),
     };
-    plan.is_excluded = s.node.is_some_and(|node| node.excluded_from_load_balancers);
-    plan.wake_at = judgement.wake_at;
-    plan.reached(s.pause().and_then(|pause| pause.until), s.now);
-    plan.machine_gone = s.has_rebooted();
-    plan.take_turn(s, &judgement);
-    match Course::choose(s, &judgement, plan.cause) {
-        Course::Over(ending) => plan.end(ending),
-        Course::Wait(waiting) => {
-            plan.wait(waiting.clone());
-            capacity::reserve_ahead(&mut plan, s, waiting);
-        }
-        Course::Paused(order) => plan.pause(s, order),
-        Course::CordonOnly => plan.cordon(s),
-        Course::Graceful(order) => {
-            plan.drain(s, order);
-            capacity::reserve(&mut plan, s, order);
-        }
-        Course::Force(proof, order) => {
-            plan.free(s, proof);
-            plan.consider_restart(s, order);
-        }
-        Course::Restart(decided_at) => plan.restart(s, decided_at),
-        Course::ClearEarlierBoot(start) => plan.sweep(s, start),
+
+    let active = judgement.active().filter(|_| !s.has_rebooted());
+    if let Some(drain) = active {
+        repair::watch_the_machine(p, drain);
     }
-    plan.take_late_turn(s, &judgement);
-    plan.set_terms_of_turn(s, &judgement);
-    plan.explain_holds(s, &judgement);
-    plan.consider_giving_up(s, &judgement);
-    if let (DrainDecision::Active(order), false) = (judgement.decision, s.has_rebooted()) {
-        s.moments(&order).filter(|at| *at > s.now).for_each(|at| plan.wake(at));
-        plan.needs.extend(s.is_suspect(&order).then_some(Need::Reading));
-        hooks::decide(&mut plan, s, &order);
-        plan.order = Some(*order);
+    let hooks = active.and_then(|drain| hooks::decide(p, drain, state, &work));
+    message.extend(hooks.and_then(|hooks| hooks.explanation));
+    Plan {
+        // The record stays open until its hooks have been completed.
+        state: if hooks.is_some() && state.ending().is_some() { State::Open(Phase::Drained) } else { state },
+        message,
+        cause,
+        deadline,
+        active: active.cloned(),
+        hold: if let Course::Wait(waiting) = course { Some(waiting.hold.clone()) } else { None },
+        marks: MarksPlan { wanted: work.marks, is_excluded: s.is_excluded() },
+        pods: work.pods,
+        placeholders: work.placeholders,
+        turn,
+        pause,
+        power: PowerPlan { machine_gone: work.power.machine_gone || s.has_rebooted(), ..work.power },
+        complete_hooks: hooks.is_some_and(|hooks| hooks.complete),
+        agenda: p.agenda(),
     }
-    plan
+}
+
+fn carry_out(p: &Planner, course: &Course, turn: &TurnPlan) -> Work {
+    match *course {
+        Course::Over(ending) => Work::ended(ending),
+        Course::Wait(waiting) => Work {
+            message: turns::explain_wait(&waiting.hold),
+            placeholders: placeholders::ahead_of_a_drain(p, waiting, turn),
+            ..Work::default()
+        },
+        Course::Paused(drain) => paused::keep_as_it_is(p, drain),
+        Course::CordonOnly => graceful::cordon(p),
+        Course::Graceful(drain) => {
+            let work = graceful::drain(p, drain, turn);
+            Work { placeholders: placeholders::during_a_drain(p, drain, &work), ..work }
+        }
+        Course::Force(proof, drain) => repair::consider_restart(p, drain, force::force_pods_off(p, proof)),
+        Course::Restart(decided_at) => repair::restart(p, decided_at),
+        Course::ClearEarlierBoot(start) => force::clear_earlier_boot(p, start),
+    }
 }
 
 impl Plan {
-    pub fn idle() -> Self {
-        Self {
-            phase: Phase::Pending,
-            ending: None,
-            note: None,
-            cause: None,
-            deadline: None,
-            order: None,
-            waiting: None,
-            application: None,
-            is_queued: false,
-            turn: None,
-            unrecovered: None,
-            absence: None,
-            awaits_return: false,
-            awaits_late_turn: false,
-            gives_up_at: None,
-            pending_pods: None,
-            is_postponed: false,
-            is_paused: false,
-            proof: None,
-            machine_gone: false,
-            marks: None,
-            pods: Vec::new(),
-            reasons: BTreeMap::new(),
-            replaced: BTreeSet::new(),
-            awaits_ready: BTreeMap::new(),
-            placeholders: Some(BTreeSet::new()),
-            is_excluded: false,
-            is_never_excluded: false,
-            needs: BTreeSet::new(),
-            inquiries: BTreeSet::new(),
-            power_off: false,
-            power_on: false,
-            stays_off: false,
-            complete_hooks: false,
-            wake_at: None,
-        }
-    }
-
     /// By when the pods' requests should be sent, to order them among other nodes'.
     pub fn urgency(&self, now: Timestamp) -> Option<Timestamp> {
-        let order = self.order.as_ref()?;
-        order.firm.map(|firm| firm.deadline).or(order.terminal.then_some(now))
-    }
-
-    pub fn ended(mut self, ending: Ending) -> Self {
-        self.end(ending);
-        self
-    }
-
-    fn end(&mut self, ending: Ending) {
-        (self.phase, self.ending) = (ending.phase(), Some(ending));
-    }
-
-    fn wake(&mut self, at: Timestamp) {
-        self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
-    }
-
-    /// Whether `moment` has come. If not, the plan asks to be redone then.
-    fn reached(&mut self, moment: Option<Timestamp>, now: Timestamp) -> bool {
-        let Some(at) = moment else { return false };
-        if at > now {
-            self.wake(at);
-        }
-        at <= now
-    }
-
-    fn wait(&mut self, waiting: Waiting) {
-        self.note = Some(match waiting.reason {
-            Delay::Until(begins) => {
-                self.wake(begins);
-                format!("begins at {}", to_second(begins))
-            }
-            Delay::Turn => "waits for its turn".to_owned(),
-            Delay::Brake => "held by the brake: too many nodes are unhealthy at once".to_owned(),
-        });
-        self.waiting = Some(waiting);
-    }
-
-    /// Sends a step, unless the last one failed a moment ago.
-    fn send(&mut self, s: &Scene, pod: &PodView, step: PodStep) -> Choice {
-        match s.attempts.get(&pod.uid) {
-            Some(Attempt { at, refusal: Refusal::Failed(error) }) if !self.reached(Some(at.plus(secs(1))), s.now) => {
-                Choice::Wait(Reason::Retrying { error: error.clone() })
-            }
-            _ => Choice::Send(step),
-        }
-    }
-
-    fn add_pod(&mut self, pod: &PodView, choice: Choice, blocked_by: Option<String>) {
-        let (decision, reason) = choice.into_decision();
-        self.reasons.extend(reason.map(|reason| (pod.uid.clone(), reason)));
-        self.pods.push(PodPlan { blocked_by, ..PodPlan::new(pod, decision) });
-    }
-
-    /// Adds a sentence to the record's message.
-    fn remark(&mut self, text: impl Display) {
-        self.note = Some(self.note.take().map_or_else(|| text.to_string(), |earlier| format!("{earlier}; {text}")));
+        let drain = self.active.as_ref()?;
+        drain.override_deadline.map(|it| it.deadline).or(drain.machine_is_going_down.then_some(now))
     }
 }

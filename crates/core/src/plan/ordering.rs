@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::Scene;
-use crate::{order::Order, pod::PodView};
+use super::{decision::ActiveDrain, inputs::Inputs};
+use crate::model::pod::PodView;
 
 /// Pods leave by their class, and within a class by their `order`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,16 +32,18 @@ pub(super) struct Remaining<'a> {
 }
 
 impl Rank {
-    pub(super) fn of(pod: &PodView, s: &Scene, order: &Order) -> Self {
+    pub(super) fn of(pod: &PodView, s: &Inputs, drain: &ActiveDrain) -> Self {
         // A critical pod may serve the others' mounts or network while they stop.
-        let class = match () {
-            _ if s.is_own_pod(pod) => 3,
-            _ if pod.node_critical => 2,
-            _ => u8::from(pod.cluster_critical),
+        let class = if s.is_own_pod(pod) {
+            3
+        } else if pod.node_critical {
+            2
+        } else {
+            u8::from(pod.cluster_critical)
         };
         // A machine that may go at any moment leaves no time for one workload to wait for another.
-        let keeps_order = !order.terminal || order.firm.is_some();
-        Self { class, order: s.pod_settings(pod).order.filter(|_| keeps_order).unwrap_or(0) }
+        let keeps_order = !drain.machine_is_going_down || drain.override_deadline.is_some();
+        Self { class, order: s.policy.pod_settings(pod).order.filter(|_| keeps_order).unwrap_or(0) }
     }
 }
 

@@ -1,30 +1,42 @@
-//! The drain rules, pod by pod.
+//! The drain rules, pod by pod, for a machine that may be running.
+
+use std::time::Duration;
 
 use super::{
-    Attempt, Choice, Need, Plan, PodStep, Refusal, Scene, comeback,
+    decision::ActiveDrain,
+    late_pods,
     ordering::{Behind, Rank, Remaining},
-    replace::{self, Replacement},
-    turns,
+    planner::{Need, Planner, known},
+    pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal},
+    replacing::{self, Replacement},
 };
 use crate::{
-    order::Order,
-    pod::{BudgetView, PodView, Termination},
-    proof::Proof,
-    reason::Reason,
-    time::{Shift, SignedDuration, Timestamp, secs},
+    model::{
+        pod::{BudgetView, PodView, Termination},
+        reads::Read,
+        reason::Reason,
+        workload::{Obstacle, Size, WorkloadState},
+    },
+    replace,
+    schedule::recovery,
+    util::time::{Shift, SignedDuration, secs},
 };
 
 /// How often a refused eviction is tried again when no budget changes.
 const RETRY_REFUSED: SignedDuration = secs(5);
 /// How long a finalizer's controller gets before the pod counts as stuck.
 const FINALIZER_PATIENCE: SignedDuration = secs(10);
-/// How long after the taint a pod whose name comes back is forced, once Kubernetes has evicted it, and if it has not.
-const TAINT_EVICTION_SEEN: SignedDuration = secs(1);
-const TAINT_EVICTION_PATIENCE: SignedDuration = secs(10);
-/// The pod collector passes every 20 s, once the node has been silent for 50 s.
-const COLLECTOR_PATIENCE: SignedDuration = secs(90);
 /// How long after its grace a kubelet may take to kill and remove a pod before the pod counts as stuck.
 const KILL_PATIENCE: SignedDuration = secs(60);
+
+/// What holds for all the pods of the node.
+#[derive(Clone, Copy)]
+pub(super) struct PodRules {
+    pub mobility: Mobility,
+    /// Until this is true, steps are only queued.
+    pub may_send: bool,
+    pub has_turn: bool,
+}
 
 /// Which pods may be asked to leave a machine that is not proven off.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,199 +49,189 @@ pub(super) enum Mobility {
     MoveNothing,
 }
 
-/// Decides for every pod of a machine that may be running. Until `ready_to_send`, steps are only queued.
-pub(super) fn decide(
-    plan: &mut Plan,
-    s: &Scene,
-    order: &Order,
-    pods: &[PodView],
-    mobility: Mobility,
-    ready_to_send: bool,
-) {
+pub(super) fn decide(p: &Planner, drain: &ActiveDrain, rules: PodRules) -> Vec<PodPlan> {
+    let s = p.inputs;
     // With nowhere else to run, Lifeboat has to start again on this node, or nobody would uncordon it.
-    let stays = |pod: &PodView| pod.stays() || (s.returns_to_only_node() && s.is_own_pod(pod));
-    let mut leaving: Vec<_> = pods.iter().filter(|pod| !stays(pod)).map(|pod| (Rank::of(pod, s, order), pod)).collect();
+    let stays = |pod: &PodView| pod.stays() || (s.fleet.returns_to_only_node && s.is_own_pod(pod));
+    let leaving = s.pods.unwrap_or_default().iter().filter(|pod| !stays(pod));
+    let mut leaving: Vec<_> = leaving.map(|pod| (Rank::of(pod, s, drain), pod)).collect();
     leaving.sort_by_key(|(rank, _)| *rank);
-    let mut remaining = Remaining::default();
+    let (mut remaining, mut plans) = (Remaining::default(), Vec::new());
     for (rank, pod) in leaving {
-        let order = &*order.with_max_grace(s.pod_settings(pod).max_grace);
-        let behind_others = match remaining.ahead_of(pod, rank) {
+        let drain = &*drain.for_pod(pod, s.policy);
+        let is_behind_others = match remaining.ahead_of(pod, rank) {
             Behind::Nothing => false,
             // Nobody asked for this wait, so another tenant's shut budget must not cost the pod any of its grace.
-            Behind::LowerClass => !plan.reached(order.last_moment_with_full_grace(pod.grace), s.now),
+            Behind::LowerClass => !p.reached(drain.last_moment_with_full_grace(pod.grace)),
             Behind::LowerOrder => true,
         };
-        let mut decider = Decider { plan: &mut *plan, s, order, pod, mobility, blocked_by: None };
-        let mut decision = decider.decide(behind_others);
-        if !ready_to_send && matches!(decision, Choice::Send(_)) {
-            decision = Choice::Queued;
-        }
-        if !matches!(decision, Choice::Stuck(_) | Choice::NeedsFence(_)) {
+        let mut decider = Decider { p, drain, rules, pod, blocked_by: None, is_replaced: false };
+        let decision = match decider.decide(is_behind_others) {
+            Decision::Send(_) if !rules.may_send => Decision::Queued,
+            decision => decision,
+        };
+        // Nobody waits for a pod that will never leave.
+        if !matches!(decision, Decision::Stuck(_) | Decision::NeedsFence(_)) {
             remaining.add(pod, rank);
         }
-        let blocked_by = decider.blocked_by;
-        plan.add_pod(pod, decision, blocked_by);
+        let Decider { blocked_by, is_replaced, .. } = decider;
+        plans.push(PodPlan { uid: pod.uid.clone(), decision, blocked_by, is_replaced });
     }
+    plans
 }
 
-/// Decides for every pod of a machine that is proven off.
-pub(super) fn force(plan: &mut Plan, s: &Scene, pods: &[PodView], proof: Proof, since: Timestamp, go: bool) {
-    // A pod that is placed on the dead node again would only come back once more.
-    for pod in pods.iter().filter(|pod| !(pod.stays() || pod.tolerates_cordon && pod.created > since)) {
-        let fail_first = pod.is_owned_by("Job") && !pod.finished;
-        let decision = match finalizer_hold(plan, s, pod) {
-            Some(decision) if !fail_first => decision,
-            _ if is_left_to_collector(plan, s, pod, since) => Choice::Wait(Reason::LeftToCollector),
-            _ if go && is_clear_of_taint_eviction(plan, s, pod, since) => {
-                plan.send(s, pod, PodStep::Force { proof, fail_first })
-            }
-            _ => Choice::Queued,
-        };
-        plan.add_pod(pod, decision, None);
-    }
-}
-
-/// The taint has Kubernetes delete each pod by its name alone. If the pod were forced first and its controller made
-/// another of that name, that delete would hit the replacement.
-fn is_clear_of_taint_eviction(plan: &mut Plan, s: &Scene, pod: &PodView, proven_at: Timestamp) -> bool {
-    let wait = if pod.evicted_by_taint { TAINT_EVICTION_SEEN } else { TAINT_EVICTION_PATIENCE };
-    !pod.replacement_reuses_name()
-        || plan.marks.is_none_or(|marks| marks.out_of_service.is_none())
-        || plan.reached(Some(s.tainted_at.unwrap_or(proven_at).plus(wait)), s.now)
-}
-
-/// The collector marks a pod failed, under its UID, and then force-deletes it by name alone. So once a pod has ended,
-/// that delete may be on its way, and would remove a running replacement.
-fn is_left_to_collector(plan: &mut Plan, s: &Scene, pod: &PodView, proven_at: Timestamp) -> bool {
-    let collects = s.node.is_none() || plan.marks.is_some();
-    let patience = s.tainted_at.unwrap_or(proven_at).plus(COLLECTOR_PATIENCE);
-    collects && pod.replacement_reuses_name() && pod.finished && !plan.reached(Some(patience), s.now)
-}
-
-/// A pod that has had its last delete, and is kept by finalizers alone.
-fn finalizer_hold(plan: &mut Plan, s: &Scene, pod: &PodView) -> Option<Choice> {
+/// The decision for a pod that has had its last delete, and is kept by finalizers alone.
+pub(super) fn finalizer_hold(p: &Planner, pod: &PodView) -> Option<Decision> {
     let termination = pod.termination.filter(|termination| termination.grace == 0 && !pod.finalizers.is_empty())?;
     let reason = Reason::HeldByFinalizer { names: pod.finalizers.join(", ") };
-    let exited_at = pod.exit.and_then(|exit| exit.at).max(s.status.proof.as_ref().map(|proof| proof.at));
-    let since = exited_at.map_or(termination.asked_at, |at| at.max(termination.asked_at));
-    let overdue = plan.reached(Some(since.plus(FINALIZER_PATIENCE)), s.now);
-    Some(if overdue { Choice::Stuck(reason) } else { Choice::Wait(reason) })
+    let ended_at = pod.ended_at().max(p.inputs.status.proof.as_ref().map(|proof| proof.at));
+    let since = ended_at.map_or(termination.asked_at, |at| at.max(termination.asked_at));
+    Some(if p.reached(since.plus(FINALIZER_PATIENCE)) { Decision::Stuck(reason) } else { Decision::Wait(reason) })
 }
 
 struct Decider<'a> {
-    plan: &'a mut Plan,
-    s: &'a Scene<'a>,
-    order: &'a Order,
+    p: &'a Planner<'a>,
+    drain: &'a ActiveDrain,
+    rules: PodRules,
     pod: &'a PodView,
-    mobility: Mobility,
     blocked_by: Option<String>,
+    is_replaced: bool,
 }
 
 impl Decider<'_> {
-    fn decide(&mut self, behind_others: bool) -> Choice {
-        let Self { s, order, pod, .. } = *self;
+    fn decide(&mut self, is_behind_others: bool) -> Decision {
+        let Self { p, drain, pod, .. } = *self;
+        let s = p.inputs;
         if let Some(termination) = pod.termination {
-            return finalizer_hold(self.plan, s, pod).unwrap_or_else(|| self.stopping(termination));
+            return finalizer_hold(p, pod).unwrap_or_else(|| self.stopping(termination));
         }
-        if let Some(decision) = comeback::restrain(self.plan, s, order, pod) {
+        if let Some(decision) = late_pods::hold_back(p, drain, pod).or_else(|| self.kept_without_proof()) {
             return decision;
         }
-        if let Some(decision) = self.kept_without_proof() {
-            return decision;
-        }
+        let grace = drain.grace(pod.grace);
         let budgets: Vec<_> = s.budgets.iter().filter(|budget| budget.covers(pod)).collect();
-        let attempt = s.attempts.get(&pod.uid);
-        let is_unwanted = replace::is_unwanted(self.plan, s, pod);
-        let annotation = pod.do_not_disrupt.filter(|_| !order.terminal && !is_unwanted);
-        let annotation = annotation.filter(|_| !self.plan.reached(pod.do_not_disrupt_until, s.now));
-        self.blocked_by = annotation.map(|key| format!("annotation {key}")).or(blocker(attempt, &budgets));
+        let failed = s.failed_steps.get(&pod.uid);
+        let is_unwanted = replacing::is_unwanted(p, pod);
+        let annotation = pod.do_not_disrupt.filter(|_| !drain.machine_is_going_down && !is_unwanted);
+        let annotation = annotation.filter(|_| !p.reached(pod.do_not_disrupt_until));
+        self.blocked_by = annotation.map(|key| format!("annotation {key}")).or(blocker(failed, &budgets));
         // Its ReplicaSet would have deleted it whatever its budget says, had Lifeboat not detached it.
         if is_unwanted && self.blocked_by.is_some() {
-            return self.plan.send(s, pod, PodStep::Delete { grace: order.grace(pod.grace) });
+            return p.send(pod, PodStep::Delete { grace });
         }
-        let last_safe_moment = order.last_safe_moment(pod.grace);
-        if self.plan.reached(last_safe_moment, s.now) {
+        let last_safe_moment = drain.last_safe_moment(pod.grace);
+        if p.reached(last_safe_moment) {
             // A detached pod's budget may have opened since the refusal.
             let ask_first = annotation.is_none() && (self.blocked_by.is_none() || pod.detached_at.is_some());
-            return self.plan.send(s, pod, PodStep::Override { grace: order.grace(pod.grace), ask_first });
+            return p.send(pod, PodStep::Override { grace, ask_first });
         }
         if let Some(by) = annotation.and(self.blocked_by.clone()) {
             let until = last_safe_moment.into_iter().chain(pod.do_not_disrupt_until).min();
-            return Choice::Wait(Reason::HeldByAnnotation { by, until });
+            return Decision::Wait(Reason::HeldByAnnotation { by, until });
         }
-        match replace::consider(self.plan, s, order, pod, self.blocked_by.is_some()) {
+        let replacement = replacing::consider(p, drain, pod, self.blocked_by.is_some());
+        self.is_replaced = matches!(replacement, Replacement::Ready { .. });
+        match replacement {
             Replacement::NotKnownYet(decision) => return decision,
-            Replacement::Begin => return self.plan.send(s, pod, PodStep::Detach),
-            Replacement::Underway(reason) => return Choice::Wait(reason),
-            Replacement::None if behind_others && !is_unwanted => {
-                return Choice::Wait(Reason::AfterOtherPods);
+            Replacement::Begin { awaits_ready } => return p.send(pod, PodStep::Detach { awaits_ready }),
+            Replacement::Underway { waits_for } => return Decision::Wait(Reason::AwaitingReplacement { waits_for }),
+            Replacement::Ready { in_use_from: Some(until) } if !p.reached(until) => {
+                return Decision::Wait(Reason::AwaitingBalancers { until });
             }
-            Replacement::None => {}
+            Replacement::Ready { .. } | Replacement::None => {}
         }
-        if let Some(decision) = turns::keep_last_replica(self.plan, s, order, pod) {
+        if is_behind_others && !is_unwanted {
+            return Decision::Wait(Reason::AfterOtherPods);
+        }
+        if let Some(decision) = self.keep_last_replica() {
             return decision;
         }
-        if let Some((attempt, by)) = attempt.zip(self.blocked_by.clone()) {
-            self.plan.needs.insert(Need::BudgetChanges);
-            if !has_opened(attempt, &budgets, pod) && !self.plan.reached(Some(attempt.at.plus(RETRY_REFUSED)), s.now) {
+        if let Some((failed, by)) = failed.zip(self.blocked_by.clone()) {
+            p.need(Need::BudgetChanges);
+            if !has_opened(failed, &budgets, pod) && !p.reached(failed.at.plus(RETRY_REFUSED)) {
                 let until = last_safe_moment;
-                return Choice::Wait(match attempt.refusal {
+                return Decision::Wait(match failed.refusal {
                     Refusal::Admission(_) => Reason::HeldByAdmission { by, until },
                     _ => Reason::HeldByBudget { by, until },
                 });
             }
         }
-        let budget = budgets.first().map(|budget| budget.name.clone());
-        self.plan.send(s, pod, PodStep::Evict { grace: order.grace(pod.grace), budget })
+        p.send(pod, PodStep::Evict { grace, budget: budgets.first().map(|budget| budget.name.clone()) })
     }
 
-    fn stopping(&mut self, termination: Termination) -> Choice {
-        if self.s.is_lost_to_kubernetes() {
-            return Choice::NeedsFence(Reason::KubeletSilent);
+    fn stopping(&self, termination: Termination) -> Decision {
+        let s = self.p.inputs;
+        if s.is_lost_to_kubernetes() {
+            return Decision::NeedsFence(Reason::KubeletSilent);
         }
         // The kubelet's last delete sets the grace to 0, while the time stays that of the first request.
         let first_grace = || {
-            let entry = self.s.status.pods.iter().find(|entry| entry.uid == self.pod.uid);
+            let entry = s.status.pods.iter().find(|entry| entry.uid == self.pod.uid);
             entry.and_then(|entry| entry.grace_given).unwrap_or(self.pod.grace)
         };
         let grace = if termination.grace == 0 { first_grace() } else { termination.grace };
         let grace_ended = termination.asked_at.plus(secs(grace));
         // A kubelet that was late to stop the pod still gets its time to remove it.
-        let ended = self.pod.exit.and_then(|exit| exit.at).map_or(grace_ended, |at| at.max(grace_ended));
-        if !self.plan.reached(Some(ended.plus(KILL_PATIENCE)), self.s.now) {
-            return Choice::Stopping;
+        let ended = self.pod.ended_at().map_or(grace_ended, |at| at.max(grace_ended));
+        if !self.p.reached(ended.plus(KILL_PATIENCE)) {
+            return Decision::Stopping;
         }
-        Choice::Stuck(Reason::NotRemoved { grace_ended })
+        Decision::Stuck(Reason::NotRemoved { grace_ended })
     }
 
     /// Why a pod must stay on a silent node, if it must.
-    fn kept_without_proof(&mut self) -> Option<Choice> {
-        let Self { s, pod, .. } = *self;
-        match self.mobility {
+    fn kept_without_proof(&self) -> Option<Decision> {
+        let Self { p, pod, .. } = *self;
+        match self.rules.mobility {
             Mobility::KubeletAnswers => return None,
-            Mobility::MoveNothing => return Some(Choice::Wait(Reason::NodeSilent)),
+            Mobility::MoveNothing => return Some(Decision::Wait(Reason::NodeSilent)),
             Mobility::MoveOnlySafePods => {}
         }
-        let stays = |and| Some(Choice::NeedsFence(Reason::NoProof { and }));
-        match s.pod_settings(pod).move_without_proof {
+        let stays = |and| Some(Decision::NeedsFence(Reason::NoProof { and }));
+        match p.inputs.policy.pod_settings(pod).move_without_proof {
             Some(true) => return None,
             Some(false) => return stays("it opted out of moving without proof"),
             None if pod.outwaits_unreachable => return stays("it tolerates an unreachable node for over 300 s"),
             None if pod.lineage.is_none() => return stays("it must not run twice"),
             None => {}
         }
-        match (replace::deployment(self.plan, s, pod), replace::has_single_writer(self.plan, s, pod)) {
+        // A rolling update runs an old and a new pod side by side, so the workload's authors accept that.
+        let may_overlap =
+            |it: &WorkloadState| matches!(it.size, Size::Replicas(_)) && it.obstacle != Some(Obstacle::Recreate);
+        match (replacing::replicator(p, pod), known(replace::has_single_writer(pod, &p.answers), "its volume claim")) {
             (_, Ok(true)) => stays("it has a single-writer volume"),
             (Err(waiting), _) | (_, Err(waiting)) => Some(waiting),
-            (Ok(Some(deployment)), _) if deployment.rolling => None,
+            (Ok(Some(workload)), _) if may_overlap(workload) => None,
             _ => stays("it is not part of a rolling-update Deployment"),
+        }
+    }
+
+    /// Holds the last Ready pod of a workload with several replicas, in a drain that takes turns.
+    fn keep_last_replica(&self) -> Option<Decision> {
+        let Self { p, pod, .. } = *self;
+        let s = p.inputs;
+        let can_wait = self.rules.has_turn && !self.drain.machine_is_going_down && !s.has_hook();
+        let is_serving = pod.ready && pod.detached_at.is_none() && !s.is_unresponsive();
+        let key = pod.service_workload().filter(|_| can_wait && is_serving && !s.fleet.returns_to_only_node)?;
+        let serves = |node: &str| s.keeps_serving(node);
+        // A Deployment has been read already, which saves a second read in the usual case.
+        let deployment = pod.lineage.as_ref().and_then(|_| replacing::replicator(p, pod).ok().flatten());
+        if deployment.is_some_and(|it| it.is_ready_on(serves) || it.replicas().is_some_and(|replicas| replicas < 2)) {
+            return None;
+        }
+        p.answers.refresh_every(Read::Workload(key.clone()), Duration::from_secs(1));
+        match known(p.answers.workload(key), "its workload") {
+            Err(waiting) => Some(waiting),
+            Ok(workload) => (recovery::pod_to_keep(workload, serves, s.turn_of) == Some(&pod.name))
+                .then_some(Decision::Wait(Reason::LastReadyReplica)),
         }
     }
 }
 
-fn blocker(attempt: Option<&Attempt>, budgets: &[&BudgetView]) -> Option<String> {
+/// What refused the pod's eviction, in words for the record.
+fn blocker(failed: Option<&FailedStep>, budgets: &[&BudgetView]) -> Option<String> {
     let names = || budgets.iter().map(|budget| budget.name.as_str()).collect::<Vec<_>>().join(" and ");
-    match &attempt?.refusal {
+    match &failed?.refusal {
         Refusal::Budget { .. } | Refusal::SeveralBudgets if budgets.is_empty() => Some("a budget".to_owned()),
         Refusal::Budget { .. } => Some(format!("budget {}", names())),
         Refusal::SeveralBudgets => Some(format!("budgets {}", names())),
@@ -238,8 +240,9 @@ fn blocker(attempt: Option<&Attempt>, budgets: &[&BudgetView]) -> Option<String>
     }
 }
 
-fn has_opened(attempt: &Attempt, budgets: &[&BudgetView], pod: &PodView) -> bool {
-    match (&attempt.refusal, budgets) {
+/// Whether the budgets have changed since the refusal, so that an eviction may now go through.
+fn has_opened(failed: &FailedStep, budgets: &[&BudgetView], pod: &PodView) -> bool {
+    match (&failed.refusal, budgets) {
         // A pod that is not Ready can be evicted without using the allowance.
         (Refusal::Budget { version }, [budget]) => {
             version.as_ref() != Some(&budget.version) && (budget.allowed > 0 || !pod.ready)

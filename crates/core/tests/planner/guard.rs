@@ -1,108 +1,166 @@
 //! The guard's verdict on one eviction, and the leader's next step for a pod that it holds.
 
+use std::collections::BTreeMap;
+
 use lifeboat_core::{
-    guard::{Attempt, Case, Guarded, Outlook, Step, Verdict, judge, next_step},
-    node::{NodeView, Taint},
-    notice::{Cause, Notice},
-    order::Grace,
-    pod::{BudgetView, DeploymentView, Lineage, Lookup, PodView, ServiceView, Workload},
+    guard::{Attempt, Case, Eviction, GuardStep, Verdict, judge, next_step},
+    model::{
+        grace::Grace,
+        node::NodeView,
+        pod::{BudgetView, GuardMark, PodView, ServiceView},
+        reads::{Answer, Answers, Freshness, PodQuery, Read, Value},
+        selector::Labels,
+        workload::{ReadyPod, Size, WorkloadState},
+    },
     policy::Policy,
-    pulse::Pulse,
+    replace::READ_WHILE_REPLACING,
+    schedule::Outlook,
 };
 
-use crate::at;
+use crate::{
+    at,
+    example::{pod_of, read_policy, workload, workload_read},
+};
 
 fn pod() -> PodView {
-    let workload =
-        Some(Workload { api_version: "apps/v1".into(), kind: "Deployment".into(), name: "web".into(), uid: None });
-    let lineage = Some(Lineage { replica_set: "web-1".into(), template_hash: "1".into() });
-    let labels = [("app".into(), "web".into())].into();
-    PodView { name: "old".into(), workload, lineage, labels, ready: true, grace: 30, ..PodView::default() }
+    PodView { name: "old".into(), node: "drained".into(), ..pod_of("Deployment", "web") }
 }
 
-fn deployment(replicas: usize, ready: usize) -> DeploymentView {
-    let (uid, read_at) = ("web".into(), at(2));
-    DeploymentView {
-        uid,
-        read_at,
-        rolling: true,
-        can_surge: true,
-        quota_full: false,
-        replicas,
-        ready,
-        ready_elsewhere: ready > 0,
-    }
+fn mark(second: i64) -> GuardMark {
+    GuardMark { since: at(second), ..GuardMark::default() }
 }
 
-fn mark(second: i64) -> Guarded {
-    let mut mark = Guarded::default();
-    mark.since = at(second);
-    mark
-}
-
-/// Whether a single replica's eviction is held at second 100, after a change. Each node is named after its outlook.
-fn is_held(policy: &str, change: impl FnOnce(&mut Case, &mut PodView, &mut &str)) -> bool {
-    let (mut case, mut pod, mut node) = (Case::default(), pod(), "drained");
-    (case.has_leader, case.peers) = (true, Some([].into()));
-    case.replicator = Some(Some((deployment(1, 1), [].into())));
-    change(&mut case, &mut pod, &mut node);
-    case.pod = Some(Some((node.to_owned(), pod)));
-    let outlook = |name: &str| match name {
+/// Each node is named after its outlook.
+fn outlook_of(node: &str) -> Outlook {
+    match node {
         "staying" => Outlook::Stays,
         "urgent" => Outlook::Urgent,
         _ => Outlook::MayBeDrained,
-    };
-    let view = NodeView::default();
-    match judge(&case, &Policy::read(policy.as_bytes()).unwrap(), |name| (Some(&view), outlook(name)), at(100)) {
-        Verdict::Hold(..) => true,
-        Verdict::Allow(_) => false,
-        other => panic!("{other:?}"),
     }
+}
+
+/// Someone's eviction of a single replica, on a node that they drain.
+struct Review {
+    policy: &'static str,
+    eviction: Eviction,
+    has_leader: bool,
+    is_paused: bool,
+    pod: PodView,
+    size: Size,
+    /// The node of a Ready peer.
+    peer_on: Option<&'static str>,
+    /// The API server has a cordon on the pod's node, which the watch has yet to show.
+    is_just_cordoned: bool,
+    budget: Option<BudgetView>,
+}
+
+impl Review {
+    fn new() -> Self {
+        Self {
+            policy: "",
+            eviction: Eviction::default(),
+            has_leader: true,
+            is_paused: false,
+            pod: pod(),
+            size: Size::Replicas(1),
+            peer_on: None,
+            is_just_cordoned: false,
+            budget: None,
+        }
+    }
+
+    fn of_eviction(eviction: Eviction) -> Self {
+        Self { eviction, ..Self::new() }
+    }
+
+    fn of_pod(pod: PodView) -> Self {
+        Self { pod, ..Self::new() }
+    }
+
+    /// Whether the eviction is held at second 100.
+    fn is_held(&self) -> bool {
+        let (pod, node) = (&self.pod, NodeView::default());
+        let ready: Vec<_> = self.peer_on.map(|node| ("peer", node)).into_iter().chain([("old", &*pod.node)]).collect();
+        let state = WorkloadState { size: self.size, ..workload(1, &ready) };
+        let fresh_node = NodeView { unschedulable: self.is_just_cordoned, ..NodeView::default() };
+        let values = [
+            (Read::Pod(pod.key()), Value::Pod(Some(Box::new(pod.clone())))),
+            (Read::Node(pod.node.clone()), Value::Node(Some(Box::new(fresh_node)))),
+            (Read::ReadyPods(PodQuery::like(pod)), Value::ReadyPods(state.ready.clone())),
+        ];
+        let of_workload = pod.replicator().map(|key| (Read::Workload(key), Value::Workload(state)));
+        let case = Case {
+            now: at(100),
+            policy: &read_policy(self.policy),
+            eviction: &Eviction { namespace: pod.namespace.clone(), name: pod.name.clone(), ..self.eviction.clone() },
+            has_leader: self.has_leader,
+            is_paused: self.is_paused,
+            node: &|_| Some(&node),
+            outlook_of: &|name, node| match node {
+                Some(node) if node.unschedulable => Outlook::MayBeDrained,
+                _ => outlook_of(name),
+            },
+            budgets_of: &|_| self.budget.iter().collect(),
+        };
+        match judge(&case, &Answers::new(&known(values.into_iter().chain(of_workload)))) {
+            Verdict::Hold { .. } => true,
+            Verdict::Allow(_) => false,
+            Verdict::NeedsAnswer => panic!("it asks for a read that has no answer"),
+        }
+    }
+}
+
+fn known(values: impl IntoIterator<Item = (Read, Value)>) -> BTreeMap<Read, Answer<Value>> {
+    values.into_iter().map(|(read, value)| (read, Answer::Known(value))).collect()
 }
 
 #[test]
 fn a_last_ready_pod_is_held_unless_one_of_these_applies() {
-    assert!(is_held("", |_, _, _| {}));
-    let exceptions: [fn(&mut Case, &mut PodView, &mut &str); 13] = [
-        |case, _, _| case.eviction.is_lifeboats = true,
-        |case, _, _| case.eviction.is_dry_run = true,
-        |case, _, _| case.eviction.grace = Some(0),
-        |case, _, _| case.eviction.uid = Some("another".into()),
-        |case, _, _| case.has_leader = false,
-        |case, _, _| case.is_paused = true,
-        |case, _, _| case.replicator = Some(None),
-        |_, pod, _| pod.ready = false,
-        |_, pod, _| pod.namespace = "kube-system".into(),
-        |_, pod, _| pod.replace_first = Some(false),
-        |_, pod, _| pod.inline_disk = true,
-        |_, pod, _| pod.lineage = None,
-        |_, _, node| *node = "urgent",
+    assert!(Review::new().is_held());
+    let exceptions = [
+        Review::of_eviction(Eviction { is_lifeboats: true, ..Eviction::default() }),
+        Review::of_eviction(Eviction { is_dry_run: true, ..Eviction::default() }),
+        Review::of_eviction(Eviction { grace: Some(0), ..Eviction::default() }),
+        Review::of_eviction(Eviction { uid: Some("another".into()), ..Eviction::default() }),
+        Review { has_leader: false, ..Review::new() },
+        Review { is_paused: true, ..Review::new() },
+        Review { size: Size::Deleted, ..Review::new() },
+        Review::of_pod(PodView { ready: false, ..pod() }),
+        Review::of_pod(PodView { namespace: "kube-system".into(), ..pod() }),
+        Review::of_pod(PodView { replace_first: Some(false), ..pod() }),
+        Review::of_pod(PodView { inline_disk: true, ..pod() }),
+        Review::of_pod(PodView { lineage: None, ..pod() }),
+        Review::of_pod(PodView { node: "urgent".into(), ..pod() }),
     ];
-    for (index, change) in exceptions.into_iter().enumerate() {
-        assert!(!is_held("", change), "exception {index}");
+    for (index, review) in exceptions.into_iter().enumerate() {
+        assert!(!review.is_held(), "exception {index}");
     }
 }
 
 #[test]
-fn the_policy_can_exempt_a_node_and_include_kube_system() {
-    assert!(!is_held("rules: [{action: ignore}]", |_, _, _| {}));
-    assert!(!is_held("rules: [{replaceFirst: false}]", |_, _, _| {}));
-    assert!(is_held("workloads: [{namespaces: [kube-system], replaceFirst: true}]", |_, pod, _| pod.namespace =
-        "kube-system".into()));
+fn the_policy_can_exempt_a_node() {
+    for policy in ["rules: [{action: ignore}]", "rules: [{replaceFirst: false}]"] {
+        assert!(!Review { policy, ..Review::new() }.is_held(), "{policy}");
+    }
+}
+
+#[test]
+fn the_policy_can_include_kube_system() {
+    let policy = "workloads: [{namespaces: [kube-system], replaceFirst: true}]";
+    assert!(Review { policy, ..Review::of_pod(PodView { namespace: "kube-system".into(), ..pod() }) }.is_held());
 }
 
 #[test]
 fn a_peer_counts_only_on_a_node_that_stays() {
-    let with_peer = |on: &str| is_held("", |case, _, _| case.peers = Some([on.to_owned()].into()));
+    let with_peer = |node| Review { peer_on: Some(node), ..Review::new() }.is_held();
     assert_eq!(["staying", "cordoned", "urgent", "drained"].map(with_peer), [false, true, true, true]);
 }
 
 #[test]
 fn a_peer_on_its_own_node_counts_only_if_the_api_server_says_that_the_node_stays() {
-    let held = [Outlook::Stays, Outlook::MayBeDrained].map(|fresh| {
-        is_held("", |case, _, node| {
-            (case.peers, case.fresh_outlook, *node) = (Some(["staying".into()].into()), Some(fresh), "staying")
-        })
+    let held = [false, true].map(|is_just_cordoned| {
+        let pod = PodView { node: "staying".into(), ..pod() };
+        Review { pod, peer_on: Some("staying"), is_just_cordoned, ..Review::new() }.is_held()
     });
     assert_eq!(held, [false, true]);
 }
@@ -110,73 +168,114 @@ fn a_peer_on_its_own_node_counts_only_if_the_api_server_says_that_the_node_stays
 #[test]
 fn a_budget_holds_a_pod_with_peers_only_if_one_more_replica_is_what_it_lacks() {
     let held = [(0, 3), (0, 2), (1, 2), (0, 4)].map(|(allowed, desired_healthy)| {
-        let budget = BudgetView { allowed, desired_healthy, expected: 3, ..BudgetView::default() };
-        is_held("", |case, _, _| (case.peers, case.budgets) = (Some(["staying".into()].into()), vec![budget]))
+        let budget = Some(BudgetView { allowed, desired_healthy, expected: 3, ..BudgetView::default() });
+        Review { peer_on: Some("staying"), budget, ..Review::new() }.is_held()
     });
     assert_eq!(held, [true, false, false, false]);
 }
 
 #[test]
 fn a_mark_holds_until_the_timeout_and_never_longer() {
-    let held = [41, 40, 9000].map(|since| is_held("guardTimeout: 1m", |_, pod, _| pod.guarded = Some(mark(since))));
+    let held = [41, 40, 9000].map(|since| {
+        let pod = PodView { guarded: Some(mark(since)), ..pod() };
+        Review { policy: "guardTimeout: 1m", pod, ..Review::new() }.is_held()
+    });
     assert_eq!(held, [true, false, false]);
 }
 
-#[test]
-fn an_autoscalers_taint_counts_as_a_cordon_and_a_warning_as_urgent() {
-    let outlook = |key: &str, cause: Option<Cause>| {
-        let taints = vec![Taint { key: key.into(), value: None, effect: "NoSchedule".into(), time_added: None }];
-        let notice = cause.map(|cause| Notice::new("it", cause, "sqs", at(0), ""));
-        Outlook::of(
-            Some(&NodeView { taints, ..NodeView::default() }),
-            Pulse::default(),
-            &notice,
-            &Policy::default(),
-            at(0),
-        )
-    };
-    assert_eq!(outlook("dedicated", Some(Cause::Manual)), Outlook::Stays);
-    assert_eq!(outlook("karpenter.sh/disrupted", None), Outlook::MayBeDrained);
-    assert_eq!(outlook("ToBeDeletedByClusterAutoscaler", None), Outlook::MayBeDrained);
-    assert_eq!(outlook("aws-node-termination-handler/spot-itn", None), Outlook::Urgent);
-    assert_eq!(outlook("dedicated", Some(Cause::Interruption)), Outlook::Urgent);
+/// A pod that was marked at second 0 and detached at second 1, and whose replacement was Ready at second 10.
+struct HeldPod {
+    replicas: usize,
+    /// The name of its workload's only Ready pod.
+    ready: Option<&'static str>,
+    balanced: Vec<ServiceView>,
+    is_paused: bool,
+    has_drain: bool,
+    cannot_evict: Option<&'static str>,
 }
 
-/// For a pod that was marked at second 0 and detached at second 1, and whose replacement was Ready at second 10.
-fn step(second: i64, change: impl FnOnce(&mut Attempt)) -> Step {
-    let mut attempt = Attempt::default();
-    attempt.pod = PodView { detached_at: Some(at(1)), awaits_ready: Some(1), ..pod() };
-    (attempt.replicator, attempt.balanced) = (Some(Lookup::Found(deployment(1, 1))), Some(Vec::new()));
-    attempt.ready = [("new".into(), Some(at(10)))].into();
-    change(&mut attempt);
-    next_step(&attempt, &mark(0), Outlook::MayBeDrained, &Policy::default(), at(second))
+impl HeldPod {
+    fn new() -> Self {
+        Self {
+            replicas: 1,
+            ready: Some("new"),
+            balanced: Vec::new(),
+            is_paused: false,
+            has_drain: false,
+            cannot_evict: None,
+        }
+    }
+
+    fn step(&self, second: i64) -> GuardStep {
+        self.step_and_reads(second).0
+    }
+
+    fn step_and_reads(&self, second: i64) -> (GuardStep, BTreeMap<Read, Freshness>) {
+        let pod = PodView { detached_at: Some(at(1)), awaits_ready: Some(1), ..pod() };
+        let ready = self.ready.map(|name| ReadyPod { name: name.into(), node: "staying".into(), since: Some(at(10)) });
+        let state = WorkloadState { ready: ready.into_iter().collect(), ..workload(self.replicas, &[]) };
+        let store = known([
+            (workload_read(&pod), Value::Workload(state)),
+            (Read::BalancedServices(String::new()), Value::BalancedServices(self.balanced.clone())),
+        ]);
+        let attempt = Attempt {
+            now: at(second),
+            policy: &Policy::default(),
+            pod: &pod,
+            node_labels: &Labels::new(),
+            is_paused: self.is_paused,
+            has_drain: self.has_drain,
+            cannot_detach: None,
+            cannot_evict: self.cannot_evict,
+            outlook_of: &outlook_of,
+        };
+        let answers = Answers::new(&store);
+        (next_step(&attempt, &mark(0), &answers), answers.take_asked())
+    }
+}
+
+fn evict() -> GuardStep {
+    GuardStep::Evict(Grace::own(30))
 }
 
 #[test]
 fn a_replaced_pod_is_evicted_however_many_replicas_an_autoscaler_has_added() {
-    assert_eq!(step(10, |it| it.replicator = Some(Lookup::Found(deployment(9, 1)))), Step::Evict(Grace::own(30)));
+    assert_eq!(HeldPod { replicas: 9, ..HeldPod::new() }.step(10), evict());
 }
 
 #[test]
 fn a_pod_is_not_its_own_replacement() {
-    assert_eq!(step(10, |it| it.ready = [("old".into(), Some(at(0)))].into()), Step::Follow(at(300)));
+    assert_eq!(HeldPod { ready: Some("old"), ..HeldPod::new() }.step(10), GuardStep::Wait(at(300)));
 }
 
 #[test]
 fn behind_a_load_balancer_it_outlasts_its_replacements_readiness() {
-    let balanced = |it: &mut Attempt| it.balanced = Some(vec![ServiceView::new(String::new(), pod().labels)]);
-    assert_eq!([25, 26].map(|second| step(second, balanced)), [Step::Follow(at(26)), Step::Evict(Grace::own(30))]);
+    let balanced = vec![ServiceView { namespace: String::new(), selector: pod().labels }];
+    let held = HeldPod { balanced, ..HeldPod::new() };
+    assert_eq!([25, 26].map(|second| held.step(second)), [GuardStep::Wait(at(26)), evict()]);
 }
 
 #[test]
 fn at_the_timeout_the_guard_gives_up_unless_the_pod_can_go_now() {
-    assert_eq!(step(300, |_| {}), Step::Evict(Grace::own(30)));
-    assert!(matches!(step(300, |it| it.cannot_evict = Some("a budget".into())), Step::GiveUp(..)));
-    assert!(matches!(step(300, |it| it.replicator = Some(Lookup::Found(deployment(1, 0)))), Step::GiveUp(..)));
+    assert_eq!(HeldPod::new().step(300), evict());
+    for held in
+        [HeldPod { cannot_evict: Some("a budget"), ..HeldPod::new() }, HeldPod { ready: None, ..HeldPod::new() }]
+    {
+        assert!(matches!(held.step(300), GuardStep::GiveUp(..)));
+    }
 }
 
 #[test]
 fn a_drain_of_lifeboats_own_is_left_to_move_the_pod() {
-    assert_eq!(step(10, |it| it.has_drain = true), Step::Rest(at(300)));
-    assert_eq!(step(10, |it| (it.has_drain, it.is_paused) = (true, true)), Step::Unmark);
+    let step = |is_paused| HeldPod { has_drain: true, is_paused, ..HeldPod::new() }.step(10);
+    assert_eq!([false, true].map(step), [GuardStep::Wait(at(300)), GuardStep::Unmark]);
+}
+
+#[test]
+fn the_guard_follows_a_workload_closely_only_while_no_drain_does() {
+    let follows = |has_drain| {
+        let (_, reads) = HeldPod { has_drain, ready: None, ..HeldPod::new() }.step_and_reads(10);
+        reads.get(&workload_read(&pod())).is_some_and(|it| it.refresh_after == READ_WHILE_REPLACING)
+    };
+    assert_eq!([false, true].map(follows), [true, false]);
 }

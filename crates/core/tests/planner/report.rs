@@ -1,10 +1,13 @@
 //! How `report` adds records up.
 
 use lifeboat_core::{
-    containers::{ContainerEnd, FinalState},
-    notice::Cause,
-    report::{MOST_KEPT, Record, Report},
-    status::{Outcome, PodEntry, Status},
+    ledger::report::{MOST_KEPT, Report, ReportedRecord},
+    model::{
+        containers::{ContainerEnd, FinalState},
+        notice::Cause,
+        pod_entry::{Outcome, PodEntry},
+        status::Status,
+    },
 };
 
 use crate::at;
@@ -31,12 +34,17 @@ fn ending_at(second: i64, pod: PodEntry) -> PodEntry {
     }
 }
 
-fn record(node: &str, began: i64, pods: Vec<PodEntry>) -> Record {
+fn record(node: &str, began: i64, pods: Vec<PodEntry>) -> ReportedRecord {
     let (cause, started_at, finished_at) = (Some(Cause::Interruption), Some(at(began)), Some(at(began + 60)));
-    Record::new(node.into(), at(began), true, Status { cause, started_at, finished_at, pods, ..Status::default() })
+    ReportedRecord::new(
+        node.into(),
+        at(began),
+        true,
+        Status { cause, started_at, finished_at, pods, ..Status::default() },
+    )
 }
 
-fn report(records: &[Record], days: i64) -> Report {
+fn report(records: &[ReportedRecord], days: i64) -> Report {
     Report::of(records, at(1000 - days * DAY), at(1000))
 }
 

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 
 use lifeboat_core::{
-    pause::Author,
+    model::{
+        pause::Author,
+        pod_entry::{Outcome, PodAction, PodEntry},
+        reason::Code,
+        status::{Ending, Phase, Status, Witness},
+        workload::Owner,
+    },
     plan::{Decision, Plan},
-    pod::Workload,
-    proof::Witness,
-    reason::Code,
-    status::{Ending, Outcome, Phase, PodAction, PodEntry, Status},
-    time::{Timestamp, to_second},
+    util::time::{Timestamp, to_second},
 };
 
 use crate::{
-    announcement::{About, Announcement, EventReason as Reason, Occasion, Severity},
-    desk::Desk,
-    outbox::Owner,
+    effects::{Effects, part::Part},
+    io::announcement::{About, Announcement, EventReason as Reason, Occasion, Severity},
 };
 
 pub struct Announcer {
@@ -54,25 +55,25 @@ impl Announcer {
     }
 
     /// Announces what changed from `before` to `status`. `what` describes the leading notice.
-    pub fn progressed(&mut self, before: &Status, status: &Status, plan: &Plan, what: &str, desk: &mut Desk) {
+    pub fn progressed(&mut self, before: &Status, status: &Status, plan: &Plan, what: &str, effects: &mut Effects) {
         let cause = status.cause.map(|cause| format!("{cause}: {what}")).unwrap_or_default();
         let deadline = match status.deadline {
             Some(at) => format!("deadline {}", to_second(at)),
-            None if plan.order.as_ref().is_some_and(|order| order.awaits_hook) => {
+            None if plan.active.as_ref().is_some_and(|drain| drain.awaits_hook) => {
                 "the limit of its lifecycle hook is being read".to_owned()
             }
             None => "no deadline".to_owned(),
         };
         // A node that gets its turn at once has not waited.
-        let is_undecided = (plan.application.is_some() && !plan.is_queued) || plan.turn.is_some();
-        if plan.waiting.is_none() {
+        let is_undecided = (plan.turn.request.is_some() && !plan.turn.is_queued) || plan.turn.current.is_some();
+        if plan.hold.is_none() {
             self.scheduled_for = None;
         } else if !is_undecided && self.scheduled_for.replace(status.deadline) != Some(status.deadline) {
             self.say(
                 Severity::Normal,
                 Reason::DrainScheduled,
                 &format!("{cause}; {deadline}; {}", status.message),
-                desk,
+                effects,
             );
         }
         if before.started_at.is_none() && status.started_at.is_some() && !self.dry_run {
@@ -82,60 +83,65 @@ impl Announcer {
                 Severity::Warning,
                 Reason::DrainStarted,
                 &format!("{cause}; {deadline}{anyway}; record {}", self.record),
-                desk,
+                effects,
             );
             self.milestone(
                 Occasion::Started,
                 format!("Draining {}. {cause}; {deadline}{anyway}", self.node),
                 status,
-                desk,
+                effects,
             );
         }
         if let Some(proof) = status.proof.as_ref().filter(|_| before.proof != status.proof && !self.dry_run) {
             let fenced = self.fenced_by.as_ref().filter(|_| proof.witness == Witness::Operator);
             let fenced = fenced.map(|author| format!("; fenced {author}")).unwrap_or_default();
-            self.say(Severity::Warning, Reason::ProvenOff, &format!("{proof}{fenced}; freeing its pods"), desk);
+            self.say(Severity::Warning, Reason::ProvenOff, &format!("{proof}{fenced}; freeing its pods"), effects);
         }
         if before.refused_fence != status.refused_fence {
             let by = self.fenced_by.as_ref().map(|author| format!(" {author}")).unwrap_or_default();
             let message = format!("the fence{by} is refused: the cloud or the fence device reads the machine as on");
-            self.say(Severity::Warning, Reason::FenceRefused, &message, desk);
+            self.say(Severity::Warning, Reason::FenceRefused, &message, effects);
         }
-        if plan.stays_off && before.ending.is_none() {
-            self.say(Severity::Warning, Reason::LeftOff, &status.message, desk);
+        if plan.power.stays_off && before.ending.is_none() {
+            self.say(Severity::Warning, Reason::LeftOff, &status.message, effects);
         }
-        self.name_stuck_pods(status, plan, desk);
+        self.name_stuck_pods(status, plan, effects);
         if status.phase == Some(Phase::NeedsFence) && !std::mem::replace(&mut self.asked_for_fence, true) {
-            self.say(Severity::Warning, Reason::NeedsFence, &status.message, desk);
+            self.say(Severity::Warning, Reason::NeedsFence, &status.message, effects);
             self.milestone(
                 Occasion::NeedsFence,
                 format!("{} needs a fence. {}", self.node, status.message),
                 status,
-                desk,
+                effects,
             );
         }
         if let (None, Some(drained), Some(started), Some(cause)) =
             (before.drained_at, status.drained_at, status.started_at, status.cause)
         {
-            desk.announce(Announcement::Drained(cause, drained.duration_since(started)));
+            effects.announce(Announcement::Drained(cause, drained.duration_since(started)));
         }
         match status.ending {
-            Some(Ending::ReportOnly) => self.say(Severity::Normal, Reason::NoticeReported, &cause, desk),
+            Some(Ending::ReportOnly) => self.say(Severity::Normal, Reason::NoticeReported, &cause, effects),
             Some(Ending::DryRun) => {
-                self.say(Severity::Normal, Reason::DryRun, &format!("{cause}; {deadline}; {}", status.message), desk);
+                self.say(
+                    Severity::Normal,
+                    Reason::DryRun,
+                    &format!("{cause}; {deadline}; {}", status.message),
+                    effects,
+                );
             }
-            Some(Ending::GivenUp) => self.gave_up(status, desk),
-            Some(ending) if ending.phase() == Phase::Cancelled => self.cancelled(before, status, desk),
-            Some(_) if status.started_at.is_some() => self.finished(status, desk),
-            None if matches!(status.phase, Some(Phase::Drained | Phase::Stuck)) => self.finished(status, desk),
+            Some(Ending::GivenUp) => self.gave_up(status, effects),
+            Some(ending) if ending.phase() == Phase::Cancelled => self.cancelled(before, status, effects),
+            Some(_) if status.started_at.is_some() => self.finished(status, effects),
+            None if matches!(status.phase, Some(Phase::Drained | Phase::Stuck)) => self.finished(status, effects),
             _ => {}
         }
     }
 
     /// Notifies once for each drain. A wait for a turn or a pause is meant to be, and the brake has its own notification.
-    pub fn tell_if_blocked(&mut self, status: &Status, owner: &Owner, desk: &mut Desk) {
+    pub fn tell_if_blocked(&mut self, status: &Status, part: &Part, effects: &mut Effects) {
         let (blocked, due) = (status.held_pod(), status.held_too_long_at());
-        let is_due = due.is_some_and(|at| at <= desk.now.wall);
+        let is_due = due.is_some_and(|at| at <= effects.now.wall);
         // If it was due before this leader came, the last one has told of it.
         if *self.told_blocked.get_or_insert(is_due) {
             return;
@@ -147,105 +153,110 @@ impl Announcer {
                 if status.deadline.is_none() {
                     let (what, node) = (&blocked.message, &self.node);
                     let message = format!("{what}. Mend that, or end the drain with: lifeboat cancel {node}");
-                    self.say(Severity::Warning, Reason::DrainBlocked, &message, desk);
+                    self.say(Severity::Warning, Reason::DrainBlocked, &message, effects);
                 }
                 let text = format!("The drain of {} is blocked. {}", self.node, blocked.message);
-                self.milestone(Occasion::Blocked, text, status, desk);
+                self.milestone(Occasion::Blocked, text, status, effects);
             }
-            Some((_, at)) => desk.wake_at_wall(owner, at),
+            Some((_, at)) => effects.wake_at_wall(part, at),
             None => {}
         }
     }
 
-    pub fn cancelled(&self, before: &Status, status: &Status, desk: &mut Desk) {
+    pub fn cancelled(&self, before: &Status, status: &Status, effects: &mut Effects) {
         if before.phase.is_some() {
-            self.say(Severity::Normal, Reason::DrainCancelled, &status.message, desk);
+            self.say(Severity::Normal, Reason::DrainCancelled, &status.message, effects);
         }
         if before.started_at.is_some() {
             self.milestone(
                 Occasion::Finished,
                 format!("Cancelled the drain of {}: {}", self.node, status.message),
                 status,
-                desk,
+                effects,
             );
         }
     }
 
-    fn gave_up(&self, status: &Status, desk: &mut Desk) {
-        desk.announce(Announcement::GaveUp);
+    fn gave_up(&self, status: &Status, effects: &mut Effects) {
+        effects.announce(Announcement::GaveUp);
         let message = format!("{}. Mend that, and drain {} again", status.message, self.node);
-        self.say(Severity::Warning, Reason::DrainGivenUp, &message, desk);
-        self.milestone(Occasion::Finished, format!("Gave up the drain of {}: {message}", self.node), status, desk);
+        self.say(Severity::Warning, Reason::DrainGivenUp, &message, effects);
+        self.milestone(Occasion::Finished, format!("Gave up the drain of {}: {message}", self.node), status, effects);
     }
 
-    pub fn powering_off(&self, status: &Status, desk: &mut Desk) {
-        desk.announce(Announcement::Repair);
-        self.say(Severity::Warning, Reason::PoweringOff, "repair: powering the machine off", desk);
-        self.milestone(Occasion::Repair, format!("Repairing {}: powering its machine off", self.node), status, desk);
+    pub fn powering_off(&self, status: &Status, effects: &mut Effects) {
+        effects.announce(Announcement::Repair);
+        self.say(Severity::Warning, Reason::PoweringOff, "repair: powering the machine off", effects);
+        self.milestone(Occasion::Repair, format!("Repairing {}: powering its machine off", self.node), status, effects);
     }
 
-    pub fn powering_on(&self, desk: &mut Desk) {
-        self.say(Severity::Normal, Reason::PoweringOn, "repair: its pods are freed; starting the machine again", desk);
+    pub fn powering_on(&self, effects: &mut Effects) {
+        self.say(
+            Severity::Normal,
+            Reason::PoweringOn,
+            "repair: its pods are freed; starting the machine again",
+            effects,
+        );
     }
 
-    pub fn acted(&mut self, status: &Status, uid: &str, action: PodAction, desk: &mut Desk) {
+    pub fn acted(&mut self, status: &Status, uid: &str, action: PodAction, effects: &mut Effects) {
         let Some(pod) = status.pods.iter().find(|pod| pod.uid == uid) else { return };
         if action != PodAction::Detached && !std::mem::replace(&mut self.evicted_one, true) {
-            desk.announce(Announcement::FirstEviction(
-                desk.now.wall.duration_since(status.started_at.unwrap_or_default()),
+            effects.announce(Announcement::FirstEviction(
+                effects.now.wall.duration_since(status.started_at.unwrap_or_default()),
             ));
         }
         let node = &self.node;
         match action {
             PodAction::Detached => {
                 let message = format!("node {node} is being drained; this pod serves until its replacement is Ready");
-                desk.event(About::pod(pod), Severity::Normal, Reason::ReplacingFirst, &message);
+                effects.event(About::pod(pod), Severity::Normal, Reason::ReplacingFirst, &message);
             }
             PodAction::Overridden => {
-                desk.announce(Announcement::BudgetOverridden);
+                effects.announce(Announcement::BudgetOverridden);
                 let by = pod.blocked_by.as_deref().unwrap_or("an eviction that did not go through");
                 let grace = pod.grace_given.unwrap_or_default();
                 let message =
                     format!("held by {by} until its last safe moment on node {node}; deleted with {grace} s of grace");
-                desk.event(About::pod(pod), Severity::Warning, Reason::BudgetOverridden, &message);
+                effects.event(About::pod(pod), Severity::Warning, Reason::BudgetOverridden, &message);
             }
-            _ => {}
+            PodAction::Evicted | PodAction::Deleted | PodAction::ForceDeleted | PodAction::AlreadyTerminating => {}
         }
     }
 
-    pub fn departed(&self, pod: &PodEntry, workload: Option<&Workload>, desk: &mut Desk) {
-        self.tell_outcome(pod, self.stuck.get(&pod.uid) != Some(&true), desk);
+    pub fn departed(&self, pod: &PodEntry, workload: Option<&Owner>, effects: &mut Effects) {
+        self.tell_outcome(pod, self.stuck.get(&pod.uid) != Some(&true), effects);
         if pod.outcome == Some(Outcome::Overran) {
             let message = format!("pod {} on node {}: {}", pod.name, self.node, pod.reason);
             let owner =
                 workload.cloned().map(|workload| About::Workload { namespace: pod.namespace.clone(), workload });
             for about in [About::pod(pod)].into_iter().chain(owner) {
-                desk.event(about, Severity::Warning, Reason::GraceOverrun, &message);
+                effects.event(about, Severity::Warning, Reason::GraceOverrun, &message);
             }
         }
     }
 
-    fn tell_outcome(&self, pod: &PodEntry, is_counted: bool, desk: &mut Desk) {
-        desk.announce(Announcement::PodOutcome { node: self.node.clone(), pod: Box::new(pod.clone()), is_counted });
+    fn tell_outcome(&self, pod: &PodEntry, is_counted: bool, effects: &mut Effects) {
+        effects.announce(Announcement::PodOutcome { node: self.node.clone(), pod: Box::new(pod.clone()), is_counted });
     }
 
-    fn name_stuck_pods(&mut self, status: &Status, plan: &Plan, desk: &mut Desk) {
+    fn name_stuck_pods(&mut self, status: &Status, plan: &Plan, effects: &mut Effects) {
         for pod in status.pods_with(Outcome::Stuck) {
             if self.stuck.contains_key(&pod.uid) {
                 continue;
             }
             // A pod that waits for proof is counted when it is freed.
             self.stuck.insert(pod.uid.clone(), !awaits_proof(pod));
-            self.tell_outcome(pod, !awaits_proof(pod), desk);
+            self.tell_outcome(pod, !awaits_proof(pod), effects);
             // Pods that wait for proof share the Node's NeedsFence Event.
             if plan.pods.iter().any(|it| it.uid == pod.uid && matches!(it.decision, Decision::Stuck(_))) {
                 let message = format!("cannot be removed from node {}: {}", self.node, pod.reason);
-                desk.event(About::pod(pod), Severity::Warning, Reason::PodStuck, &message);
+                effects.event(About::pod(pod), Severity::Warning, Reason::PodStuck, &message);
             }
         }
     }
 
-    fn finished(&mut self, status: &Status, desk: &mut Desk) {
+    fn finished(&mut self, status: &Status, effects: &mut Effects) {
         let summary = status.summary();
         if self.last_summary.replace(summary.clone()).as_ref() == Some(&summary) {
             return;
@@ -254,18 +265,18 @@ impl Announcer {
         let mut message = status.ending.map_or(summary.clone(), |ending| format!("{summary}; {ending}"));
         let was_fenced = status.proof.as_ref().is_some_and(|proof| proof.witness == Witness::Operator);
         message.extend(self.fenced_by.as_ref().filter(|_| was_fenced).map(|author| format!("; fenced {author}")));
-        self.say(if is_clean { Severity::Normal } else { Severity::Warning }, Reason::DrainFinished, &message, desk);
-        self.milestone(Occasion::Finished, format!("Drained {}. {message}", self.node), status, desk);
+        self.say(if is_clean { Severity::Normal } else { Severity::Warning }, Reason::DrainFinished, &message, effects);
+        self.milestone(Occasion::Finished, format!("Drained {}. {message}", self.node), status, effects);
     }
 
-    fn say(&self, severity: Severity, reason: Reason, message: &str, desk: &mut Desk) {
-        desk.tell((&self.node, self.node_uid.as_ref()), Some(&self.record), severity, reason, message);
+    fn say(&self, severity: Severity, reason: Reason, message: &str, effects: &mut Effects) {
+        effects.tell((&self.node, self.node_uid.as_ref()), Some(&self.record), severity, reason, message);
     }
 
-    fn milestone(&self, occasion: Occasion, text: String, status: &Status, desk: &mut Desk) {
+    fn milestone(&self, occasion: Occasion, text: String, status: &Status, effects: &mut Effects) {
         if !self.dry_run {
             let (node, record, status) = (self.node.clone(), self.record.clone(), Box::new(status.clone()));
-            desk.announce(Announcement::Milestone { occasion, node, record, text, status });
+            effects.announce(Announcement::Milestone { occasion, node, record, text, status });
         }
     }
 }

@@ -1,49 +1,58 @@
-//! One drain in progress: it gathers a situation, plans, and carries the plan out. Only this file calls the planner.
+//! One drain in progress: it gathers the inputs, plans, and carries the plan out. Only this file calls the planner.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use lifeboat_core::{
-    forecast::forecast,
-    hook, ledger,
-    marks::{AWAITING_TURN, Claim, OUT_OF_SERVICE},
-    node::{Machine, NodeView},
-    notice::{self, Notice},
-    plan::{self, Decision, Need, Plan, PodStep, Situation},
-    planned::Gate,
-    pod::{BudgetView, PodView},
-    receipts,
-    status::{Ending, Fence, Status},
-    text,
-    time::{Shift, Timestamp},
-    turn::{Limit, Place, Turn},
+    hook::{self, HookCall},
+    ledger,
+    model::{
+        marking::MarkRequest,
+        marks::{AWAITING_TURN, OUT_OF_SERVICE},
+        node::{Machine, NodeView},
+        notice::{self, Notice},
+        pod::{BudgetView, PodView},
+        pod_entry::PodAction,
+        reads::Answer,
+        receipts,
+        selector::Labels,
+        status::{Ending, Fence, Status},
+        turn::Turn,
+    },
+    plan::{self, Inputs, Need, Plan, PowerAction},
+    policy::Limit,
+    predict::{self, PodForecast},
+    schedule::{FleetView, Place},
+    util::{
+        text,
+        time::{Shift, Timestamp},
+    },
 };
 
 use super::{
     announce::Announcer,
-    facts::Inquiries,
     fence::Fencing,
-    hooks::Hooks,
-    marks::Marks,
-    pods::{Books, Pods},
+    hooks::HeldHooks,
+    marks::NodeMarks,
+    pods::{Pods, StatusRecorder},
+    power::PowerSwitch,
     readings::Readings,
-    sight::Sight,
-    status::Followed,
+    snapshot::NodeSnapshot,
+    status::FollowedRecord,
 };
 use crate::{
-    announcement::Announcement,
-    cache::Known,
-    config::subject,
+    cache::CachedNode,
     context::Context,
-    desk::Call,
+    effects::{outbox::Class, part::Part},
     fleet::NodeReport,
-    io::{Fault, Reply, Request, RequestId},
-    outbox::{Class, Owner},
-    stored::{BATCH_PATIENCE, RecordView},
+    io::{
+        RequestId,
+        reply::{Fault, Reply},
+        request::ProviderRequest,
+        stored::{BATCH_PATIENCE, RecordView},
+    },
+    reads::Asker,
 };
 
-const POWER_CUT_SPACING: Duration = Duration::from_secs(30);
-/// Some BMCs refuse to start a machine for a moment after they have cut its power.
-const POWER_ON_SPACING: Duration = Duration::from_secs(10);
 const BATCH_RECHECK: Duration = Duration::from_millis(100);
 
 pub struct Drain {
@@ -51,20 +60,20 @@ pub struct Drain {
     /// It is the same allocation as `published` unless a plan is changing it, which matters in a large storm.
     pub status: Arc<Status>,
     /// The open records for this boot, oldest first. They share the status.
-    pub records: Vec<Followed>,
+    pub records: Vec<FollowedRecord>,
     pub plan: Plan,
     /// The status as of the last plan.
     pub published: Arc<Status>,
     announcer: Announcer,
-    inquiries: Inquiries,
-    hooks: Hooks,
+    asker: Asker,
+    hooks: HeldHooks,
     fencing: Fencing,
     tainted_at: Option<Timestamp>,
-    power_cut: Call,
-    power_on: Call,
+    power: PowerSwitch,
 }
 
-pub struct Inputs<'a> {
+/// What the node's other parts have to say to its drain.
+pub struct FromTheNode<'a> {
     pub readings: &'a Readings,
     /// A deadline from a reading, which counts before it is stored.
     pub stated_stop: Option<&'a Notice>,
@@ -73,12 +82,12 @@ pub struct Inputs<'a> {
 }
 
 impl Drain {
-    pub fn new(machine: Machine, record: Arc<RecordView>, sight: &Sight, cx: &Context) -> Self {
+    pub fn new(machine: Machine, record: Arc<RecordView>, snapshot: &NodeSnapshot, cx: &Context) -> Self {
         let status = Arc::new(Status { fence: None, ..record.status.clone() });
-        let node_uid = sight.known.as_ref().and_then(|known| known.view.machine.node_uid.clone());
+        let node_uid = snapshot.known.as_ref().and_then(|known| known.view.machine.node_uid.clone());
         let mut drain = Self {
             announcer: Announcer::new(
-                &sight.name,
+                &snapshot.name,
                 node_uid.or(machine.node_uid.clone()),
                 &record.name,
                 &status,
@@ -86,13 +95,12 @@ impl Drain {
             ),
             published: status.clone(),
             records: Vec::new(),
-            plan: Plan::idle(),
-            inquiries: Inquiries::default(),
-            hooks: Hooks::default(),
+            plan: Plan::default(),
+            asker: Asker::default(),
+            hooks: HeldHooks::default(),
             fencing: Fencing::default(),
             tainted_at: None,
-            power_cut: Call::default(),
-            power_on: Call::default(),
+            power: PowerSwitch::default(),
             machine,
             status,
         };
@@ -104,7 +112,7 @@ impl Drain {
         if record.machine.is_none() {
             Arc::make_mut(&mut self.status).machine.get_or_insert_with(|| self.machine.clone());
         }
-        self.records.push(Followed::new(record));
+        self.records.push(FollowedRecord::new(record));
     }
 
     pub fn notices(&self, cx: &Context) -> Vec<Notice> {
@@ -122,106 +130,133 @@ impl Drain {
     }
 
     pub fn depends_on_other_nodes(&self) -> bool {
-        self.inquiries.depends_on_other_nodes()
+        self.asker.depends_on_other_nodes()
     }
 
-    pub fn advance(&mut self, inputs: Inputs, pods: &mut Pods, marks: &mut Marks, sight: &Sight, cx: &mut Context) {
-        let machine_gone = self.is_kubelet_gone(sight);
-        pods.take_news(&mut Books {
+    pub fn needs(&self, need: Need) -> bool {
+        self.plan.agenda.needs.contains(&need)
+    }
+
+    pub fn advance(
+        &mut self,
+        inputs: FromTheNode,
+        pods: &mut Pods,
+        marks: &mut NodeMarks,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) {
+        let machine_gone = self.is_kubelet_gone(snapshot);
+        pods.apply_pod_events(&mut StatusRecorder {
             status: Arc::make_mut(&mut self.status),
             announcer: &mut self.announcer,
-            desk: cx.desk,
+            effects: cx.effects,
             machine_gone,
         });
-        self.hooks.observe(Arc::make_mut(&mut self.status), sight, cx);
+        self.hooks.observe(Arc::make_mut(&mut self.status), snapshot, cx);
         let fenced = self.records.iter().map(|it| &*it.view).max_by_key(|it| it.status.fence.as_ref().map(|f| f.at));
-        self.fencing.check(fenced, Arc::make_mut(&mut self.status), inputs.readings, sight, cx);
+        self.fencing.check(fenced, Arc::make_mut(&mut self.status), inputs.readings, snapshot, cx);
         self.announcer.fenced_by = fenced.filter(|it| it.status.fence.is_some()).and_then(|it| it.author.clone());
         let (mut notices, budgets) = (self.notices(cx), covering_budgets(&pods.views, cx));
-        inputs.stated_stop.into_iter().for_each(|stop| _ = notice::merge(&mut notices, stop.clone()));
-        if !self.replan(&inputs, &notices, &budgets, pods, marks, sight, cx) || self.plan.ending.is_some() {
+        if let Some(stop) = inputs.stated_stop {
+            notice::merge(&mut notices, stop.clone());
+        }
+        let has_taint = snapshot.node().is_some_and(|node| node.has_taint(OUT_OF_SERVICE));
+        self.tainted_at = has_taint.then(|| self.tainted_at.unwrap_or(snapshot.now));
+        let (plan, forecasts) = self.make_plan(inputs.readings, (&notices, &budgets), pods, marks, snapshot, cx);
+        if (plan.state.ending().is_some() || forecasts.is_some()) && !inputs.may_end {
             return pods.pause(cx);
         }
-        if let Some(at) = self.plan.wake_at {
-            cx.desk.wake_at_wall(&sight.owner, at);
+        self.plan = plan;
+        self.record_plan(forecasts, &notices, pods, snapshot, cx);
+        if self.plan.state.ending().is_some() {
+            return pods.pause(cx);
         }
-        self.plan.needs.extend(self.fencing.awaits_reading().then_some(Need::ReadingNow));
-        self.gather(pods, sight, cx);
+        if let Some(at) = self.plan.agenda.wake_at {
+            cx.effects.wake_at_wall(&snapshot.part, at);
+        }
+        self.plan.agenda.needs.extend(self.fencing.awaits_reading().then_some(Need::PowerNow));
+        self.gather(pods, snapshot, cx);
         if !cx.config.dry_run {
-            self.carry_out(&notices, &budgets, pods, marks, sight, cx);
+            self.carry_out(&notices, &budgets, pods, marks, snapshot, cx);
         }
     }
 
     /// Whether a pod that leaves now, with no word of its containers, cannot have been stopped by this boot's kubelet.
-    fn is_kubelet_gone(&self, sight: &Sight) -> bool {
+    fn is_kubelet_gone(&self, snapshot: &NodeSnapshot) -> bool {
         let is_up = |node: &NodeView| node.unreachable_since().is_none() && node.machine.is_same_boot(&self.machine);
-        let was_proven_off = self.status.proof.as_ref().is_some_and(|proof| proof.heartbeat == sight.pulse.heartbeat);
-        self.plan.machine_gone || sight.pulse.silent || was_proven_off || !sight.node().is_some_and(is_up)
+        let was_proven_off =
+            self.status.proof.as_ref().is_some_and(|proof| proof.heartbeat == snapshot.liveness.heartbeat);
+        self.plan.power.machine_gone
+            || snapshot.liveness.silent
+            || was_proven_off
+            || !snapshot.node().is_some_and(is_up)
     }
 
-    /// Plans, and keeps the books on it. Returns false if the plan would end the drain before that is allowed.
-    #[expect(clippy::too_many_arguments, reason = "a situation is made of all of a node's parts")]
-    fn replan(
-        &mut self,
-        inputs: &Inputs,
-        notices: &[Notice],
-        budgets: &[BudgetView],
+    /// The forecasts are given only in a dry run, once it knows all that it asked for. They end it.
+    fn make_plan(
+        &self,
+        readings: &Readings,
+        (notices, budgets): (&[Notice], &[BudgetView]),
         pods: &Pods,
-        marks: &Marks,
-        sight: &Sight,
-        cx: &mut Context,
-    ) -> bool {
-        let (node, now) = (sight.node(), sight.now);
-        self.tainted_at =
-            node.is_some_and(|node| node.has_taint(OUT_OF_SERVICE)).then(|| self.tainted_at.unwrap_or(now));
-        let (reading, doubt) = inputs.readings.weighed(notices, sight);
-        let mut known = self.inquiries.knowledge(sight, cx);
-        (known.around.doubt, known.around.node_refusal) = (doubt, marks.refusal.clone());
-        known.around.gate = Some(self.gate(sight, cx));
-        let (no_labels, views) = (Default::default(), pods.listed.then_some(pods.views.as_slice()));
-        let situation = Situation {
-            now,
+        marks: &NodeMarks,
+        snapshot: &NodeSnapshot,
+        cx: &Context,
+    ) -> (Plan, Option<Vec<PodForecast>>) {
+        let ((reading, doubt), no_labels) = (readings.weighed(notices, snapshot), Labels::new());
+        let inputs = Inputs {
+            now: snapshot.now,
             policy: &cx.config.policy,
+            own_pod: cx.config.own_pod.as_ref(),
             machine: &self.machine,
             notices,
             status: &self.status,
-            node,
-            labels: sight.known.as_ref().map_or(&no_labels, |known| &known.view.labels),
-            pulse: sight.pulse,
-            reading: reading.as_ref(),
-            fence: self.fence(),
+            node: snapshot.node(),
+            labels: snapshot.known.as_ref().map_or(&no_labels, |known| &known.view.labels),
+            node_refusal: marks.refusal.as_deref(),
             tainted_at: self.tainted_at,
-            clearance: cx.shared.fleet.clearance(&cx.config.policy, now),
-            pods: views,
+            liveness: snapshot.liveness,
+            reading: reading.as_ref(),
+            doubt,
+            fence: self.fence(),
+            pods: pods.listed.then_some(&pods.views),
             pods_seen_since_cordon: pods.seen_since_cordon,
-            volumes_detached: known.volumes_detached,
             budgets,
-            facts: &known.facts,
-            attempts: &pods.attempts,
-            own_pod: cx.config.own_pod.as_ref(),
+            failed_steps: &pods.failed_steps,
+            fleet: &self.fleet_view(snapshot, cx),
+            outlook_of: &|node| cx.outlook(node),
+            turn_of: &|node| cx.shared.fleet.turn_of(node),
+            answers: &self.asker.answers(&cx.shared.reads),
         };
-        let (plan, forecasts) = if cx.config.dry_run {
-            forecast(&situation)
-        } else {
-            (plan::plan_within(&situation, &known.around), Vec::new())
-        };
-        let ends_dry_run =
-            cx.config.dry_run && plan.order.is_some() && plan.ending.is_none() && situation.is_informed(&plan);
-        if (plan.ending.is_some() || ends_dry_run) && !inputs.may_end {
-            return false;
+        if !cx.config.dry_run {
+            return (plan::plan(&inputs), None);
         }
-        self.plan = plan;
+        let (plan, forecasts) = predict::look_ahead(&inputs);
+        let is_informed = (pods.listed || !plan.agenda.needs.contains(&Need::Pods))
+            && plan.agenda.reads.keys().all(|read| !matches!(inputs.answers.answer(read), Answer::NotYet));
+        let is_over = plan.active.is_some() && plan.state.ending().is_none() && is_informed;
+        (plan, is_over.then_some(forecasts))
+    }
+
+    /// Writes the plan into the status, and announces what that changes.
+    fn record_plan(
+        &mut self,
+        forecasts: Option<Vec<PodForecast>>,
+        notices: &[Notice],
+        pods: &Pods,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) {
         let status = Arc::make_mut(&mut self.status);
-        ledger::record_plan(status, &self.plan, views.unwrap_or_default(), now);
+        ledger::record_plan(status, &self.plan, &pods.views, snapshot.now);
         if status.pool.is_none() {
-            status.pool = sight.known.as_ref().and_then(|known| known.view.pool.clone());
+            status.pool = snapshot.known.as_ref().and_then(|known| known.view.pool.clone());
         }
-        if ends_dry_run {
-            *status = ledger::ended(std::mem::take(status), Ending::DryRun, now);
+        if let Some(forecasts) = forecasts {
+            *status = ledger::ended(std::mem::take(status), Ending::DryRun, snapshot.now);
             for entry in &mut status.pods {
                 let forecast = forecasts.iter().find(|forecast| forecast.uid == entry.uid);
-                (entry.reason, entry.reason_code) =
-                    (forecast.map(|it| it.course.clone()).unwrap_or_default(), String::new());
+                entry.reason = forecast.map(|it| it.course.clone()).unwrap_or_default();
+                entry.reason_code.clear();
             }
             status.message = format!("dry run: would cordon the node and move {}", text::count(forecasts.len(), "pod"));
         }
@@ -230,41 +265,42 @@ impl Drain {
         } else {
             let leading = notices.iter().find(|notice| Some(notice.cause) == self.status.cause);
             let what = leading.map_or("", |notice| &notice.summary);
-            self.announcer.progressed(&self.published, &self.status, &self.plan, what, cx.desk);
+            self.announcer.progressed(&self.published, &self.status, &self.plan, what, cx.effects);
             self.published = self.status.clone();
         }
-        self.announcer.tell_if_blocked(&self.status, &sight.owner, cx.desk);
-        true
+        self.announcer.tell_if_blocked(&self.status, &snapshot.part, cx.effects);
     }
 
-    fn gate(&self, sight: &Sight, cx: &Context) -> Gate {
-        let (fleet, mut gate) = (&cx.shared.fleet, Gate::default());
+    fn fleet_view(&self, snapshot: &NodeSnapshot, cx: &Context) -> FleetView {
+        let (fleet, policy, name) = (&cx.shared.fleet, &cx.config.policy, &snapshot.name);
         let commands = || self.records.iter().rev().map(|record| &record.view).filter(|it| it.implied.is_some());
-        let command = commands().next();
-        // Whoever asked for a limit may reboot the node once it is drained, so a later command without one keeps it.
-        gate.manual_limit =
-            commands().find_map(|it| Some(Limit::of_command(it.max_unavailable?, it.batch.clone().map(|(id, _)| id))));
-        gate.retires = command.is_some_and(|it| it.retires == Some(true));
-        gate.ignores_windows = commands().any(|it| it.ignores_windows);
-        let nodes = cx.cache.nodes().filter_map(Known::live);
-        gate.returns_to_only_node =
-            self.status.turn.as_ref().is_some_and(|turn| turn.has_only_node(&sight.name, nodes));
-        gate.obstructed_since = fleet.obstructed.get(&sight.name).copied();
-        gate.pause.clone_from(&cx.cache.pause);
-        gate.place = fleet.places.get(&sight.name).cloned().unwrap_or_default();
-        // This looks at every record, and makes no difference to a node that is still in the queue.
-        let has_turn = self.status.turn.is_some() || matches!(gate.place, Place::Granted(_));
+        let (command, place) = (commands().next(), fleet.places.get(name).cloned().unwrap_or_default());
+        // Finding such a roll looks at every record, and makes no difference to a node that is still in the queue.
+        let has_turn = self.status.turn.is_some() || matches!(place, Place::Granted(_));
         let roll = command.filter(|it| it.retires.is_none()).and_then(|it| it.batch.as_ref()).filter(|_| has_turn);
-        gate.is_roll_without_returns = roll.is_some_and(|(id, _)| cx.cache.is_roll_without_returns(id));
-        gate.is_next = fleet.next_in_line.contains(&sight.name);
-        gate.is_turn_stored = self.is_turn_stored();
-        if self.status.repaired_at.is_some() {
-            gate.repairs_today = fleet.repairs_of(&sight.name);
-            gate.can_power_on = sight.node().is_some_and(|node| cx.config.abilities_for(node).can_power_on);
+        let repaired = snapshot.node().filter(|_| self.status.repaired_at.is_some());
+        let nodes = cx.cache.nodes().filter_map(CachedNode::live);
+        FleetView {
+            brakes: fleet.brakes,
+            may_repair: fleet.may_repair(policy, snapshot.now),
+            pause: cx.cache.pause.clone(),
+            // Whoever asked for a limit may reboot the node once it is drained, so a later command without one keeps it.
+            manual_limit: commands()
+                .find_map(|it| Some(Limit::of_command(it.max_unavailable?, it.batch.clone().map(|(id, _)| id)))),
+            retires: command.is_some_and(|it| it.retires == Some(true)),
+            ignores_windows: commands().any(|it| it.ignores_windows),
+            is_roll_without_returns: roll.is_some_and(|(id, _)| cx.cache.is_roll_without_returns(id)),
+            returns_to_only_node: self.status.turn.as_ref().is_some_and(|turn| turn.has_only_node(name, nodes)),
+            place,
+            obstructed_since: fleet.obstructed.get(name).copied(),
+            is_next: fleet.next_in_line.contains(name),
+            is_turn_stored: self.is_turn_stored(),
+            repair_waits_for: snapshot
+                .node()
+                .and_then(|node| fleet.repair_ahead_of(node, policy, cx.cache, snapshot.now)),
+            repairs_today: repaired.map_or(0, |_| fleet.repairs_of(name)),
+            can_power_on: repaired.is_some_and(|node| cx.config.abilities_for(node).can_power_on),
         }
-        gate.repair_waits_for =
-            sight.node().and_then(|node| fleet.repair_ahead_of(node, &cx.config.policy, cx.cache, sight.now));
-        gate
     }
 
     fn is_turn_stored(&self) -> bool {
@@ -274,19 +310,19 @@ impl Drain {
 
     /// The node is not touched until any later leader would know that it has a turn.
     fn awaits_storing_its_turn(&self) -> bool {
-        self.status.turn.is_some() && self.status.postponed && !self.plan.is_paused
+        self.status.turn.is_some() && self.status.postponed && self.plan.pause.is_none()
     }
 
-    fn gather(&mut self, pods: &mut Pods, sight: &Sight, cx: &mut Context) {
-        if self.plan.needs.contains(&Need::Pods) {
-            pods.watch(Class::Read, &sight.name, &sight.owner, cx);
+    fn gather(&mut self, pods: &mut Pods, snapshot: &NodeSnapshot, cx: &mut Context) {
+        if self.needs(Need::Pods) {
+            pods.watch(Class::Read, &snapshot.name, &snapshot.part, cx);
         } else {
             pods.stop(cx);
         }
-        if self.plan.needs.contains(&Need::FreshPods) {
-            pods.list_afresh(sight, cx);
+        if self.needs(Need::FreshPods) {
+            pods.list_afresh(snapshot, cx);
         }
-        self.inquiries.pursue(&self.plan, &self.status, &pods.views, sight, cx);
+        self.asker.ask(&self.plan.agenda.reads, &snapshot.part, &mut cx.shared.reads, cx.effects);
     }
 
     fn carry_out(
@@ -294,59 +330,80 @@ impl Drain {
         notices: &[Notice],
         budgets: &[BudgetView],
         pods: &mut Pods,
-        marks: &mut Marks,
-        sight: &Sight,
+        marks: &mut NodeMarks,
+        snapshot: &NodeSnapshot,
         cx: &mut Context,
     ) {
         let records = self.records.iter().map(|record| &record.view);
         // The receipts go with the name of the record that holds the notices.
-        match self.plan.marks.zip(records.clone().find(|record| record.managed).or(records.clone().next())) {
+        match self.plan.marks.wanted.zip(records.clone().find(|record| record.managed).or(records.clone().next())) {
             Some((wanted, record)) => {
                 let receipts = if record.managed { receipts::of(&record.notices) } else { String::new() };
                 marks.apply(
-                    &Claim { record: record.name.clone(), receipts, wanted },
-                    self.plan.urgency(sight.now),
-                    sight,
+                    &MarkRequest { record: record.name.clone(), receipts, wanted },
+                    self.plan.urgency(snapshot.now),
+                    snapshot,
                     cx,
                 );
             }
-            None if self.plan.is_queued => marks.queue(pods.is_writing(), sight, cx),
-            None => marks.undo(pods.is_writing(), sight, cx),
+            None if self.plan.turn.is_queued => marks.queue(pods.is_writing(), snapshot, cx),
+            None => marks.undo(pods.is_writing(), snapshot, cx),
         }
         let is_detached = |pod: &PodView| pod.detached_at.is_some() && pod.termination.is_none();
-        let is_detaching = self.plan.pods.iter().any(|pod| pod.decision == Decision::Send(PodStep::Detach));
-        if self.plan.marks.is_some() && (is_detaching || pods.views.iter().any(is_detached)) {
-            marks.suspect_strays();
+        let is_detaching = self.plan.pods.iter().any(|pod| pod.decision.is_detach());
+        if self.plan.marks.wanted.is_some() && (is_detaching || pods.views.iter().any(is_detached)) {
+            marks.look_for_strays();
         }
         // The node can stay cordoned for another cause after the drain that detached a pod has ended.
-        if self.plan.is_paused || !self.plan.needs.contains(&Need::Pods) {
-            marks.hand_back(pods.is_writing(), sight, cx);
+        if self.plan.pause.is_some() || !self.needs(Need::Pods) {
+            marks.hand_back(pods.is_writing(), snapshot, cx);
         }
         // A pod that is on its way back to its ReplicaSet must not be taken for one that has been replaced.
-        if self.plan.is_paused || (marks.is_handing_back() && self.plan.urgency(sight.now).is_none()) {
+        if self.plan.pause.is_some() || (marks.is_handing_back() && self.plan.urgency(snapshot.now).is_none()) {
             pods.pause(cx);
-        } else if self.plan.order.is_some() && self.awaits_its_batch(sight, cx) {
-            cx.desk.wake_in(&sight.owner, BATCH_RECHECK);
+        } else if self.plan.active.is_some() && self.awaits_its_batch(snapshot, cx) {
+            cx.effects.wake_in(&snapshot.part, BATCH_RECHECK);
         } else {
-            pods.submit(&self.plan, budgets, sight, cx);
+            pods.submit(&self.plan, budgets, snapshot, cx);
         }
-        if self.plan.order.is_some() {
-            self.hooks.reconcile(notices, &self.status, self.plan.complete_hooks, sight, cx);
+        if self.plan.active.is_some() {
+            self.hooks.reconcile(notices, &self.status, self.plan.complete_hooks, snapshot, cx);
         }
-        if self.plan.power_off {
-            self.repair(sight, cx);
-        } else if self.plan.power_on {
-            self.restart(sight, cx);
+        if let Some(action) = self.plan.power.action {
+            self.record_power_action(action, snapshot, cx);
+            // A later leader that did not know of a cut would not count it against the cap. One that did not know of a
+            // start would find a silent machine running, and power it off again.
+            if self.is_repair_stored() {
+                self.power.switch(action, snapshot, cx);
+            }
         }
     }
 
+    fn record_power_action(&mut self, action: PowerAction, snapshot: &NodeSnapshot, cx: &mut Context) {
+        let has_witness = snapshot.node().is_some_and(|node| cx.config.witness_for(node).is_some());
+        match action {
+            PowerAction::TurnOff if self.status.repaired_at.is_none() && has_witness => {
+                cx.shared.fleet.note_repair(&snapshot.name, snapshot.now);
+                Arc::make_mut(&mut self.status).repaired_at = Some(snapshot.now);
+                self.announcer.powering_off(&self.status, cx.effects);
+            }
+            PowerAction::TurnOn if self.status.powered_on_at.is_none() => {
+                Arc::make_mut(&mut self.status).powered_on_at = Some(snapshot.now);
+                self.announcer.powering_on(cx.effects);
+            }
+            PowerAction::TurnOff | PowerAction::TurnOn => return,
+        }
+        self.published = self.status.clone();
+    }
+
     /// One command's records arrive one by one. Until each node is cordoned or tainted, a pod could be moved onto it.
-    fn awaits_its_batch(&self, sight: &Sight, cx: &Context) -> bool {
-        let is_urgent = self.plan.order.as_ref().is_some_and(|order| {
-            order.terminal || order.deadline.is_some_and(|deadline| deadline < sight.now.plus(BATCH_PATIENCE * 2))
+    fn awaits_its_batch(&self, snapshot: &NodeSnapshot, cx: &Context) -> bool {
+        let is_urgent = self.plan.active.as_ref().is_some_and(|drain| {
+            drain.machine_is_going_down
+                || drain.deadline.is_some_and(|deadline| deadline < snapshot.now.plus(BATCH_PATIENCE * 2))
         });
         let is_incomplete = |record: &RecordView| {
-            let Some((id, size)) = record.batch.as_ref().filter(|_| sight.now < record.created.plus(BATCH_PATIENCE))
+            let Some((id, size)) = record.batch.as_ref().filter(|_| snapshot.now < record.created.plus(BATCH_PATIENCE))
             else {
                 return false;
             };
@@ -356,51 +413,12 @@ impl Drain {
             };
             cx.cache.batch(id).filter(is_marked).count() < *size
         };
-        let has_begun = self
-            .status
-            .pods
-            .iter()
-            .any(|pod| pod.action.is_some_and(|it| it != lifeboat_core::status::PodAction::AlreadyTerminating));
+        let has_begun =
+            self.status.pods.iter().any(|pod| pod.action.is_some_and(|it| it != PodAction::AlreadyTerminating));
         !is_urgent
             && !has_begun
-            && self.plan.proof.is_none()
+            && self.plan.power.proof.is_none()
             && self.records.iter().any(|record| is_incomplete(&record.view))
-    }
-
-    fn repair(&mut self, sight: &Sight, cx: &mut Context) {
-        let Some((node, (witness, _))) = sight.node().and_then(|node| Some((node, cx.config.witness_for(node)?)))
-        else {
-            return;
-        };
-        if self.status.repaired_at.is_none() {
-            cx.shared.fleet.note_repair(&sight.name, sight.now);
-            Arc::make_mut(&mut self.status).repaired_at = Some(sight.now);
-            self.published = self.status.clone();
-            self.announcer.powering_off(&self.status, cx.desk);
-        }
-        // The repair counts against the cap, for any later leader too, before the machine is touched.
-        if self.is_repair_stored() && self.power_cut.is_ready(&sight.owner, cx.desk) {
-            let request = Request::CutPower { witness, subject: subject(node) };
-            self.power_cut.begin(cx.desk.submit(sight.owner.clone(), request, Class::Provider));
-        }
-    }
-
-    fn restart(&mut self, sight: &Sight, cx: &mut Context) {
-        if self.status.powered_on_at.is_none() {
-            Arc::make_mut(&mut self.status).powered_on_at = Some(sight.now);
-            self.published = self.status.clone();
-            self.announcer.powering_on(cx.desk);
-        }
-        // A later leader that did not know of this would find a silent machine running, and power it off again. A cut
-        // that is still under way must not land after it either.
-        let Some((node, (witness, _))) = sight.node().and_then(|node| Some((node, cx.config.witness_for(node)?)))
-        else {
-            return;
-        };
-        if self.is_repair_stored() && !self.power_cut.is_busy() && self.power_on.is_ready(&sight.owner, cx.desk) {
-            let request = Request::RestorePower { witness, subject: subject(node) };
-            self.power_on.begin(cx.desk.submit(sight.owner.clone(), request, Class::Provider));
-        }
     }
 
     fn is_repair_stored(&self) -> bool {
@@ -409,14 +427,14 @@ impl Drain {
     }
 
     /// The final status is written with the record's closing.
-    pub fn write_status(&mut self, sight: &Sight, cx: &mut Context) {
-        self.write_status_for(&sight.owner, cx);
+    pub fn write_status(&mut self, snapshot: &NodeSnapshot, cx: &mut Context) {
+        self.write_status_for(&snapshot.part, cx);
     }
 
-    fn write_status_for(&mut self, owner: &Owner, cx: &mut Context) {
+    fn write_status_for(&mut self, part: &Part, cx: &mut Context) {
         let is_urgent = !self.is_repair_stored() || self.awaits_storing_its_turn();
         for record in self.records.iter_mut().filter(|_| !self.published.is_final()) {
-            record.write(&self.published, is_urgent, owner, cx.desk);
+            record.write(&self.published, is_urgent, part, cx.effects);
         }
     }
 
@@ -425,31 +443,32 @@ impl Drain {
         &mut self,
         id: RequestId,
         result: Result<Reply, Fault>,
-        owner: &Owner,
+        part: &Part,
         cx: &mut Context,
     ) -> bool {
-        self.records.iter_mut().any(|record| record.replied(id, result.as_ref().err(), cx.desk));
-        self.write_status_for(owner, cx);
-        self.status.is_final() || self.plan.power_off || self.plan.power_on || self.awaits_storing_its_turn()
+        self.records.iter_mut().any(|record| record.replied(id, result.as_ref().err(), cx.effects));
+        self.write_status_for(part, cx);
+        self.status.is_final() || self.plan.power.action.is_some() || self.awaits_storing_its_turn()
     }
 
     pub fn provider_replied(
         &mut self,
         id: RequestId,
-        request: &Request,
+        request: &ProviderRequest,
         result: Result<Reply, Fault>,
         cx: &mut Context,
     ) {
-        let (Request::CutPower { witness, .. } | Request::RestorePower { witness, .. }) = request else {
-            return self.hooks.replied(id, request, result, cx);
-        };
-        self.power_cut.end(id, POWER_CUT_SPACING, cx.desk);
-        self.power_on.end(id, POWER_ON_SPACING, cx.desk);
-        if let Err(fault) = result {
-            cx.desk.announce(Announcement::ProviderFailed {
-                provider: cx.config.witnesses[*witness].name,
-                problem: fault.message,
-            });
+        match request {
+            ProviderRequest::CutPower { witness, .. } | ProviderRequest::RestorePower { witness, .. } => {
+                self.power.replied(id, *witness, result, cx);
+            }
+            ProviderRequest::ReadHookTimeout(_) => self.hooks.timeout_read(id, result, cx),
+            ProviderRequest::RenewHook(_) => self.hooks.called(id, HookCall::Renew, result, cx),
+            ProviderRequest::CompleteHook(_) => self.hooks.called(id, HookCall::Complete, result, cx),
+            // Other parts send these.
+            ProviderRequest::ReadPower { .. }
+            | ProviderRequest::ReadStatuses
+            | ProviderRequest::DescribeInstances(_) => {}
         }
     }
 
@@ -457,8 +476,8 @@ impl Drain {
     pub fn cancelled(&self, closed_as: Option<Status>, cx: &mut Context) {
         if !self.status.is_final() {
             let ended = closed_as
-                .unwrap_or_else(|| ledger::ended(Status::clone(&self.status), Ending::Deleted, cx.desk.now.wall));
-            self.announcer.cancelled(&self.status, &ended, cx.desk);
+                .unwrap_or_else(|| ledger::ended(Status::clone(&self.status), Ending::Deleted, cx.effects.now.wall));
+            self.announcer.cancelled(&self.status, &ended, cx.effects);
         }
     }
 
@@ -469,13 +488,13 @@ impl Drain {
         NodeReport {
             phase: self.status.phase.filter(|phase| !phase.is_final()),
             has_drain: true,
-            application: self.plan.application.clone().filter(|_| !self.status.is_final()),
+            request: self.plan.turn.request.clone().filter(|_| !self.status.is_final()),
             // A node that is only cordoned for another notice has not used its turn yet.
             turn_phase: self.status.phase.filter(|_| turn.is_some() && !self.awaits_storing_its_turn()),
             turn,
             hook_since: hook::pending(&notices, &self.status.hooks).map(|notice| notice.time).min(),
             proven_off: false,
-            awaits_return: self.plan.awaits_return && !self.status.is_final(),
+            awaits_return: self.plan.turn.awaits_return && !self.status.is_final(),
             held_pod: self.status.held_pod().map(|blocked| blocked.message.clone()),
             pending_pods: self.status.pending_pods.clone().unwrap_or_default(),
         }

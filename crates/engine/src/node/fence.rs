@@ -1,13 +1,13 @@
 //! An operator's fence counts only once it has been held against the machine's witness.
 
 use lifeboat_core::{
-    proof::{self, FenceVerdict, Witness},
-    status::{Fence, Status},
-    time::Timestamp,
+    model::status::{Fence, Status, Witness},
+    proof::{self, FenceVerdict},
+    util::time::Timestamp,
 };
 
-use super::{readings::Readings, sight::Sight};
-use crate::{context::Context, stored::RecordView};
+use super::{readings::Readings, snapshot::NodeSnapshot};
+use crate::{context::Context, io::stored::RecordView};
 
 #[derive(Default)]
 pub struct Fencing {
@@ -27,7 +27,7 @@ impl Fencing {
         record: Option<&RecordView>,
         status: &mut Status,
         readings: &Readings,
-        sight: &Sight,
+        snapshot: &NodeSnapshot,
         cx: &mut Context,
     ) {
         let pending = self.pending.take();
@@ -35,10 +35,10 @@ impl Fencing {
         let Some(fence) = fence else { return self.accepted = None };
         let was_accepted = self.accepted.as_ref() == Some(fence)
             || status.proof.as_ref().is_some_and(|proof| (proof.witness, proof.at) == (Witness::Operator, fence.at));
-        let has_witness = sight.known.as_ref().is_some_and(|known| cx.config.witness_for(&known.view).is_some());
-        let seen_at = pending.filter(|(at, _)| *at == fence.at).map_or(sight.now, |(_, seen_at)| seen_at);
+        let has_witness = snapshot.known.as_ref().is_some_and(|known| cx.config.witness_for(&known.view).is_some());
+        let seen_at = pending.filter(|(at, _)| *at == fence.at).map_or(snapshot.now, |(_, seen_at)| seen_at);
         let verdict = match !was_accepted && has_witness && !record.is_some_and(|record| record.overrules_witness) {
-            true => proof::check_fence(seen_at, readings.latest(), sight.now),
+            true => proof::check_fence(seen_at, readings.latest(), snapshot.now),
             false => FenceVerdict::Accepted,
         };
         self.accepted = (verdict == FenceVerdict::Accepted).then(|| fence.clone());
@@ -46,9 +46,9 @@ impl Fencing {
             FenceVerdict::Refused => status.refused_fence = Some(fence.at),
             FenceVerdict::AwaitsReading { until } => {
                 self.pending = Some((fence.at, seen_at));
-                cx.desk.wake_at_wall(&sight.owner, until);
+                cx.effects.wake_at_wall(&snapshot.part, until);
             }
-            _ => {}
+            FenceVerdict::Accepted => {}
         }
     }
 }

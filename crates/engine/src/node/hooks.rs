@@ -3,30 +3,36 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use lifeboat_core::{
-    hook::{self, Answer, Hold, Kind, NodeState, Timeout},
-    notice::{Hook, Notice},
-    status::Status,
-    time::Timestamp,
+    hook::{self, HeldHook, HookAnswer, HookCall, HookKind, HookTimeout, NodeState},
+    model::{
+        notice::{Hook, Notice},
+        status::Status,
+    },
+    util::time::Timestamp,
 };
 use lifeboat_provider::HookAction;
 
-use super::sight::Sight;
+use super::snapshot::NodeSnapshot;
 use crate::{
-    context::{Context, Whose},
-    desk::Call,
-    io::{Fault, FaultKind, Reply, Request, RequestId},
-    outbox::Class,
+    context::Context,
+    effects::call::Call,
+    hooks::HookOwner,
+    io::{
+        RequestId,
+        reply::{Fault, FaultKind, Reply},
+        request::ProviderRequest,
+    },
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// By the id of the notice that carries each hook.
 #[derive(Default)]
-pub struct Hooks(BTreeMap<String, Keeper>);
+pub struct HeldHooks(BTreeMap<String, HookCalls>);
 
-struct Keeper {
+struct HookCalls {
     hook: Hook,
-    hold: Hold,
+    hold: HeldHook,
     since: Duration,
     timeout_read: Call,
     has_tried_timeout: bool,
@@ -36,109 +42,133 @@ struct Keeper {
     has_tried_action: bool,
 }
 
-impl Hooks {
+impl HeldHooks {
     /// Writes what is known of each hook into the status, for the planner and the next leader.
-    pub fn observe(&mut self, status: &mut Status, sight: &Sight, cx: &mut Context) {
-        for (notice, keeper) in &mut self.0 {
-            keeper.learn_whose(sight, cx);
-            if keeper.has_tried_timeout && (keeper.has_tried_action || keeper.hold.ours == Some(false)) {
+    pub fn observe(&mut self, status: &mut Status, snapshot: &NodeSnapshot, cx: &mut Context) {
+        for (notice, calls) in &mut self.0 {
+            calls.find_owner(snapshot, cx);
+            if calls.has_tried_timeout && (calls.has_tried_action || calls.hold.ours == Some(false)) {
                 status.hooks.retain(|state| state.notice != *notice);
-                status.hooks.extend(keeper.hold.state(sight.now));
+                status.hooks.extend(calls.hold.state(snapshot.now));
             }
         }
         status.hooks.sort_by(|one, other| one.notice.cmp(&other.notice));
     }
 
     /// Renews the hooks or, with `release`, completes them.
-    pub fn reconcile(&mut self, notices: &[Notice], status: &Status, release: bool, sight: &Sight, cx: &mut Context) {
+    pub fn reconcile(
+        &mut self,
+        notices: &[Notice],
+        status: &Status,
+        release: bool,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) {
         for notice in hook::pending(notices, &status.hooks) {
             let Some(hook) = &notice.hook else { continue };
-            let keeper = self.0.entry(notice.id.clone()).or_insert_with(|| Keeper {
+            let calls = self.0.entry(notice.id.clone()).or_insert_with(|| HookCalls {
                 hook: hook.clone(),
-                hold: Hold::new(notice, status.hooks.iter().find(|state| state.notice == notice.id)),
-                since: cx.desk.now.steady,
+                hold: HeldHook::new(notice, status.hooks.iter().find(|state| state.notice == notice.id)),
+                since: cx.effects.now.steady,
                 timeout_read: Call::default(),
                 has_tried_timeout: false,
                 action: Call::default(),
-                acted_at: sight.now,
+                acted_at: snapshot.now,
                 has_tried_action: false,
             });
-            keeper.learn_whose(sight, cx);
-            keeper.call(release, sight, cx);
+            calls.find_owner(snapshot, cx);
+            calls.call(release, snapshot, cx);
         }
     }
 
-    pub fn replied(&mut self, id: RequestId, request: &Request, result: Result<Reply, Fault>, cx: &mut Context) {
-        let pause = if result.is_ok() { Duration::ZERO } else { RETRY_AFTER };
-        let is_denied = result.as_ref().is_err_and(|fault| fault.kind == FaultKind::Denied);
-        for keeper in self.0.values_mut() {
-            if keeper.timeout_read.end(id, pause, cx.desk) {
-                keeper.has_tried_timeout = true;
-                keeper.hold.timeout = match result {
-                    Ok(Reply::HookTimeout { timeout, ceiling }) => Timeout::Known(timeout, ceiling),
-                    _ if is_denied => Timeout::Denied,
-                    _ => Timeout::NotReadYet,
-                };
-            } else if keeper.action.end(id, pause, cx.desk) {
-                let is_completion = matches!(request, Request::CompleteHook(_));
-                let answer = match result {
-                    Ok(Reply::Hook(HookAction::Over)) => Answer::Over,
-                    Ok(_) => Answer::Accepted,
-                    Err(_) if is_denied => Answer::Denied,
-                    Err(_) => Answer::Failed,
-                };
-                if is_completion && result.is_ok() {
-                    cx.tell_of_hook(&keeper.hook, "completed the lifecycle hook".to_owned());
-                }
-                keeper.has_tried_action = true;
-                keeper.hold.answered(
-                    if is_completion { hook::Call::Complete } else { hook::Call::Renew },
-                    answer,
-                    keeper.acted_at,
-                );
+    pub fn timeout_read(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
+        if let Some(calls) = self.0.values_mut().find(|calls| calls.timeout_read.id() == Some(id)) {
+            calls.timeout_read.end(id, pause_after(&result), cx.effects);
+            calls.has_tried_timeout = true;
+            calls.hold.timeout = if let Ok(Reply::HookTimeout { timeout, ceiling }) = result {
+                HookTimeout::Known(timeout, ceiling)
+            } else if is_denied(&result) {
+                HookTimeout::Denied
+            } else {
+                HookTimeout::NotReadYet
+            };
+        }
+        if let Err(fault) = &result {
+            crate::hooks::tell_failed(fault, cx);
+        }
+    }
+
+    pub fn called(&mut self, id: RequestId, call: HookCall, result: Result<Reply, Fault>, cx: &mut Context) {
+        if let Some(calls) = self.0.values_mut().find(|calls| calls.action.id() == Some(id)) {
+            calls.action.end(id, pause_after(&result), cx.effects);
+            calls.has_tried_action = true;
+            let answer = match &result {
+                Ok(Reply::Hook(HookAction::Over)) => HookAnswer::Over,
+                Ok(_) => HookAnswer::Accepted,
+                Err(_) if is_denied(&result) => HookAnswer::Denied,
+                Err(_) => HookAnswer::Failed,
+            };
+            calls.hold.answered(call, answer, calls.acted_at);
+            if call == HookCall::Complete && result.is_ok() {
+                crate::hooks::tell_completed(&calls.hook, cx);
             }
         }
         if let Err(fault) = &result {
-            cx.hook_call_failed(fault);
+            crate::hooks::tell_failed(fault, cx);
         }
     }
 }
 
-impl Keeper {
-    fn learn_whose(&mut self, sight: &Sight, cx: &mut Context) {
+fn pause_after(result: &Result<Reply, Fault>) -> Duration {
+    if result.is_ok() { Duration::ZERO } else { RETRY_AFTER }
+}
+
+fn is_denied(result: &Result<Reply, Fault>) -> bool {
+    result.as_ref().is_err_and(|fault| fault.kind == FaultKind::Denied)
+}
+
+impl HookCalls {
+    fn find_owner(&mut self, snapshot: &NodeSnapshot, cx: &mut Context) {
         if self.hold.ours.is_none() {
-            self.hold.ours = match cx.whose(&self.hook, Kind::Terminate, NodeState::Ready, self.since, &sight.owner) {
-                Whose::Ours => Some(true),
-                Whose::Theirs => Some(false),
-                Whose::Reading | Whose::NotKnown => None,
+            self.hold.ours = match crate::hooks::owner(
+                &self.hook,
+                HookKind::Terminate,
+                NodeState::Ready,
+                self.since,
+                &snapshot.part,
+                cx,
+            ) {
+                HookOwner::Lifeboat => Some(true),
+                HookOwner::SomeoneElse => Some(false),
+                HookOwner::Reading | HookOwner::NotKnown => None,
             };
         }
     }
 
-    fn call(&mut self, release: bool, sight: &Sight, cx: &mut Context) {
-        let owner = &sight.owner;
-        if self.hold.timeout == Timeout::NotReadYet && self.timeout_read.is_ready(owner, cx.desk) {
-            self.timeout_read.begin(cx.desk.submit(
-                owner.clone(),
-                Request::ReadHookTimeout(self.hook.clone()),
-                Class::Provider,
-            ));
+    fn call(&mut self, release: bool, snapshot: &NodeSnapshot, cx: &mut Context) {
+        let part = &snapshot.part;
+        if self.hold.timeout == HookTimeout::NotReadYet && self.timeout_read.is_ready(part, cx.effects) {
+            let request = ProviderRequest::ReadHookTimeout(self.hook.clone());
+            self.timeout_read.begin(cx.effects.call_provider(part.clone(), request));
         }
-        match self.hold.due(release, sight.now) {
-            Some(call) if self.action.is_ready(owner, cx.desk) => {
-                let request = if call == hook::Call::Complete { Request::CompleteHook } else { Request::RenewHook };
-                self.action.begin(cx.desk.submit(owner.clone(), request(self.hook.clone()), Class::Provider));
-                self.acted_at = sight.now;
+        match self.hold.due(release, snapshot.now) {
+            Some(call) if self.action.is_ready(part, cx.effects) => {
+                let request = match call {
+                    HookCall::Complete => ProviderRequest::CompleteHook(self.hook.clone()),
+                    HookCall::Renew => ProviderRequest::RenewHook(self.hook.clone()),
+                };
+                self.action.begin(cx.effects.call_provider(part.clone(), request));
+                self.acted_at = snapshot.now;
             }
             // An earlier leader's renewal is still good.
             None if self.hold.ours == Some(true) && !self.has_tried_action => {
                 self.has_tried_action = true;
-                cx.desk.wake_now(owner);
+                cx.effects.wake_now(part);
             }
             _ => {}
         }
-        if let Some(at) = self.hold.next_change(sight.now) {
-            cx.desk.wake_at_wall(owner, at);
+        if let Some(at) = self.hold.next_change(snapshot.now) {
+            cx.effects.wake_at_wall(part, at);
         }
     }
 }

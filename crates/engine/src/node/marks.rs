@@ -3,18 +3,23 @@
 use std::time::Duration;
 
 use lifeboat_core::{
-    marks::{self, Claim},
-    node::NodeView,
-    time::Timestamp,
+    model::{
+        marking::{self, MarkRequest},
+        node::NodeView,
+    },
+    util::time::Timestamp,
 };
 
-use super::sight::Sight;
+use super::snapshot::NodeSnapshot;
 use crate::{
-    announcement::{EventReason, Severity},
     context::Context,
-    desk::Call,
-    io::{Fault, FaultKind, Reply, Request, RequestId},
-    outbox::{Class, Owner},
+    effects::{call::Call, outbox::Class, part::Part},
+    io::{
+        RequestId,
+        announcement::{EventReason, Severity},
+        reply::{Fault, FaultKind, Reply},
+        request::Request,
+    },
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -22,7 +27,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MOST_TRIES: u32 = 3;
 
 #[derive(Default)]
-pub struct Marks {
+pub struct NodeMarks {
     patch: Call,
     is_pressing: bool,
     /// Why the last patch failed, if it did.
@@ -34,8 +39,8 @@ pub struct Marks {
     handing_back: Vec<RequestId>,
 }
 
-impl Marks {
-    pub fn suspect_strays(&mut self) {
+impl NodeMarks {
+    pub fn look_for_strays(&mut self) {
         self.may_have_strays = true;
     }
 
@@ -43,131 +48,167 @@ impl Marks {
         !self.patch.is_busy() && !self.listing.is_busy() && self.handing_back.is_empty() && !self.may_have_strays
     }
 
-    pub fn apply(&mut self, claim: &Claim, urgency: Option<Timestamp>, sight: &Sight, cx: &mut Context) {
-        let is_cordoning = sight.node().is_some_and(|node| !node.is_victim());
+    pub fn apply(
+        &mut self,
+        request: &MarkRequest,
+        urgency: Option<Timestamp>,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) {
+        let is_cordoning = snapshot.node().is_some_and(|node| !node.is_victim());
         if is_cordoning {
-            cx.desk.outbox.hold_for(&sight.name, sight.owner.clone(), cx.desk.now.steady);
+            cx.effects.outbox.hold_for(&snapshot.name, snapshot.part.clone(), cx.effects.now.steady);
         } else {
-            cx.desk.outbox.end_hold(&sight.name, sight.owner.clone());
+            cx.effects.outbox.end_hold(&snapshot.name, snapshot.part.clone());
         }
-        let Some(node) = sight.node() else { return };
-        let wanted = marks::remark(node, Some(claim));
+        let Some(node) = snapshot.node() else { return };
+        let wanted = marking::with_marks(node, Some(request));
         let class = if is_cordoning || wanted.taints != node.taints { Class::Cordon } else { Class::Pod };
-        self.send(wanted, class, urgency, sight, cx);
+        self.send(wanted, class, urgency, snapshot, cx);
     }
 
     /// Removes the marks, unless the machine is still proven off, and hands detached pods back. That waits while the
     /// node `is_writing` to pods, since one of those writes may detach another.
-    pub fn undo(&mut self, is_writing: bool, sight: &Sight, cx: &mut Context) {
-        self.reduce_to(|node| marks::remark(node, None), is_writing, sight, cx);
+    pub fn undo(&mut self, is_writing: bool, snapshot: &NodeSnapshot, cx: &mut Context) {
+        self.reduce_to(|node| marking::with_marks(node, None), is_writing, snapshot, cx);
     }
 
     /// The same, for a node that waits for its turn and is tainted meanwhile.
-    pub fn queue(&mut self, is_writing: bool, sight: &Sight, cx: &mut Context) {
-        self.reduce_to(marks::queue, is_writing, sight, cx);
+    pub fn queue(&mut self, is_writing: bool, snapshot: &NodeSnapshot, cx: &mut Context) {
+        self.reduce_to(marking::with_queue_taint, is_writing, snapshot, cx);
     }
 
-    fn reduce_to(&mut self, unmark: fn(&NodeView) -> NodeView, is_writing: bool, sight: &Sight, cx: &mut Context) {
-        cx.desk.outbox.end_hold(&sight.name, sight.owner.clone());
+    fn reduce_to(
+        &mut self,
+        unmark: fn(&NodeView) -> NodeView,
+        is_writing: bool,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) {
+        cx.effects.outbox.end_hold(&snapshot.name, snapshot.part.clone());
         if cx.config.dry_run {
             return;
         }
         // A live node must lose the taint at once, and a pod that cannot be handed back must not keep it cordoned.
-        match sight.node().filter(|node| !marks::is_still_marked_off(node, sight.pulse.heartbeat)) {
-            Some(node) if node.marks.is_some() => self.send(unmark(node), Class::Cordon, None, sight, cx),
-            Some(node) => self.send(unmark(node), Class::Pod, None, sight, cx),
-            None => self.patch.withdraw(cx.desk),
+        match snapshot.node().filter(|node| !node.is_still_marked_off(snapshot.liveness.heartbeat)) {
+            Some(node) if node.marks.is_some() => self.send(unmark(node), Class::Cordon, None, snapshot, cx),
+            Some(node) => self.send(unmark(node), Class::Pod, None, snapshot, cx),
+            None => self.patch.withdraw(cx.effects),
         }
-        self.hand_back(is_writing, sight, cx);
+        self.hand_back(is_writing, snapshot, cx);
     }
 
     pub fn is_handing_back(&self) -> bool {
         self.listing.is_busy() || !self.handing_back.is_empty()
     }
 
-    pub fn hand_back(&mut self, is_writing: bool, sight: &Sight, cx: &mut Context) {
+    pub fn hand_back(&mut self, is_writing: bool, snapshot: &NodeSnapshot, cx: &mut Context) {
         if self.may_have_strays
             && !is_writing
             && self.handing_back.is_empty()
-            && self.listing.is_ready(&sight.owner, cx.desk)
+            && self.listing.is_ready(&snapshot.part, cx.effects)
         {
             self.may_have_strays = false;
-            let list = Request::ListDetached { node: Some(sight.name.clone()) };
-            self.listing.begin(cx.desk.submit(sight.owner.clone(), list, Class::Read));
+            let list = Request::ListDetached { node: Some(snapshot.name.clone()) };
+            self.listing.begin(cx.effects.submit(snapshot.part.clone(), list, Class::Read));
         }
     }
 
-    fn send(&mut self, wanted: NodeView, class: Class, urgency: Option<Timestamp>, sight: &Sight, cx: &mut Context) {
-        let Some(from) = sight.known.as_ref().map(|known| &known.view) else { return };
+    fn send(
+        &mut self,
+        wanted: NodeView,
+        class: Class,
+        urgency: Option<Timestamp>,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) {
+        let Some(from) = snapshot.known.as_ref().map(|known| &known.view) else { return };
         if wanted == **from {
-            (self.refusal, self.failures) = (None, 0);
-            return self.patch.withdraw(cx.desk);
+            self.forget_failures();
+            return self.patch.withdraw(cx.effects);
         }
         // A cordon must not inherit the low priority of a taint that still waits.
         if std::mem::replace(&mut self.is_pressing, class == Class::Cordon) != self.is_pressing {
-            self.patch.withdraw(cx.desk);
+            self.patch.withdraw(cx.effects);
         }
         let request = || Request::PatchMarks { from: from.clone(), to: Box::new(wanted.clone()) };
         // A patch that still waits may be for a taint whose proof has lapsed since, so it is kept current.
-        if self.patch.id().is_some_and(|id| cx.desk.outbox.revise(id, request))
-            || !self.patch.is_ready(&sight.owner, cx.desk)
+        if self.patch.id().is_some_and(|id| cx.effects.outbox.revise(id, request))
+            || !self.patch.is_ready(&snapshot.part, cx.effects)
         {
             return;
         }
         self.may_have_strays |= from.marks.is_some() && wanted.marks.is_none();
-        self.patch.begin(cx.desk.outbox.submit(sight.owner.clone(), request(), class, urgency, cx.desk.now.steady));
+        self.patch.begin(cx.effects.outbox.submit(
+            snapshot.part.clone(),
+            request(),
+            class,
+            urgency,
+            cx.effects.now.steady,
+        ));
     }
 
-    pub fn replied(
+    pub fn patched(
         &mut self,
         id: RequestId,
-        request: &Request,
+        from: &NodeView,
+        to: &NodeView,
         result: Result<Reply, Fault>,
-        owner: &Owner,
         cx: &mut Context,
     ) {
-        let pause = if result.is_ok() { Duration::ZERO } else { RETRY_AFTER };
-        let is_patch = self.patch.end(id, pause, cx.desk);
-        self.listing.end(id, RETRY_AFTER, cx.desk);
-        self.handing_back.retain(|own| *own != id);
-        match (request, result) {
-            // After a conflict the cache has the newer Node, to be planned on afresh.
-            (Request::PatchMarks { from, to }, Ok(Reply::Marked { node, patched })) => {
-                if patched && from.marks.is_some() {
-                    announce(from, to, cx);
-                }
-                (self.refusal, self.failures) = (None, 0);
-                cx.cache.put_node_if_newer(*node, cx.desk.now.wall);
+        self.patch.end(id, if result.is_ok() { Duration::ZERO } else { RETRY_AFTER }, cx.effects);
+        if let Ok(Reply::Marked { node, patched }) = result {
+            if patched && from.marks.is_some() {
+                announce(from, to, cx);
             }
-            (_, Ok(Reply::Pods(pods))) => {
-                // The guard hands back the pods that have its mark.
-                let guards = cx.config.guards;
-                let pods = pods.into_iter().filter(|(_, pod)| !guards || pod.guarded.is_none());
-                let hand_back =
-                    |(_, pod)| cx.desk.submit(owner.clone(), Request::HandBack { pod: Box::new(pod) }, Class::Pod);
-                self.handing_back = pods.filter_map(hand_back).collect();
+            self.forget_failures();
+            // After a conflict this is the newer Node, to be planned on afresh.
+            cx.cache.put_node_if_newer(*node, cx.effects.now.wall);
+        } else if let Some(fault) = complain_of(result, cx) {
+            // An overloaded server has refused nothing, and the next try may go through.
+            self.failures += u32::from(fault.kind != FaultKind::Overloaded);
+            if self.failures >= MOST_TRIES || matches!(fault.kind, FaultKind::Refused | FaultKind::Denied) {
+                self.refusal = Some(fault.message);
             }
-            (_, Err(fault)) if fault.kind != FaultKind::Gone => {
-                cx.desk.complain("marks", format!("cannot change a node's marks: {}", fault.message));
-                self.may_have_strays |= !is_patch;
-                // An overloaded server has refused nothing, and the next try may go through.
-                self.failures += u32::from(is_patch && fault.kind != FaultKind::Overloaded);
-                if is_patch
-                    && (self.failures >= MOST_TRIES || matches!(fault.kind, FaultKind::Refused | FaultKind::Denied))
-                {
-                    self.refusal = Some(fault.message);
-                }
-            }
-            _ => {}
         }
     }
+
+    pub fn listed_detached(&mut self, id: RequestId, result: Result<Reply, Fault>, part: &Part, cx: &mut Context) {
+        self.listing.end(id, RETRY_AFTER, cx.effects);
+        if let Ok(Reply::Pods(pods)) = result {
+            // The guard hands back the pods that have its mark.
+            let guards = cx.config.guards;
+            let pods = pods.into_iter().filter(|pod| !guards || pod.guarded.is_none());
+            let hand_back = |pod| cx.effects.submit(part.clone(), Request::HandBack { pod: Box::new(pod) }, Class::Pod);
+            self.handing_back = pods.filter_map(hand_back).collect();
+        } else {
+            self.may_have_strays |= complain_of(result, cx).is_some();
+        }
+    }
+
+    pub fn handed_back(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
+        self.handing_back.retain(|own| *own != id);
+        self.may_have_strays |= complain_of(result, cx).is_some();
+    }
+
+    fn forget_failures(&mut self) {
+        self.refusal = None;
+        self.failures = 0;
+    }
+}
+
+/// Logs and returns the fault, if there is one. That the object is gone is no fault here.
+fn complain_of(result: Result<Reply, Fault>, cx: &mut Context) -> Option<Fault> {
+    let fault = result.err().filter(|fault| fault.kind != FaultKind::Gone)?;
+    cx.effects.complain("marks", format!("cannot change a node's marks: {}", fault.message));
+    Some(fault)
 }
 
 /// For a change to a Node that already had marks.
 fn announce(from: &NodeView, to: &NodeView, cx: &mut Context) {
     let about = (to.name.as_str(), to.machine.node_uid.as_ref());
     let Some(marks) = &to.marks else {
-        return cx.desk.tell(about, None, Severity::Normal, EventReason::NodeReleased, "Lifeboat removed its marks");
+        return cx.effects.tell(about, None, Severity::Normal, EventReason::NodeReleased, "Lifeboat removed its marks");
     };
     if to.unschedulable && !from.unschedulable {
         let message = format!(
@@ -175,6 +216,6 @@ fn announce(from: &NodeView, to: &NodeView, cx: &mut Context) {
              that drain, run: lifeboat cancel {}",
             marks.record, to.name
         );
-        cx.desk.tell(about, Some(&marks.record), Severity::Warning, EventReason::CordonRestored, &message);
+        cx.effects.tell(about, Some(&marks.record), Severity::Warning, EventReason::CordonRestored, &message);
     }
 }

@@ -7,18 +7,24 @@ use std::{
 
 use lifeboat_core::{
     ledger::{self, Departure},
-    plan::{Attempt, Decision, Plan, PodStep, Refusal},
-    pod::{BudgetView, Key, PodView, Termination},
-    status::{PodAction, Status},
-    time::Timestamp,
+    model::{
+        pod::{BudgetView, Key, PodView, Termination},
+        pod_entry::PodAction,
+        status::Status,
+    },
+    plan::{Decision, FailedStep, Plan, PodStep, Refusal},
+    util::time::Timestamp,
 };
 
-use super::{announce::Announcer, sight::Sight};
+use super::{announce::Announcer, snapshot::NodeSnapshot};
 use crate::{
     context::Context,
-    desk::{Call, Desk},
-    io::{Change, Fault, FaultKind, Output, PodRef, Reply, Request, RequestId},
-    outbox::{Class, Owner},
+    effects::{Effects, call::Call, outbox::Class, part::Part},
+    io::{
+        Change, Output, RequestId,
+        reply::{Fault, FaultKind, Reply},
+        request::{PodRef, PodWatch, Request},
+    },
 };
 
 const RELIST_AFTER: Duration = Duration::from_millis(500);
@@ -28,12 +34,12 @@ pub struct Pods {
     watch: Option<RequestId>,
     is_followed: bool,
     /// What has come since the last plan. It is taken in only where there is a status to write it into.
-    news: Vec<News>,
+    events: Vec<PodEvent>,
     pub views: Vec<PodView>,
     pub listed: bool,
     /// A view is known to be later than the cordon, so no pod can be missing from it.
     pub seen_since_cordon: bool,
-    pub attempts: HashMap<String, Attempt>,
+    pub failed_steps: HashMap<String, FailedStep>,
     /// Boxed, since a map keeps about half of its places empty.
     requests: BTreeMap<String, Box<Requests>>,
     /// Requests without a reply, whether or not their drain still goes on.
@@ -41,7 +47,7 @@ pub struct Pods {
     fresh_list: Call,
 }
 
-enum News {
+enum PodEvent {
     Seen(Box<PodView>),
     Gone(Box<PodView>, Timestamp),
     Listed(BTreeSet<Key>),
@@ -73,24 +79,24 @@ struct Requests {
 }
 
 /// Where what is learnt of the pods is written.
-pub struct Books<'a> {
+pub struct StatusRecorder<'a> {
     pub status: &'a mut Status,
     pub announcer: &'a mut Announcer,
-    pub desk: &'a mut Desk,
+    pub effects: &'a mut Effects,
     pub machine_gone: bool,
 }
 
 impl Pods {
-    pub fn watch(&mut self, class: Class, node: &str, owner: &Owner, cx: &mut Context) {
+    pub fn watch(&mut self, class: Class, node: &str, part: &Part, cx: &mut Context) {
         if self.watch.is_none() {
-            self.watch = cx.desk.submit(owner.clone(), Request::WatchPods { node: node.to_owned() }, class);
+            self.watch = cx.effects.submit(part.clone(), Request::Watch(PodWatch::OnNode(node.to_owned())), class);
         }
     }
 
     /// Has the watch go on from its first list.
-    pub fn follow(&mut self, watch: RequestId, owner: &Owner, cx: &mut Context) {
+    pub fn follow(&mut self, watch: RequestId, part: &Part, cx: &mut Context) {
         if self.watch == Some(watch) && !std::mem::replace(&mut self.is_followed, true) {
-            cx.desk.submit(owner.clone(), Request::FollowPods { watch }, Class::Watch);
+            cx.effects.submit(part.clone(), Request::FollowPods { watch }, Class::Watch);
         }
     }
 
@@ -102,8 +108,8 @@ impl Pods {
     pub fn stop(&mut self, cx: &mut Context) {
         let Some(watch) = self.watch else { return };
         self.pause(cx);
-        if cx.desk.outbox.withdraw(watch).is_none() {
-            cx.desk.outputs.push_back(Output::StopWatch(watch));
+        if cx.effects.outbox.withdraw(watch).is_none() {
+            cx.effects.outputs.push_back(Output::StopWatch(watch));
         }
         *self = Self { unanswered: std::mem::take(&mut self.unanswered), ..Self::default() };
     }
@@ -114,70 +120,73 @@ impl Pods {
 
     pub fn changed(&mut self, watch: RequestId, change: Change<PodView>, now: Timestamp) {
         if self.watch == Some(watch) {
-            self.news.push(match change {
-                Change::Found(pod) | Change::Applied(pod) => News::Seen(pod),
-                Change::Deleted(pod) => News::Gone(pod, now),
-                Change::Listed(keys) => News::Listed(keys),
+            self.events.push(match change {
+                Change::Found(pod) | Change::Applied(pod) => PodEvent::Seen(pod),
+                Change::Deleted(pod) => PodEvent::Gone(pod, now),
+                Change::Listed(keys) => PodEvent::Listed(keys),
             });
         }
     }
 
-    pub fn replied(&mut self, id: RequestId, request: &Request, result: Option<Result<Reply, Fault>>, cx: &Context) {
+    /// `step` is `None` for the read that precedes a force, and `result` is `None` if the request was not sent after all.
+    pub fn replied(
+        &mut self,
+        id: RequestId,
+        pod: &PodRef,
+        step: Option<&PodStep>,
+        result: Option<Result<Reply, Fault>>,
+        cx: &Context,
+    ) {
         self.unanswered.remove(&id);
-        let (pod, step) = match request {
-            Request::Step { pod, step, .. } => (pod, Some(step.clone())),
-            Request::GetPod { pod } => (pod, None),
-            _ => return,
-        };
+        let step = step.cloned();
         if self.watch.is_some() {
-            self.news.push(News::Replied {
+            self.events.push(PodEvent::Replied {
                 uid: pod.uid.clone(),
                 id,
                 step,
                 result: result.map(Box::new),
-                at: cx.desk.now.wall,
+                at: cx.effects.now.wall,
             });
         }
     }
 
     /// Asks for a list that is certain to be later than the cordon.
-    pub fn list_afresh(&mut self, sight: &Sight, cx: &mut Context) {
-        if self.fresh_list.is_ready(&sight.owner, cx.desk) {
-            let list = Request::ListLeaving { node: sight.name.clone(), consistent: true };
-            self.fresh_list.begin(cx.desk.submit(sight.owner.clone(), list, Class::Pod));
+    pub fn list_afresh(&mut self, snapshot: &NodeSnapshot, cx: &mut Context) {
+        if self.fresh_list.is_ready(&snapshot.part, cx.effects) {
+            let list = Request::ListLeaving { node: snapshot.name.clone(), consistent: true };
+            self.fresh_list.begin(cx.effects.submit(snapshot.part.clone(), list, Class::Pod));
         }
     }
 
     pub fn listed_afresh(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &Context) {
-        if let (true, Ok(Reply::Pods(leaving))) = (self.fresh_list.end(id, RELIST_AFTER, cx.desk), result) {
-            self.seen_since_cordon |=
-                leaving.iter().all(|(_, pod)| self.views.iter().any(|known| known.uid == pod.uid));
+        if let (true, Ok(Reply::Pods(leaving))) = (self.fresh_list.end(id, RELIST_AFTER, cx.effects), result) {
+            self.seen_since_cordon |= leaving.iter().all(|pod| self.views.iter().any(|known| known.uid == pod.uid));
         }
     }
 
-    pub fn take_news(&mut self, books: &mut Books) {
-        let unseen =
-            Departure { at: books.desk.now.wall, witnessed: false, exit: None, machine_gone: books.machine_gone };
-        for news in std::mem::take(&mut self.news) {
-            match news {
-                News::Seen(pod) => self.see(*pod, unseen, books),
-                News::Gone(pod, at) => {
+    pub fn apply_pod_events(&mut self, recorder: &mut StatusRecorder) {
+        let unseen = Departure { at: recorder.effects.now.wall, witnessed: false, machine_gone: recorder.machine_gone };
+        for events in std::mem::take(&mut self.events) {
+            match events {
+                PodEvent::Seen(pod) => self.see(*pod, unseen, recorder),
+                PodEvent::Gone(pod, at) => {
                     self.seen_since_cordon |= self.was_asked_after_cordon(&pod.uid);
-                    ledger::record_sighting(books.status, &pod);
-                    self.depart(&pod.uid, Departure { at, witnessed: true, exit: pod.exit, ..unseen }, books);
+                    ledger::record_sighting(recorder.status, &pod);
+                    self.depart(&pod.uid, Departure { at, witnessed: true, ..unseen }, recorder);
                 }
-                News::Listed(keys) => {
+                PodEvent::Listed(keys) => {
                     self.listed = true;
-                    let is_listed = |pod: &PodView| keys.contains(&(pod.namespace.clone(), pod.name.clone()));
-                    let open = books.status.pods.iter().filter(|entry| entry.gone_at.is_none()).map(|entry| &entry.uid);
+                    let is_listed = |pod: &PodView| keys.contains(&pod.key());
+                    let open =
+                        recorder.status.pods.iter().filter(|entry| entry.gone_at.is_none()).map(|entry| &entry.uid);
                     let mut gone: BTreeSet<_> = open.chain(self.views.iter().map(|pod| &pod.uid)).cloned().collect();
                     self.views.iter().filter(|pod| is_listed(pod)).for_each(|pod| _ = gone.remove(&pod.uid));
                     for uid in gone {
-                        self.depart(&uid, unseen, books);
+                        self.depart(&uid, unseen, recorder);
                     }
                 }
-                News::Replied { uid, id, step, result, at } => {
-                    self.answered(uid, id, step, result.map(|it| *it), at, books)
+                PodEvent::Replied { uid, id, step, result, at } => {
+                    self.answered(uid, id, step, result.map(|it| *it), at, recorder)
                 }
             }
         }
@@ -188,11 +197,11 @@ impl Pods {
         self.requests.get(uid).is_some_and(|requests| requests.after_cordon)
     }
 
-    fn see(&mut self, mut pod: PodView, unseen: Departure, books: &mut Books) {
+    fn see(&mut self, mut pod: PodView, unseen: Departure, recorder: &mut StatusRecorder) {
         self.seen_since_cordon |= pod.termination.is_some() && self.was_asked_after_cordon(&pod.uid);
-        ledger::record_sighting(books.status, &pod);
+        ledger::record_sighting(recorder.status, &pod);
         if pod.stays() && self.requests.get(&pod.uid).is_none_or(|requests| requests.step.is_none()) {
-            books.departed(&pod.uid, Some(&pod), Departure { witnessed: true, exit: pod.exit, ..unseen });
+            recorder.departed(&pod.uid, Some(&pod), Departure { witnessed: true, ..unseen });
         }
         match self.views.iter_mut().find(|known| known.namespace == pod.namespace && known.name == pod.name) {
             Some(known) if known.uid == pod.uid => {
@@ -208,18 +217,18 @@ impl Pods {
         }
     }
 
-    fn depart(&mut self, uid: &str, departure: Departure, books: &mut Books) {
+    fn depart(&mut self, uid: &str, departure: Departure, recorder: &mut StatusRecorder) {
         if let Some(requests) = self.requests.get_mut(uid) {
-            requests.withdraw(&mut self.unanswered, books.desk);
+            requests.withdraw(&mut self.unanswered, recorder.effects);
             if !requests.unanswered.is_empty() {
                 requests.departure.get_or_insert(departure);
                 return;
             }
         }
         self.requests.remove(uid);
-        self.attempts.remove(uid);
+        self.failed_steps.remove(uid);
         let pod = self.views.iter().position(|pod| pod.uid == uid).map(|index| self.views.remove(index));
-        books.departed(uid, pod.as_ref(), departure);
+        recorder.departed(uid, pod.as_ref(), departure);
     }
 
     /// `step` is `None` for the read that precedes a force.
@@ -230,7 +239,7 @@ impl Pods {
         step: Option<PodStep>,
         result: Option<Result<Reply, Fault>>,
         at: Timestamp,
-        books: &mut Books,
+        recorder: &mut StatusRecorder,
     ) {
         let Some(requests) = self.requests.get_mut(&uid).filter(|requests| requests.unanswered.contains(&id)) else {
             return;
@@ -242,40 +251,39 @@ impl Pods {
         }
         let (departure, budget_version) = (requests.departure, requests.budget_version.clone());
         let refusal = match result {
-            Some(Ok(Reply::Accepted { action, grace, at })) => {
-                self.accepted(&uid, action, grace, at, books);
-                None
-            }
-            Some(Ok(Reply::PodVersion { has_ended: true, .. })) => {
-                Some(Refusal::Failed("it has just ended".to_owned()))
-            }
-            Some(Ok(Reply::PodVersion { version, .. })) => {
-                requests.pinned = Some(version);
-                None
+            Some(Ok(reply)) => {
+                if let Reply::Accepted { action, grace, at } = reply {
+                    self.accepted(&uid, action, grace, at, recorder);
+                } else if let Reply::PodVersion { version, has_ended: false } = &reply {
+                    requests.pinned = Some(version.clone());
+                }
+                let has_ended = matches!(reply, Reply::PodVersion { has_ended: true, .. });
+                has_ended.then(|| Refusal::Failed("it has just ended".to_owned()))
             }
             // The watch will show a pod that is gone.
-            Some(Err(fault)) if fault.kind != FaultKind::Gone => Some(refusal(step.as_ref(), fault, budget_version)),
-            _ => None,
+            Some(Err(fault)) => (fault.kind != FaultKind::Gone).then(|| refusal(step.as_ref(), fault, budget_version)),
+            None => None,
         };
         if let Some(refusal) = refusal {
-            if let Some(entry) = books.status.pods.iter_mut().find(|entry| entry.uid == uid) {
+            if let Some(entry) = recorder.status.pods.iter_mut().find(|entry| entry.uid == uid) {
                 entry.undetachable |= matches!(refusal, Refusal::CannotDetach(_));
             }
-            self.attempts.insert(uid.clone(), Attempt { at, refusal });
+            self.failed_steps.insert(uid.clone(), FailedStep { at, refusal });
         }
         if let Some(departure) = departure {
-            self.depart(&uid, departure, books);
+            self.depart(&uid, departure, recorder);
         }
     }
 
-    fn accepted(&mut self, uid: &str, action: PodAction, grace: i64, at: Timestamp, books: &mut Books) {
-        ledger::record_action(books.status, uid, action, grace, at);
-        books.announcer.acted(books.status, uid, action, books.desk);
+    fn accepted(&mut self, uid: &str, action: PodAction, grace: i64, at: Timestamp, recorder: &mut StatusRecorder) {
+        ledger::record_action(recorder.status, uid, action, grace, at);
+        recorder.announcer.acted(recorder.status, uid, action, recorder.effects);
         let Some(pod) = self.views.iter_mut().find(|pod| pod.uid == uid) else { return };
         if action == PodAction::Detached {
-            let is_news = pod.detached_at.is_none();
+            if let Some(requests) = self.requests.get_mut(uid) {
+                requests.detaching = pod.detached_at.is_none();
+            }
             pod.detached_at.get_or_insert(at);
-            self.requests.get_mut(uid).into_iter().for_each(|requests| requests.detaching = is_news);
         } else {
             pod.termination.get_or_insert(Termination { asked_at: at, grace, action: Some(action) });
         }
@@ -292,40 +300,38 @@ impl Pods {
 
     /// Takes back every request that has not been sent.
     pub fn pause(&mut self, cx: &mut Context) {
-        self.requests.values_mut().for_each(|requests| requests.withdraw(&mut self.unanswered, cx.desk));
+        self.requests.values_mut().for_each(|requests| requests.withdraw(&mut self.unanswered, cx.effects));
     }
 
     /// Submits the steps that are new, and takes back those that the plan no longer names.
-    pub fn submit(&mut self, plan: &Plan, budgets: &[BudgetView], sight: &Sight, cx: &mut Context) {
+    pub fn submit(&mut self, plan: &Plan, budgets: &[BudgetView], snapshot: &NodeSnapshot, cx: &mut Context) {
         let steps: BTreeMap<_, _> = (plan.pods.iter())
             .filter_map(|pod| if let Decision::Send(step) = &pod.decision { Some((&pod.uid, step)) } else { None })
             .collect();
         for (_, requests) in self.requests.iter_mut().filter(|(uid, _)| !steps.contains_key(uid)) {
-            requests.withdraw(&mut self.unanswered, cx.desk);
+            requests.withdraw(&mut self.unanswered, cx.effects);
         }
-        let (urgency, cordoned) = (plan.urgency(sight.now), sight.node().is_none_or(|node| node.is_victim()));
+        let (urgency, cordoned) = (plan.urgency(snapshot.now), snapshot.node().is_none_or(|node| node.is_victim()));
         for (pod, step) in self.views.iter().filter_map(|pod| Some((pod, *steps.get(&pod.uid)?))) {
             let requests = self.requests.entry(pod.uid.clone()).or_default();
             if requests.departure.is_some() || requests.step.as_ref().is_some_and(|sent| is_same(sent, step)) {
                 continue;
             }
-            requests.withdraw(&mut self.unanswered, cx.desk);
+            requests.withdraw(&mut self.unanswered, cx.effects);
             // Kubernetes's pod collector deletes by name, which could hit a replacement. So such a pod is forced under
             // its current version: then either the force or the collector's mark on the pod lands, never both.
             let must_pin = matches!(step, PodStep::Force { .. }) && pod.replacement_reuses_name() && !pod.finished;
             let request = match requests.pinned.take() {
                 None if must_pin => Request::GetPod { pod: PodRef::from(pod) },
-                version => {
-                    let pod = PodRef { awaits_ready: plan.awaits_ready.get(&pod.uid).copied(), ..PodRef::from(pod) };
-                    Request::Step { pod, step: step.clone(), version: version.flatten() }
-                }
+                version => Request::Step { pod: PodRef::from(pod), step: step.clone(), version: version.flatten() },
             };
             let class = if matches!(step, PodStep::Override { .. } | PodStep::Force { .. }) {
                 Class::Override
             } else {
                 Class::Pod
             };
-            let Some(id) = cx.desk.outbox.submit(sight.owner.clone(), request, class, urgency, cx.desk.now.steady)
+            let Some(id) =
+                cx.effects.outbox.submit(snapshot.part.clone(), request, class, urgency, cx.effects.now.steady)
             else {
                 continue;
             };
@@ -344,30 +350,34 @@ impl Requests {
     fn saw(&mut self, is_detached: bool) -> bool {
         self.detaching &= !is_detached;
         if !is_detached && !self.detaching && self.unanswered.is_empty() {
-            self.step.take_if(|step| *step == PodStep::Detach);
+            self.step.take_if(|step| matches!(step, PodStep::Detach { .. }));
         }
         self.detaching
     }
 
-    fn withdraw(&mut self, all_unanswered: &mut BTreeSet<RequestId>, desk: &mut Desk) {
-        for id in self.unanswered.extract_if(.., |id| desk.outbox.withdraw(*id).is_some()) {
+    fn withdraw(&mut self, all_unanswered: &mut BTreeSet<RequestId>, effects: &mut Effects) {
+        for id in self.unanswered.extract_if(.., |id| effects.outbox.withdraw(*id).is_some()) {
             all_unanswered.remove(&id);
             self.step = None;
         }
     }
 }
 
-impl Books<'_> {
+impl StatusRecorder<'_> {
     fn departed(&mut self, uid: &str, pod: Option<&PodView>, departure: Departure) {
         if let Some(entry) = ledger::record_departure(self.status, uid, departure) {
-            self.announcer.departed(entry, pod.and_then(|pod| pod.workload.as_ref()), self.desk);
+            self.announcer.departed(entry, pod.and_then(|pod| pod.workload.as_ref()), self.effects);
         }
     }
 }
 
-// Each reading renews the proof, which is no reason to send a force again.
+/// Each reading renews the proof, and an autoscaler can change the replicas. Neither is a reason to send a step again.
 fn is_same(sent: &PodStep, step: &PodStep) -> bool {
-    sent == step || matches!((sent, step), (PodStep::Force { .. }, PodStep::Force { .. }))
+    sent == step
+        || matches!(
+            (sent, step),
+            (PodStep::Force { .. }, PodStep::Force { .. }) | (PodStep::Detach { .. }, PodStep::Detach { .. })
+        )
 }
 
 /// What a failed step means to the planner.
@@ -376,7 +386,7 @@ fn refusal(step: Option<&PodStep>, fault: Fault, budget_version: Option<String>)
         (Some(PodStep::Evict { .. }), FaultKind::Budget) => Refusal::Budget { version: budget_version },
         (Some(PodStep::Evict { .. }), FaultKind::SeveralBudgets) => Refusal::SeveralBudgets,
         (Some(PodStep::Evict { .. }), FaultKind::Refused) => Refusal::Admission(fault.message),
-        (Some(PodStep::Detach), FaultKind::Refused | FaultKind::Denied) => Refusal::CannotDetach(fault.message),
+        (Some(PodStep::Detach { .. }), FaultKind::Refused | FaultKind::Denied) => Refusal::CannotDetach(fault.message),
         _ => Refusal::Failed(fault.message),
     }
 }

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use lifeboat_core::{
-    notice::Notice,
-    proof::Reading,
-    time::{Shift, Timestamp, secs},
-    witness::{Doubt, Testimony},
+    model::notice::Notice,
+    proof::{
+        Reading,
+        trust::{Doubt, RatedReading},
+    },
+    util::time::{Shift, Timestamp, secs},
 };
 
-use super::sight::Sight;
-use crate::{cache::Known, context::Context, io::Now, power::Ticket};
+use super::snapshot::NodeSnapshot;
+use crate::{cache::CachedNode, context::Context, io::Now, power::Ticket};
 
 /// After this many readings, which take two minutes, they are spaced out.
 const EAGER_READINGS: u32 = 60;
@@ -19,7 +21,7 @@ const EAGER_WITH_FEW_READS: u32 = 12;
 
 #[derive(Default)]
 pub struct Readings {
-    latest: Option<Testimony>,
+    latest: Option<RatedReading>,
     /// The machine that `latest` is about.
     provider_id: Option<Option<String>>,
     ticket: Option<Ticket>,
@@ -30,25 +32,25 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn latest(&self) -> Option<&Testimony> {
+    pub fn latest(&self) -> Option<&RatedReading> {
         self.latest.as_ref()
     }
 
     /// The latest reading as far as it can be believed, and the reason where that is less than the witness said.
-    pub fn weighed(&self, notices: &[Notice], sight: &Sight) -> (Option<Reading>, Option<Doubt>) {
-        let weigh = |latest: &Testimony| latest.weigh(notices, sight.pulse);
+    pub fn weighed(&self, notices: &[Notice], snapshot: &NodeSnapshot) -> (Option<Reading>, Option<Doubt>) {
+        let weigh = |latest: &RatedReading| latest.weigh(notices, snapshot.liveness);
         let (reading, doubt) = self.latest().map(weigh).unzip();
         (reading, doubt.flatten())
     }
 
     /// A notice has come, perhaps with a reading: look closely again.
-    pub fn prompt(&mut self, notice: &Notice, testimony: Option<Testimony>, now: Now) {
+    pub fn prompt(&mut self, notice: &Notice, rated: Option<RatedReading>, now: Now) {
         self.asked = 0;
         if self.latest().is_some_and(|latest| latest.is_outdated_by(notice)) {
-            (self.latest, self.ticket) = (None, None);
+            self.forget();
         }
-        match testimony {
-            Some(testimony) => self.take(Some(testimony), now),
+        match rated {
+            Some(rated) => self.take(Some(rated), now),
             None => self.hurry(),
         }
     }
@@ -59,14 +61,14 @@ impl Readings {
         }
     }
 
-    pub fn answered(&mut self, ticket: Ticket, testimony: Option<Testimony>, now: Now) {
+    pub fn answered(&mut self, ticket: Ticket, rated: Option<RatedReading>, now: Now) {
         if self.ticket.take_if(|own| *own == ticket).is_some() {
-            self.take(testimony, now);
+            self.take(rated, now);
         }
     }
 
     /// Asks about `subject` if a reading is due. `None` means that the machine is not in question.
-    pub fn keep_up(&mut self, subject: Option<&Known>, sight: &Sight, cx: &mut Context) {
+    pub fn keep_up(&mut self, subject: Option<&CachedNode>, snapshot: &NodeSnapshot, cx: &mut Context) {
         let Some(subject) = subject else {
             self.asked = 0;
             return;
@@ -74,19 +76,26 @@ impl Readings {
         // What was read of one machine says nothing of another that takes its Node.
         let provider_id = &subject.view.machine.provider_id;
         if self.provider_id.replace(provider_id.clone()).is_some_and(|before| before != *provider_id) {
-            (self.latest, self.ticket) = (None, None);
-            cx.desk.wake_now(&sight.owner);
+            self.forget();
+            cx.effects.wake_now(&snapshot.part);
         }
-        if self.ticket.is_none() && cx.desk.reached(&sight.owner, self.due) {
+        if self.ticket.is_none() && cx.effects.reached(&snapshot.part, self.due) {
             self.has_few_reads = cx.config.abilities_for(&subject.view).has_few_reads;
-            (self.ticket, self.asked) = (cx.ask_power(subject, sight.owner.clone()), self.asked.saturating_add(1));
+            self.ticket = cx.ask_power(subject, snapshot.part.clone());
+            self.asked = self.asked.saturating_add(1);
         }
     }
 
-    fn take(&mut self, answer: Option<Testimony>, now: Now) {
+    /// Drops the latest reading, and the answer to a question that is under way.
+    fn forget(&mut self) {
+        self.latest = None;
+        self.ticket = None;
+    }
+
+    fn take(&mut self, answer: Option<RatedReading>, now: Now) {
         self.failures = if answer.is_some() { 0 } else { self.failures + 1 };
         let is_newer =
-            |new: &Testimony| self.latest().is_none_or(|known| known.reading.asked_at < new.reading.asked_at);
+            |new: &RatedReading| self.latest().is_none_or(|known| known.reading.asked_at < new.reading.asked_at);
         self.latest = answer.filter(is_newer).or(self.latest.take());
         // Always within a reading's life, unless calls fail.
         let seconds = match self.failures {

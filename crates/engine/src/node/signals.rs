@@ -4,24 +4,30 @@
 use std::time::Duration;
 
 use lifeboat_core::{
-    identity::{self, Asked, Fate},
-    marks,
-    node::Machine,
-    notice::{Cause, Notice},
+    detect::{
+        identity::{self, AfterReboot, Asked},
+        signals,
+    },
+    model::{
+        node::Machine,
+        notice::{Cause, Notice},
+        status::{Finding, Status},
+    },
     policy::Action,
-    proof::{Evidence, Finding, PowerState},
-    signals,
-    status::Status,
-    time::Timestamp,
+    proof::{Evidence, PowerState},
+    util::time::Timestamp,
 };
 
-use super::{drain::Drain, readings::Readings, sight::Sight};
+use super::{drain::Drain, readings::Readings, snapshot::NodeSnapshot};
 use crate::{
-    cache::Known,
+    cache::CachedNode,
     context::Context,
-    desk::Call,
-    io::{Fault, Reply, Request, RequestId},
-    outbox::Class,
+    effects::{call::Call, outbox::Class},
+    io::{
+        RequestId,
+        reply::{Fault, Reply},
+        request::Request,
+    },
 };
 
 const RELIST_AFTER: Duration = Duration::from_secs(2);
@@ -52,123 +58,135 @@ impl Raised {
 }
 
 impl Signals {
-    pub fn raise(&mut self, drain: Option<&Drain>, readings: &Readings, sight: &Sight, cx: &mut Context) -> Raised {
-        match (&sight.known, drain) {
+    pub fn raise(
+        &mut self,
+        drain: Option<&Drain>,
+        readings: &Readings,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) -> Raised {
+        match (&snapshot.known, drain) {
             (None, _) => Raised::default(),
             (_, Some(drain)) if drain.status.is_final() => Raised::default(),
             (Some(known), Some(drain)) if !drain.machine.is_same_boot(&known.view.machine) => {
-                carry_over(known, drain, readings, sight, cx)
+                carry_over(known, drain, readings, snapshot, cx)
             }
-            (Some(known), _) => self.of_the_node(known, drain, readings, sight, cx),
+            (Some(known), _) => self.of_the_node(known, drain, readings, snapshot, cx),
         }
     }
 
     fn of_the_node(
         &mut self,
-        known: &Known,
+        known: &CachedNode,
         drain: Option<&Drain>,
         readings: &Readings,
-        sight: &Sight,
+        snapshot: &NodeSnapshot,
         cx: &mut Context,
     ) -> Raised {
         let (node, is_deleted) = (&known.view, known.deleted_at.is_some());
         let recorded = drain.map(|drain| drain.notices(cx)).unwrap_or_default();
-        let (reading, _) = readings.weighed(&recorded, sight);
+        let (reading, _) = readings.weighed(&recorded, snapshot);
         let evidence = Evidence {
             machine: &node.machine,
             notices: &recorded,
             status: &Status { proof: drain.and_then(|drain| drain.status.proof.clone()), ..Status::default() },
-            pulse: sight.pulse,
+            liveness: snapshot.liveness,
             reading: reading.as_ref(),
             fence: drain.and_then(Drain::fence),
         };
-        let proof = evidence.proof(sight.now);
+        let proof = evidence.proof(snapshot.now);
         let is_draining =
-            drain.and_then(|drain| drain.plan.order.as_ref()).is_some_and(|it| it.settings.action == Action::Drain);
+            drain.and_then(|drain| drain.plan.active.as_ref()).is_some_and(|it| it.settings.action == Action::Drain);
         let policy = &cx.config.policy;
         // A silent node that is not dead by this proof can be so by its silence, once the proof has expired.
-        if let Some(proof) = proof.as_ref().filter(|proof| drain.is_none() && proof.expires > sight.now) {
-            cx.desk.wake_at_wall(&sight.owner, proof.expires);
+        if let Some(proof) = proof.as_ref().filter(|proof| drain.is_none() && proof.expires > snapshot.now) {
+            cx.effects.wake_at_wall(&snapshot.part, proof.expires);
         }
         let is_dead = match proof {
-            _ if marks::is_still_marked_off(node, sight.pulse.heartbeat) => false,
+            _ if node.is_still_marked_off(snapshot.liveness.heartbeat) => false,
             Some(_) if is_draining => false,
             Some(proof) if is_deleted || proof.finding == Finding::Replaced => {
-                self.has_pods_left(sight, cx) == Some(true)
+                self.has_pods_left(snapshot, cx) == Some(true)
             }
             Some(_) => true,
             None => {
                 !is_deleted
-                    && signals::is_given_up(node, sight.pulse, policy, sight.now)
-                    && !cx.shared.fleet.clearance(policy, sight.now).braked
+                    && signals::is_given_up(node, snapshot.liveness, policy, snapshot.now)
+                    && !cx.shared.fleet.brakes.silence
             }
         };
-        let mut changes = signals::changes(node, sight.pulse, policy, is_dead, &recorded, sight.now);
+        let mut changes = signals::changes(node, snapshot.liveness, policy, is_dead, &recorded, snapshot.now);
         let stated_stop = drain.and(readings.latest()).and_then(|latest| signals::stated_stop(latest, &recorded));
         changes.extend(stated_stop.clone());
-        if !marks::is_still_marked_off(node, sight.pulse.heartbeat) {
-            changes.extend(cx.shared.statuses.changes(node, &recorded, cx.cache, cx.config, sight.now));
+        if !node.is_still_marked_off(snapshot.liveness.heartbeat) {
+            changes.extend(cx.shared.statuses.changes(node, &recorded, cx.cache, cx.config, snapshot.now));
         }
         // What a deleted Node last said is no news.
         changes.retain(|notice| !is_deleted || notice.cause == Cause::Unreachable);
-        changes.retain(|notice| !cx.cache.is_dealt_with(&sight.name, notice, cx.config.dry_run));
+        changes.retain(|notice| !cx.cache.is_dealt_with(&snapshot.name, notice, cx.config.dry_run));
         let unsaved = changes.into_iter().map(|notice| (node.machine.clone(), notice)).collect();
         Raised { unsaved, stated_stop, proven_off: proof.is_some(), ..Raised::default() }
     }
 
     /// The cloud goes on sending news of a machine that is gone, which is worth no record once its pods are gone too.
     /// `None` means that this is not known yet.
-    pub fn is_gone_with_no_pods_left(&mut self, readings: &Readings, sight: &Sight, cx: &mut Context) -> Option<bool> {
-        let Some(known) = &sight.known else { return Some(false) };
+    pub fn is_gone_with_no_pods_left(
+        &mut self,
+        readings: &Readings,
+        snapshot: &NodeSnapshot,
+        cx: &mut Context,
+    ) -> Option<bool> {
+        let Some(known) = &snapshot.known else { return Some(false) };
         let state = readings.latest().map(|latest| latest.reading.report.state);
         let is_off = matches!(state, Some(PowerState::Stopped | PowerState::Destroyed));
         match known.deleted_at {
-            _ if is_off && marks::is_still_marked_off(&known.view, sight.pulse.heartbeat) => Some(true),
-            Some(_) => self.has_pods_left(sight, cx).map(|any| !any),
+            _ if is_off && known.view.is_still_marked_off(snapshot.liveness.heartbeat) => Some(true),
+            Some(_) => self.has_pods_left(snapshot, cx).map(|any| !any),
             None => Some(false),
         }
     }
 
-    pub fn left_nothing(&self, sight: &Sight) -> bool {
-        self.pods_left == Some((sight.pulse.heartbeat, false))
+    pub fn left_nothing(&self, snapshot: &NodeSnapshot) -> bool {
+        self.pods_left == Some((snapshot.liveness.heartbeat, false))
     }
 
-    fn has_pods_left(&mut self, sight: &Sight, cx: &mut Context) -> Option<bool> {
-        if !self.left_nothing(sight) && self.listing.is_ready(&sight.owner, cx.desk) {
-            let list = Request::ListLeaving { node: sight.name.clone(), consistent: false };
-            self.listing.begin(cx.desk.submit(sight.owner.clone(), list, Class::Read));
-            (self.pods_left, self.listing_for) = (None, sight.pulse.heartbeat);
+    fn has_pods_left(&mut self, snapshot: &NodeSnapshot, cx: &mut Context) -> Option<bool> {
+        if !self.left_nothing(snapshot) && self.listing.is_ready(&snapshot.part, cx.effects) {
+            let list = Request::ListLeaving { node: snapshot.name.clone(), consistent: false };
+            self.listing.begin(cx.effects.submit(snapshot.part.clone(), list, Class::Read));
+            self.pods_left = None;
+            self.listing_for = snapshot.liveness.heartbeat;
         }
-        self.pods_left.filter(|(heartbeat, _)| *heartbeat == sight.pulse.heartbeat).map(|(_, any)| any)
+        self.pods_left.filter(|(heartbeat, _)| *heartbeat == snapshot.liveness.heartbeat).map(|(_, any)| any)
     }
 
     pub fn replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &Context) {
-        if let (true, Ok(Reply::Pods(pods))) = (self.listing.end(id, RELIST_AFTER, cx.desk), result) {
+        if let (true, Ok(Reply::Pods(pods))) = (self.listing.end(id, RELIST_AFTER, cx.effects), result) {
             self.pods_left = Some((self.listing_for, !pods.is_empty()));
         }
     }
 }
 
 /// The notices of the old boot's drain that still hold, and are not yet in a record for the new boot.
-fn carry_over(known: &Known, drain: &Drain, readings: &Readings, sight: &Sight, cx: &Context) -> Raised {
+fn carry_over(known: &CachedNode, drain: &Drain, readings: &Readings, snapshot: &NodeSnapshot, cx: &Context) -> Raised {
     let machine = &known.view.machine;
     let asked = match readings.latest().filter(|latest| Some(latest.reading.asked_at) >= known.rebooted_at) {
-        Some(testimony) => Asked::Answered(testimony),
+        Some(rated) => Asked::Answered(rated),
         None if cx.config.witness_for(&known.view).is_some() => Asked::NoAnswerYet,
         None => Asked::Nobody,
     };
     let successors =
-        cx.cache.open(&sight.name).iter().filter(|record| record.boot().is_some_and(|it| it.is_same_boot(machine)));
+        cx.cache.open(&snapshot.name).iter().filter(|record| record.boot().is_some_and(|it| it.is_same_boot(machine)));
     let saved: Vec<_> = successors.flat_map(|record| &record.notices).collect();
     let mut raised = Raised { has_rebooted: true, ..Raised::default() };
     for notice in drain.notices(cx).into_iter().filter(|_| known.deleted_at.is_none()) {
         if saved.iter().any(|other| other.id == notice.id && other.time >= notice.time) {
             continue;
         }
-        match identity::after_reboot(&notice, &drain.status.hooks, &drain.machine, machine, asked, sight.now) {
-            Fate::Outlasts => raised.unsaved.push((machine.clone(), notice)),
-            Fate::AwaitsReading => raised.awaits_reading = true,
-            _ => {}
+        match identity::after_reboot(&notice, &drain.status.hooks, &drain.machine, machine, asked, snapshot.now) {
+            AfterReboot::Outlasts => raised.unsaved.push((machine.clone(), notice)),
+            AfterReboot::AwaitsReading => raised.awaits_reading = true,
+            AfterReboot::Ends => {}
         }
     }
     raised

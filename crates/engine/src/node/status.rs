@@ -2,19 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lifeboat_core::status::Status;
+use lifeboat_core::model::status::Status;
 
 use crate::{
-    desk::{Call, Desk},
-    io::{Fault, FaultKind, RecordRef, Request, RequestId, StatusChange},
-    outbox::{Class, Owner},
-    stored::RecordView,
+    effects::{Effects, call::Call, outbox::Class, part::Part},
+    io::{
+        RequestId,
+        reply::{Fault, FaultKind},
+        request::{RecordRef, Request, StatusChange},
+        stored::RecordView,
+    },
 };
 
 const SPACING: Duration = Duration::from_millis(500);
 const MOST_UNCERTAIN: usize = 4;
 
-pub struct Followed {
+pub struct FollowedRecord {
     pub view: Arc<RecordView>,
     /// The cache no longer has it, and only the API server can say why.
     pub is_missing: bool,
@@ -24,7 +27,7 @@ pub struct Followed {
     sending: Arc<Status>,
 }
 
-impl Followed {
+impl FollowedRecord {
     pub fn new(view: Arc<RecordView>) -> Self {
         let stored = Arc::new(Status { fence: None, ..view.status.clone() });
         Self { view, is_missing: false, stored: vec![stored.clone()], write: Call::default(), sending: stored }
@@ -39,26 +42,26 @@ impl Followed {
     }
 
     /// Takes back a write that still waits, and returns whether none is under way.
-    pub fn settle(&mut self, desk: &mut Desk) -> bool {
-        self.write.withdraw(desk);
+    pub fn stop_writing(&mut self, effects: &mut Effects) -> bool {
+        self.write.withdraw(effects);
         !self.write.is_busy()
     }
 
     /// An `is_urgent` write goes ahead of pod writes.
-    pub fn write(&mut self, status: &Arc<Status>, is_urgent: bool, owner: &Owner, desk: &mut Desk) {
+    pub fn write(&mut self, status: &Arc<Status>, is_urgent: bool, part: &Part, effects: &mut Effects) {
         if self.is_missing || matches!(&self.stored[..], [stored] if Arc::ptr_eq(stored, status) || stored == status) {
-            return self.write.withdraw(desk);
+            return self.write.withdraw(effects);
         }
         if is_urgent {
-            self.write.withdraw(desk);
+            self.write.withdraw(effects);
         }
         let request = || Request::WriteStatus { record: RecordRef::from(&*self.view), change: self.change_to(status) };
         // A write that still waits for its turn carries everything up to then.
         let is_queued = match self.write.id() {
-            Some(id) => desk.outbox.revise(id, request),
-            None if desk.outbox.is_leaving() || self.write.is_ready(owner, desk) => {
+            Some(id) => effects.outbox.revise(id, request),
+            None if effects.outbox.is_leaving() || self.write.is_ready(part, effects) => {
                 let id =
-                    desk.submit(owner.clone(), request(), if is_urgent { Class::Record } else { Class::Background });
+                    effects.submit(part.clone(), request(), if is_urgent { Class::Record } else { Class::Background });
                 self.write.begin(id);
                 true
             }
@@ -70,13 +73,13 @@ impl Followed {
     }
 
     /// Returns whether the reply was for this record.
-    pub fn replied(&mut self, id: RequestId, fault: Option<&Fault>, desk: &mut Desk) -> bool {
-        if !self.write.end(id, SPACING, desk) {
+    pub fn replied(&mut self, id: RequestId, fault: Option<&Fault>, effects: &mut Effects) -> bool {
+        if !self.write.end(id, SPACING, effects) {
             return false;
         }
         match fault {
             Some(fault) if fault.kind != FaultKind::Gone => {
-                desk.complain("status", format!("cannot write a record's status: {}", fault.message));
+                effects.complain("status", format!("cannot write a record's status: {}", fault.message));
                 self.may_have_stored(self.sending.clone());
             }
             _ => self.stored = vec![self.sending.clone()],

@@ -5,14 +5,12 @@ use std::{
     time::Duration,
 };
 
-use lifeboat_core::turn::Inspection;
-
-use crate::{
-    context::Context,
-    io::Reply,
-    lookups::{Found, Freshness, Topic},
-    outbox::Owner,
+use lifeboat_core::{
+    model::reads::{Answer, Answers, Read},
+    schedule::Inspection,
 };
+
+use crate::{context::Context, effects::part::Part, reads::lookups::MaxAge};
 
 /// A turn is given only on an answer that came this recently.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -28,23 +26,21 @@ pub struct Inspections {
 
 impl Inspections {
     pub fn inspect(&mut self, node: &str, granted: &BTreeSet<String>, cx: &mut Context) -> Inspection {
-        let (topic, now) = (Topic::WorkloadsOn(node.to_owned()), cx.desk.now.steady);
+        let (read, now) = (Read::WorkloadsOn(node.to_owned()), cx.effects.now.steady);
         let since = self.since.entry(node.to_owned()).or_insert(now);
-        let mut inspection = match cx.shared.lookups.get(&topic, *since) {
-            Found::Answer(Reply::Workloads(workloads)) => {
-                Inspection::of(node, workloads, |other| cx.stays(other) && !granted.contains(other))
-            }
-            Found::Failed(fault) => {
-                Inspection::Obstacle(format!("its workloads cannot be read: {}", fault.message), None)
-            }
-            _ => Inspection::Reading,
+        let store = cx.shared.reads.since(*since);
+        let serves = |other: &str| cx.outlook(other).keeps_serving() && !granted.contains(other);
+        let mut inspection = match Answers::new(&store).workloads_on(node.to_owned()) {
+            Answer::Known(workloads) => Inspection::of(node, workloads, serves),
+            Answer::Failed(problem) => Inspection::Obstacle(format!("its workloads cannot be read: {problem}"), None),
+            Answer::NotYet => Inspection::Reading,
         };
-        if matches!(inspection, Inspection::Clear(_)) && now > cx.shared.lookups.answered_at(&topic) + FRESH_FOR {
-            (*since, inspection) = (now, Inspection::Reading);
+        if matches!(inspection, Inspection::Clear(_)) && now > cx.shared.reads.answered_at(&read) + FRESH_FOR {
+            *since = now;
+            inspection = Inspection::Reading;
         }
         let refresh_after = ((now - *since) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let freshness = Freshness { asked_since: *since, refresh_after };
-        cx.shared.lookups.want(&topic, freshness, &Owner::Turns, cx.cache, cx.desk);
+        cx.shared.reads.want(&read, MaxAge { asked_since: *since, refresh_after }, &Part::Turns, cx.effects);
         inspection
     }
 

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use lifeboat_core::{
-    text,
-    turn::{Stall, StallKind},
+    schedule::{Stall, StallKind},
+    util::text,
 };
 
 use crate::{
-    announcement::{Announcement, BlockedTurn, EventReason, Occasion, Severity},
     context::Context,
+    io::announcement::{Announcement, BlockedTurn, EventReason, Occasion, Severity},
 };
 
 /// The Lease is written every second, so its notes must stay small.
@@ -24,7 +24,7 @@ pub struct Stalls {
 impl Stalls {
     /// `current` has all the stalls that there are now.
     pub fn update(&mut self, current: Vec<Stall>, cx: &mut Context) {
-        let (now, earlier) = (cx.desk.now.steady, std::mem::take(&mut self.known));
+        let (now, earlier) = (cx.effects.now.steady, std::mem::take(&mut self.known));
         let (mut blocked_turns, mut noted) = (Vec::new(), Vec::new());
         for stall in current {
             let key = (stall.node.clone(), stall.kind);
@@ -35,8 +35,8 @@ impl Stalls {
             if looked_at < shown_at && shown_at <= now {
                 warn(&stall, cx);
             }
-            // A drain that a pod holds has sent a notification of its own.
-            if looked_at < called_at && called_at <= now && stall.kind != StallKind::PodHeld {
+            // A drain that a pod holds has sent a notification of its own, and a dry run sends none.
+            if looked_at < called_at && called_at <= now && stall.kind != StallKind::PodHeld && !cx.config.dry_run {
                 notify(&stall, cx);
             }
             noted.extend((called_at <= now).then(|| text::line(&stall.message, 1024)));
@@ -51,13 +51,13 @@ impl Stalls {
 
 fn warn(Stall { node, message, .. }: &Stall, cx: &mut Context) {
     let uid = cx.cache.known(node).and_then(|known| known.view.machine.node_uid.as_ref());
-    cx.desk.tell((node, uid), None, Severity::Warning, EventReason::TurnBlocked, message);
+    cx.effects.tell((node, uid), None, Severity::Warning, EventReason::TurnBlocked, message);
 }
 
 fn notify(Stall { node, message, .. }: &Stall, cx: &mut Context) {
     let open = cx.cache.open(node).first();
-    let closed = || cx.cache.closed.values().find(|it| it.turn.is_some() && it.digest.node == *node).map(|it| &it.name);
-    cx.desk.announce(Announcement::Milestone {
+    let closed = || cx.cache.all_closed().find(|it| it.turn.is_some() && it.digest.node == *node).map(|it| &it.name);
+    cx.effects.announce(Announcement::Milestone {
         occasion: Occasion::Blocked,
         text: format!("The turn of {node} is blocked: {message}"),
         record: open.map(|it| &it.name).or_else(closed).cloned().unwrap_or_default(),

@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{kube::Kube, store::records, tools::release};
-use lifeboat_core::{notice::Notice, planned, status::Ending, text};
+use lifeboat_core::schedule;
+use lifeboat_core::{
+    model::{notice::Notice, status::Ending},
+    util::text,
+};
 use serde_json::json;
 
 use super::no_controller_runs;
@@ -91,7 +95,7 @@ pub async fn end_drains(
 }
 
 fn urgency(record: &NodeDrain) -> Option<String> {
-    let is_urgent = |notice: &Notice| !notice.withdrawn && !notice.drill && planned::is_urgent(notice, Kube::now());
+    let is_urgent = |notice: &Notice| !notice.withdrawn && !notice.drill && schedule::is_urgent(notice, Kube::now());
     let notice = record.notices().into_iter().find(is_urgent).filter(|_| record.is_open())?;
     let left = record.status.as_ref().and_then(|status| usize::try_from(status.pods_left?).ok());
     let left = left.map(|pods| format!(", {} left", text::count(pods, "pod"))).unwrap_or_default();

@@ -1,19 +1,20 @@
 //! `lifeboat check`: what an interruption would break, by workload.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use kube::{api::ApiResource, core::GroupVersion};
-use lifeboat_cluster::{kube::Kube, tools::census};
+use lifeboat_cluster::kube::Kube;
 use lifeboat_core::{
-    check::{self, Cluster, Danger, Verdict, Verdicts},
-    pod::{Key, Lookup, Workload},
+    model::{
+        notice::{Cause, Notice, OPERATOR_SOURCE},
+        pod::Key,
+    },
     policy::Policy,
-    replacement::unknown_owner,
-    text::count,
+    predict::{Prediction, Risk, Supposition, WorkloadRisks, predict},
+    util::{text::count, time::Shift},
 };
 use serde_json::{Value, json};
 
-use super::account::Account;
+use super::census;
 use crate::{
     cli::{CheckArgs, Format, NodesArgs},
     terminal::{DOUBTFUL, Exit, STRONG, paint, plain, say, say_json, wrap},
@@ -23,22 +24,27 @@ pub async fn check(kube: &Kube, policy: &Policy, args: CheckArgs) -> anyhow::Res
     let chosen =
         super::nodes(kube, &NodesArgs { names: args.node.into_iter().collect(), selector: args.selector }).await?;
     let chosen: BTreeSet<_> = chosen.iter().map(|node| node.name.as_str()).collect();
-    let mut cluster = census::take(kube, policy, |node| chosen.is_empty() || chosen.contains(node)).await?;
-    keep_to_the_controllers_rights(kube, &mut cluster).await;
+    let cluster = census::as_the_controller(kube, policy, |node| chosen.is_empty() || chosen.contains(node)).await?;
     let hosts = 0..cluster.hosts.len();
     let groups = match chosen.is_empty() {
         true => hosts.map(|host| BTreeSet::from([host])).collect(),
         false => vec![hosts.filter(|host| chosen.contains(&*cluster.hosts[*host].view.name)).collect()],
     };
-    let verdicts = check::check(&cluster, policy, &groups, args.notice, Kube::now());
-    let (at_risk, unjudged) = (at_risk(&verdicts).count(), unjudged(&verdicts).count());
+    let now = Kube::now();
+    let notice = Notice {
+        deadline: Some(now.plus(args.notice)),
+        ..Notice::new("check", Cause::Interruption, OPERATOR_SOURCE, now, "")
+    };
+    let supposition = Supposition { notice: &notice, takes_turns: false };
+    let prediction = Prediction::sum(predict(&cluster, policy, &groups, supposition));
+    let (at_risk, unjudged) = (at_risk(&prediction).count(), unjudged(&prediction).count());
     if args.output.output == Format::Json {
-        say_json(&to_json(&verdicts));
+        say_json(&to_json(&prediction));
         return Ok(Exit::unless(at_risk > 0));
     }
-    describe(&verdicts).for_each(say);
-    let (pods, nodes) = (count(verdicts.pods, "pod"), count(verdicts.nodes, "node"));
-    let how = match verdicts.nodes {
+    describe(&prediction).for_each(say);
+    let (pods, nodes) = (count(prediction.pods, "pod"), count(prediction.nodes, "node"));
+    let how = match prediction.nodes {
         ..2 => "",
         _ if chosen.is_empty() => ", each going alone",
         _ => ", all going at once",
@@ -53,59 +59,33 @@ pub async fn check(kube: &Kube, policy: &Policy, args: CheckArgs) -> anyhow::Res
     Ok(Exit::unless(at_risk > 0))
 }
 
-/// The user may read an owner that the controller may not, and then that owner's pods are not replaced first.
-async fn keep_to_the_controllers_rights(kube: &Kube, cluster: &mut Cluster) {
-    let mut answers = HashMap::new();
-    for (key, found) in &mut cluster.facts.deployments {
-        let Some(Workload { api_version, kind, .. }) = Workload::of_replicator(key) else { continue };
-        let kind = (api_version, kind);
-        if !answers.contains_key(&kind) {
-            answers.insert(kind.clone(), may_replace(kube, &kind.0, &kind.1).await.ok());
-        }
-        match answers[&kind] {
-            Some(true) => {}
-            Some(false) => *found = Lookup::Found(unknown_owner(Kube::now())),
-            None => *found = Lookup::Failed,
-        }
-    }
+fn at_risk(prediction: &Prediction) -> impl Iterator<Item = (&Key, &WorkloadRisks)> {
+    prediction.workloads.iter().filter(|(_, workload)| !workload.risks.is_empty())
 }
 
-async fn may_replace(kube: &Kube, api_version: &str, kind: &str) -> anyhow::Result<bool> {
-    let account = Account::find(kube).await?;
-    let owner = ApiResource::from_gvk(&api_version.parse::<GroupVersion>()?.with_kind(kind));
-    let scale = format!("{}/scale", owner.plural);
-    let (group, resource) = if kind == "ReplicaSet" { ("argoproj.io", "rollouts") } else { (&*owner.group, &*scale) };
-    Ok(account.may(kube, (group, resource, "get", "", "")).await?
-        && (account.is_dry_run || account.may(kube, ("lifeboat.sh", "podholders", "create", "", "")).await?))
+fn unjudged(prediction: &Prediction) -> impl Iterator<Item = (&Key, &WorkloadRisks)> {
+    prediction.workloads.iter().filter(|(_, workload)| !workload.doubts.is_empty())
 }
 
-fn at_risk(verdicts: &Verdicts) -> impl Iterator<Item = (&Key, &Verdict)> {
-    verdicts.workloads.iter().filter(|(_, verdict)| !verdict.risks.is_empty())
-}
-
-fn unjudged(verdicts: &Verdicts) -> impl Iterator<Item = (&Key, &Verdict)> {
-    verdicts.workloads.iter().filter(|(_, verdict)| !verdict.doubts.is_empty())
-}
-
-fn to_json(verdicts: &Verdicts) -> Value {
-    let workloads = at_risk(verdicts).map(|((namespace, workload), it)| {
+fn to_json(prediction: &Prediction) -> Value {
+    let workloads = at_risk(prediction).map(|((namespace, workload), it)| {
         json!({"namespace": namespace, "workload": workload, "pods": it.pods.len(), "risks": Vec::from_iter(it.risks.values())})
     });
-    let unjudged = unjudged(verdicts)
+    let unjudged = unjudged(prediction)
         .map(|((namespace, workload), it)| json!({"namespace": namespace, "workload": workload, "doubts": it.doubts}));
     json!({
-        "nodes": verdicts.nodes,
-        "pods": verdicts.pods,
+        "nodes": prediction.nodes,
+        "pods": prediction.pods,
         "workloads": Vec::from_iter(workloads),
         "unjudged": Vec::from_iter(unjudged),
     })
 }
 
-fn describe(verdicts: &Verdicts) -> impl Iterator<Item = String> {
-    verdicts.workloads.iter().flat_map(|((namespace, workload), Verdict { pods, risks, doubts, .. })| {
+fn describe(prediction: &Prediction) -> impl Iterator<Item = String> {
+    prediction.workloads.iter().flat_map(|((namespace, workload), WorkloadRisks { pods, risks, doubts, .. })| {
         let pods = if pods.is_empty() { String::new() } else { format!(" ({})", count(pods.len(), "pod")) };
         let heading = wrap(0, &format!("{}{pods}", paint(STRONG, plain(&format!("{namespace}/{workload}")))));
-        let risks = risks.values().flat_map(|Danger { kind, detail, fix, .. }| {
+        let risks = risks.values().flat_map(|Risk { kind, detail, fix, .. }| {
             [
                 wrap(2, &format!("{}: {}", paint(DOUBTFUL, format!("{kind:?}")), plain(detail))),
                 wrap(4, &format!("fix: {fix}")),

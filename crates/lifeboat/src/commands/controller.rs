@@ -10,7 +10,7 @@ use lifeboat_cluster::{
     objects::Lease,
     store::leases::last_good_policy,
 };
-use lifeboat_core::{pause::Pause, policy::Policy, time::secs};
+use lifeboat_core::{model::pause::Pause, policy::Policy, util::time::secs};
 
 use crate::terminal::warn;
 

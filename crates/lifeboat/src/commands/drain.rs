@@ -3,14 +3,17 @@
 use anyhow::ensure;
 use futures::{StreamExt, stream};
 use kube::{ResourceExt, api::ListParams};
-use lifeboat_api::{NodeDrain, NodeDrainSpec, names, record_name};
+use lifeboat_api::{NodeDrain, NodeDrainSpec, names};
 use lifeboat_cluster::{kube::Kube, objects::Node, store::records::create};
+use lifeboat_core::model::receipts::record_name;
 use lifeboat_core::{
-    node::NodeView,
-    notice::Cause,
-    status::{Phase, Status},
-    time::Shift,
-    turn::MaxUnavailable,
+    model::{
+        node::NodeView,
+        notice::Cause,
+        status::{Phase, Status},
+    },
+    policy::MaxUnavailable,
+    util::time::Shift,
 };
 use serde_json::json;
 

@@ -14,22 +14,24 @@ use kube::{
     ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use lifeboat_api::{NodeDrain, NodeDrainSpec, names, record_name};
+use lifeboat_api::{NodeDrain, NodeDrainSpec, names};
 use lifeboat_cluster::{
     kube::Kube,
     objects::{Lease, Pod},
     store::records::create,
     tools::release::on_node,
 };
+use lifeboat_core::model::receipts::record_name;
 use lifeboat_core::{
-    node::NodeView,
-    notice::{Notice, OPERATOR_SOURCE},
-    pod::PodView,
-    pulse::SUSPECT_AFTER,
-    signals,
-    status::{self, Ending, Phase, Status},
-    text,
-    time::Timestamp,
+    detect::signals,
+    model::{
+        heartbeat::SUSPECT_AFTER,
+        node::NodeView,
+        notice::{Notice, OPERATOR_SOURCE},
+        pod::PodView,
+        status::{self, Ending, Phase, Status},
+    },
+    util::{text, time::Timestamp},
 };
 use serde_json::json;
 

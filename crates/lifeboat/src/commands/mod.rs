@@ -2,6 +2,7 @@
 
 mod account;
 mod cancel;
+mod census;
 mod check;
 mod controller;
 mod doctor;
@@ -33,7 +34,7 @@ use lifeboat_cluster::{
     kube::{Failure, Kube, MISSING_CRD},
     objects::Node,
 };
-use lifeboat_core::{node::NodeView, pause::Author};
+use lifeboat_core::model::{node::NodeView, pause::Author};
 
 use self::controller::{NO_CONTROLLER, held_lease, no_controller_runs};
 use crate::{

@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, ensure};
 use kube::ResourceExt;
 use lifeboat_cluster::{kube::Kube, store::leases};
+use lifeboat_core::model::pause::Pause;
+use lifeboat_core::schedule;
 use lifeboat_core::{
-    pause, planned,
-    status::{Phase, Status},
-    time::Shift,
-    turn::pending_during_pause,
+    model::status::{Phase, Status},
+    schedule::pending_during_pause,
+    util::time::Shift,
 };
 use serde_json::json;
 
@@ -28,7 +29,7 @@ pub async fn pause(kube: &Kube, args: PauseArgs) -> anyhow::Result<Exit> {
     let namespace = namespace(kube, &args.place).await?;
 
     let (earlier, now) = (controller::pause_in(kube, &namespace).await?, Kube::now());
-    let pause = pause::Pause {
+    let pause = Pause {
         author: super::author(kube, &args.why).await,
         since: Some(now),
         until: args.lasting.map(|lasting| now.plus(lasting)),
@@ -70,7 +71,7 @@ async fn pending_pods(kube: &Kube, holds_all: bool) -> anyhow::Result<BTreeMap<S
             let has_begun = status.started_at.is_some() || status.turn.is_some();
             status.phase.is_none() || (has_begun && status.phase != Some(Phase::Cordoned))
         };
-        let is_urgent = record.notices().iter().any(|it| !it.withdrawn && planned::is_urgent(it, Kube::now()));
+        let is_urgent = record.notices().iter().any(|it| !it.withdrawn && schedule::is_urgent(it, Kube::now()));
         record.is_open() && record.status.as_ref().is_none_or(may_have_evicted) && (holds_all || !is_urgent)
     };
     let mut found = Vec::new();

@@ -3,13 +3,15 @@
 use anyhow::Context;
 use lifeboat_cluster::{kube::Kube, objects::Node};
 use lifeboat_core::{
-    notice::Cause,
-    policy::{Action, Policy},
-    selector::{Labels, Selector},
-    text::count,
-    time::{SignedDuration, to_second},
-    turn::{Limit, Pool},
-    window,
+    model::{
+        notice::Cause,
+        selector::{Labels, Selector},
+    },
+    policy::{Action, Limit, Policy, Pool, window},
+    util::{
+        text::count,
+        time::{SignedDuration, to_second},
+    },
 };
 use serde_json::{Map, json};
 
@@ -76,13 +78,13 @@ fn settings(policy: &Policy, cause: Cause, labels: &Labels) -> Vec<(&'static str
             ("minGrace", Some(span(it.min_grace))),
             ("maxGrace", it.max_grace.map(span)),
             ("replaceFirst", Some(it.replace_first.to_string())),
-            ("replaceTimeout", policy.states_replace_timeout(cause, labels).then(|| span(it.replace_timeout))),
-            ("balancerDelay", Some(span(policy.balancer_delay_for(cause, labels)))),
-            ("guardTimeout", (cause == Cause::Manual).then(|| span(policy.guard_timeout(labels)))),
-            ("reserveCapacity", Some(policy.reserves_capacity(cause, labels).to_string())),
+            ("replaceTimeout", it.replace_timeout.map(span)),
+            ("balancerDelay", Some(span(it.balancer_delay))),
+            ("guardTimeout", (cause == Cause::Manual).then(|| span(it.guard_timeout))),
+            ("reserveCapacity", Some(it.reserve_capacity.to_string())),
             ("releaseAfter", Some(span(it.release_after))),
             ("repair", can_repair.then(|| it.repair.to_string())),
-            ("powerOn", (can_repair && it.repair).then(|| policy.powers_on(cause, labels).to_string())),
+            ("powerOn", (can_repair && it.repair).then(|| it.power_on.to_string())),
             ("repairAfter", (cause == Cause::Unreachable && it.repair).then(|| span(it.repair_after))),
         ]);
     }

@@ -2,23 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kube::api::ListParams;
-use lifeboat_cluster::{kube::Kube, objects::Node, tools::survey::Snapshot};
+use lifeboat_cluster::{kube::Kube, tools::census::workloads_by_node};
+use lifeboat_core::schedule;
 use lifeboat_core::{
-    forecast::{self, Risk},
-    node::NodeView,
-    notice::{Cause, Notice, OPERATOR_SOURCE},
-    planned,
-    policy::{Action, Policy},
-    pulse::Pulse,
-    text::count,
-    time::{Shift, to_second},
-    turn::{self, Applicant, Limit, MaxUnavailable, Pool},
-    window,
+    model::{
+        heartbeat::Liveness,
+        node::NodeView,
+        notice::{Cause, Notice, OPERATOR_SOURCE},
+    },
+    policy::{Action, Limit, MaxUnavailable, Policy, Pool, window},
+    predict::{Prediction, Risk, Supposition, forecast_turns, predict},
+    schedule::{Outlook, QueuedNode},
+    util::{
+        text::count,
+        time::{Shift, to_second},
+    },
 };
 use serde::Serialize;
 
-use super::controller;
+use super::{census, controller};
 use crate::{
     cli::DrainArgs,
     terminal::{DOUBTFUL, STRONG, paint, plain},
@@ -44,7 +46,25 @@ struct PreviewStep {
     nodes: Vec<String>,
     pods: usize,
     /// By namespace and workload.
-    risks: BTreeMap<String, BTreeSet<Risk>>,
+    risks: BTreeMap<String, Vec<Risk>>,
+    /// What could not be judged, by namespace and workload.
+    unjudged: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl PreviewStep {
+    fn new(nodes: Vec<String>, prediction: Prediction) -> Self {
+        let mut step = Self { nodes, pods: prediction.pods, risks: BTreeMap::new(), unjudged: BTreeMap::new() };
+        for ((namespace, name), found) in prediction.workloads {
+            let workload = format!("{namespace}/{name}");
+            if !found.risks.is_empty() {
+                step.risks.insert(workload.clone(), found.risks.into_values().collect());
+            }
+            if !found.doubts.is_empty() {
+                step.unjudged.insert(workload, found.doubts);
+            }
+        }
+        step
+    }
 }
 
 impl Preview {
@@ -56,41 +76,42 @@ impl Preview {
         args: &DrainArgs,
     ) -> anyhow::Result<Self> {
         let (policy, now) = (controller::policy(kube).await?, Kube::now());
-        let view = |node: Node| Some(node.into_view(&policy)).map(|node| (node.name.clone(), node));
-        let all: BTreeMap<_, _> = kube.list(&kube.all(), ListParams::default(), view).await?.into_iter().collect();
-        let chosen: Vec<_> = names.iter().filter_map(|name| all.get(*name)).collect();
+        let cluster = census::as_the_controller(kube, &policy, |node| names.contains(node)).await?;
+        let all: BTreeMap<_, _> = cluster.hosts.iter().map(|host| (host.view.name.as_str(), &host.view)).collect();
+        let chosen: Vec<_> = names.iter().filter_map(|name| all.get(name).copied()).collect();
         let deadline = args.deadline.map(|after| now.plus(after));
         let notice = Notice { deadline, ..Notice::new("preview", Cause::Manual, OPERATOR_SOURCE, now, "") };
-        let snapshot = Snapshot::take(kube, names).await?;
-        let mut workloads = snapshot.workloads(kube).await?;
-        names.iter().for_each(|name| _ = workloads.entry(name.to_string()).or_default());
-
-        let is_down = |node: &NodeView| turn::is_down(node, Pulse::default());
-        let stays = |name: &str| all.get(name).is_some_and(|node| !node.is_victim() && !is_down(node));
+        let is_down = |node: &NodeView| Liveness::default().is_down(node);
+        let stays =
+            |name: &str| Outlook::of(all.get(name).copied(), Liveness::default(), [], &policy, now).keeps_serving();
         let by_command = max_unavailable.map(|max| Limit::of_command(max, (names.len() > 1).then(String::new)));
         let limit = by_command.or_else(|| chosen.iter().find_map(|node| policy.limit(Cause::Manual, &node.labels)));
         let mut preview =
             Self { warnings: warnings(kube, &policy, &notice, &chosen, args.now).await, ..Self::default() };
-        let steps = match limit.filter(|_| !planned::is_urgent(&notice, now)) {
+        let steps = match limit.filter(|_| !schedule::is_urgent(&notice, now)) {
             None => vec![names.iter().map(ToString::to_string).collect()],
             Some(Limit { max, pool, .. }) => {
                 let pool: Vec<_> = match pool {
-                    Pool::Selected(selector) => all.values().filter(|node| selector.matches(&node.labels)).collect(),
+                    Pool::Selected(selector) => {
+                        all.values().copied().filter(|node| selector.matches(&node.labels)).collect()
+                    }
                     Pool::Batch(_) => chosen.clone(),
                 };
                 let down = pool.iter().filter(|node| is_down(node)).map(|node| node.name.clone()).collect();
                 let control_plane = all.values().filter(|node| node.is_control_plane && is_down(node));
                 let control_plane_down = control_plane.map(|node| node.name.clone()).collect();
-                let queue = chosen.iter().map(|node| Applicant::of(node, max, None)).collect();
+                let queue = chosen.iter().map(|node| QueuedNode::of(node, max, None)).collect();
                 let limit = *preview.max_unavailable.insert(max.of(pool.len()));
-                let rehearsal = turn::rehearse(queue, &workloads, limit, [&down, &control_plane_down], stays);
+                let workloads = workloads_by_node(kube, &cluster, names).await?;
+                let turns = forecast_turns(queue, &workloads, limit, [&down, &control_plane_down], stays);
                 preview.awaits_return = !args.retire;
-                preview.held = rehearsal.held.into_iter().collect();
-                rehearsal.steps
+                preview.held = turns.held.into_iter().collect();
+                turns.steps
             }
         };
         let takes_pods = |node: &&NodeView| !node.unschedulable && !is_down(node);
-        let is_one_left = |out: &[String]| all.values().filter(takes_pods).any(|node| !out.contains(&node.name));
+        let is_one_left =
+            |out: &[String]| all.values().copied().filter(takes_pods).any(|node| !out.contains(&node.name));
         preview.leaves_no_node = match preview.awaits_return {
             true => !steps.iter().all(|step| is_one_left(step)),
             false => !is_one_left(&steps.concat()),
@@ -98,27 +119,12 @@ impl Preview {
         let nowhere =
             "no other node takes pods, so the last of them will have nowhere to go until one is added or returns";
         preview.warnings.extend(preview.leaves_no_node.then(|| nowhere.to_owned()));
-        for nodes in steps {
-            let going = |name: &str| nodes.iter().any(|node| node == name) || !stays(name);
-            let (mut pods, mut risks) = (0, BTreeMap::<_, BTreeSet<_>>::new());
-            for node in nodes.iter().filter_map(|name| all.get(name)) {
-                for (pod, forecast) in snapshot.forecast(node, &notice, &policy, going) {
-                    let label = pod.workload_label().unwrap_or_else(|| format!("Pod/{}", pod.name));
-                    let own =
-                        workloads[&node.name].iter().find(|(key, _)| Some(key) == pod.service_workload().as_ref());
-                    let downtime = own.filter(|_| pod.lineage.is_none()).and_then(|(_, replicas)| {
-                        forecast::downtime(replicas, going, preview.max_unavailable.is_some())
-                    });
-                    risks
-                        .entry(format!("{}/{label}", pod.namespace))
-                        .or_default()
-                        .extend(forecast.risks.into_iter().chain(downtime));
-                    pods += 1;
-                }
-            }
-            risks.retain(|_, found| !found.is_empty());
-            preview.steps.push(PreviewStep { nodes, pods, risks });
-        }
+        let numbers: BTreeMap<_, _> = cluster.hosts.iter().map(|host| &host.view.name).zip(0..).collect();
+        let group = |step: &Vec<String>| step.iter().filter_map(|name| numbers.get(name).copied()).collect();
+        let groups: Vec<_> = steps.iter().map(group).collect();
+        let supposition = Supposition { notice: &notice, takes_turns: preview.max_unavailable.is_some() };
+        let predictions = predict(&cluster, &policy, &groups, supposition);
+        preview.steps = steps.into_iter().zip(predictions).map(|(nodes, it)| PreviewStep::new(nodes, it)).collect();
         Ok(preview)
     }
 
@@ -145,6 +151,9 @@ impl Preview {
                     format!("  {}: {kind}: {}\n    fix: {fix}", plain(workload), plain(detail))
                 }));
             }
+            for (workload, doubts) in &step.unjudged {
+                lines.extend(doubts.iter().map(|doubt| format!("  {}: Not judged: {}", plain(workload), plain(doubt))));
+            }
         }
         lines.extend(self.held.iter().map(|(node, why)| format!("{}: {node} {}", paint(STRONG, "Held"), plain(why))));
         lines.extend(self.warnings.iter().map(|warning| format!("{}: {}", paint(DOUBTFUL, "warning"), plain(warning))));
@@ -159,7 +168,7 @@ async fn warnings(
     chosen: &[&NodeView],
     ignores_windows: bool,
 ) -> Vec<String> {
-    let (now, can_wait) = (notice.time, !planned::is_urgent(notice, notice.time));
+    let (now, can_wait) = (notice.time, !schedule::is_urgent(notice, notice.time));
     let opens = chosen.iter().filter_map(|node| window::next_open(policy.windows(Cause::Manual, &node.labels), now));
     let spared = chosen.iter().find(|node| policy.settings(Cause::Manual, &node.labels).action != Action::Drain);
     let pause = controller::pause(kube).await.filter(|pause| can_wait || pause.all);

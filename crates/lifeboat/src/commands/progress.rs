@@ -11,9 +11,12 @@ use lifeboat_api::NodeDrain;
 use lifeboat_cluster::kube::{Failure, Kube};
 use lifeboat_core::{
     ledger,
-    status::{Ending, Outcome, Phase, Status},
-    text,
-    turn::{Progress, Stage},
+    model::{
+        pod_entry::Outcome,
+        roll::{RollProgress, RollStage},
+        status::{Ending, Phase, Status},
+    },
+    util::text,
 };
 
 use super::{NO_CONTROLLER, no_controller_runs};
@@ -88,7 +91,7 @@ impl<'a> Follower<'a> {
     async fn read(&self, records: &mut [NodeDrain]) -> Result<(), Failure> {
         let (kube, api) = (self.kube, self.kube.all::<NodeDrain>());
         let versions = if records.len() > READ_ONE_BY_ONE { open_versions(kube).await? } else { HashMap::new() };
-        let may_change = |record: &&mut NodeDrain| record.is_open() || stage(record) == Stage::UnderWay;
+        let may_change = |record: &&mut NodeDrain| record.is_open() || stage(record) == RollStage::UnderWay;
         for record in records.iter_mut().filter(may_change) {
             let name = record.name_any();
             if versions.get(&name) == record.metadata.resource_version.as_ref() {
@@ -107,7 +110,7 @@ impl<'a> Follower<'a> {
     }
 
     fn show(&mut self, records: &[NodeDrain]) {
-        let (mut has_shown_the_queue, mut all) = (false, Progress::default());
+        let (mut has_shown_the_queue, mut all) = (false, RollProgress::default());
         for record in records {
             all.add(stage(record));
             // The first of the nodes that wait says what they all wait for.
@@ -148,8 +151,8 @@ fn is_about(failure: &Failure, name: &str) -> bool {
     failure.status().and_then(|status| status.details.as_ref()).is_some_and(|details| details.name == name)
 }
 
-fn stage(record: &NodeDrain) -> Stage {
-    record.status.as_ref().map_or(Stage::Waiting, Stage::of)
+fn stage(record: &NodeDrain) -> RollStage {
+    record.status.as_ref().map_or(RollStage::Waiting, RollStage::of)
 }
 
 /// A node was not drained, or a pod was not seen to stop in time.

@@ -7,7 +7,7 @@ use lifeboat_cluster::{
     objects::Node,
     tools::release,
 };
-use lifeboat_core::{marks, status::Ending};
+use lifeboat_core::model::{node::NodeView, status::Ending};
 
 use super::cancel::{WorkDone, end_drains, is_unfinished};
 use crate::{cli::ReleaseArgs, terminal::Exit};
@@ -26,7 +26,7 @@ pub async fn release(kube: &Kube, args: ReleaseArgs) -> anyhow::Result<Exit> {
         super::node(kube, name).await?;
     }
     let mut tally = end_drains(kube, records, Ending::Released, &args.why, args.yes).await?;
-    let marked = |node: Node| Some(node.into_default_view()).filter(marks::has_any).map(|node| node.name);
+    let marked = |node: Node| Some(node.into_default_view()).filter(NodeView::has_any_marks).map(|node| node.name);
     let nodes = match &args.node {
         Some(name) => vec![name.clone()],
         None => kube.list(&kube.all(), ListParams::default(), marked).await?,
@@ -52,7 +52,7 @@ async fn undo_for_pods(kube: &Kube, node: Option<&str>, tally: &mut WorkDone) ->
     let scope = node.map(release::on_node).unwrap_or_default();
     // The guard's marks go first, or a running controller would detach their pods again.
     let mut undone = release::unguard(kube, scope.clone()).await?;
-    for (_, pod) in release::detached_pods(kube, scope).await? {
+    for pod in release::detached_pods(kube, scope).await? {
         undone.push((format!("handed back pod {}/{}", pod.namespace, pod.name), release::hand_back(kube, &pod).await));
     }
     for (what, result) in undone {

@@ -4,9 +4,11 @@ use kube::{api::ListParams, core::DeserializeGuard};
 use lifeboat_api::NodeDrain;
 use lifeboat_cluster::kube::Kube;
 use lifeboat_core::{
-    report::{KEEP_FOR, MOST_KEPT, Record, Report, Tally, Workload},
-    text::{self, count, span},
-    time::{Shift, SignedDuration, Timestamp, to_second},
+    ledger::report::{KEEP_FOR, MOST_KEPT, Report, ReportedRecord, Tally, WorkloadReport},
+    util::{
+        text::{self, count, span},
+        time::{Shift, SignedDuration, Timestamp, to_second},
+    },
 };
 use serde_json::json;
 
@@ -22,7 +24,7 @@ pub async fn report(kube: &Kube, args: cli::ReportArgs) -> anyhow::Result<Exit> 
     let record = |listed: DeserializeGuard<NodeDrain>| {
         let record = listed.0.ok().filter(|record| !record.spec.dry_run)?;
         let (created, is_managed) = (record.created(), record.is_managed());
-        Some(Record::new(record.spec.node_name, created, is_managed, record.status?))
+        Some(ReportedRecord::new(record.spec.node_name, created, is_managed, record.status?))
     };
     let records = kube.list_quickly(&kube.all(), ListParams::default(), record).await.map_err(super::about_records)?;
     let now = Kube::now();
@@ -84,11 +86,11 @@ fn row(name: &str, Tally { drains, pods, stopped, overran, lost, stuck, overridd
     format!("{name:NAME_WIDTH$} {drains:6} {pods:6} {stopped:7} {overran:7} {lost:5} {stuck:5} {overridden:10}")
 }
 
-fn name(workload: &Workload) -> String {
+fn name(workload: &WorkloadReport) -> String {
     plain(&format!("{}/{}", workload.namespace, workload.workload))
 }
 
-fn suffering(workload: &Workload) -> String {
+fn suffering(workload: &WorkloadReport) -> String {
     let Tally { pods, harmed, overran, lost, stuck, overridden, not_replaced, .. } = workload.tally;
     let harms = [
         (overran, "overran"),
@@ -104,7 +106,7 @@ fn suffering(workload: &Workload) -> String {
     [headline].into_iter().chain(fixes).collect::<Vec<_>>().join("\n")
 }
 
-fn timing(workload: &Workload) -> String {
+fn timing(workload: &WorkloadReport) -> String {
     let needs =
         format!("{}{} s", if workload.was_killed { "> " } else { "" }, workload.stop_seconds.unwrap_or_default());
     format!("{:58} {needs:>10} {:>10}", text::line(&name(workload), 58), format!("{} s", workload.grace_seconds))

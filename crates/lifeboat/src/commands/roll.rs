@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::{anyhow, ensure};
 use lifeboat_api::NodeDrain;
 use lifeboat_cluster::kube::Kube;
-use lifeboat_core::{
+use lifeboat_core::model::{
     status::{Ending, Phase, Status},
     turn::{Turn, Until},
 };

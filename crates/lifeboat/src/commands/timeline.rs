@@ -3,10 +3,12 @@
 use kube::ResourceExt;
 use lifeboat_api::NodeDrain;
 use lifeboat_core::{
-    advice::fix_for,
-    reason::Code,
-    status::{Outcome, PodEntry},
-    time::{Shift, Timestamp, to_second},
+    ledger::advice::fix_for,
+    model::{
+        pod_entry::{Outcome, PodEntry},
+        reason::Code,
+    },
+    util::time::{Shift, Timestamp, to_second},
 };
 
 use crate::terminal::{STRONG, paint, plain, style_of};

@@ -16,6 +16,7 @@ use futures::StreamExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use lifeboat_cluster::Controller;
+use lifeboat_core::util::text;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
@@ -105,9 +106,8 @@ impl Server {
     }
 
     async fn read(&self, body: Incoming) -> Result<DecodedReview, (StatusCode, String)> {
-        let invalid = |why: String| {
-            (StatusCode::BAD_REQUEST, format!("this is no AdmissionReview: {}", lifeboat_core::text::line(&why, 200)))
-        };
+        let invalid =
+            |why: String| (StatusCode::BAD_REQUEST, format!("this is no AdmissionReview: {}", text::line(&why, 200)));
         // Each chunk is copied. A list of the chunks would take 32 times the size of a body that comes byte by byte.
         let (mut chunks, mut bytes, mut turn) = (Body::new(body).into_data_stream(), Vec::new(), None);
         while let Some(chunk) = chunks.next().await {

@@ -5,7 +5,7 @@
 
 use anyhow::ensure;
 use lifeboat_api::names;
-use lifeboat_core::{guard::Eviction, text};
+use lifeboat_core::{guard::Eviction, util::text};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 

@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use lifeboat_cluster::{Occasion, telemetry::notification::Notification};
 use lifeboat_core::{
-    status::{Outcome, PodEntry, Status},
-    text,
+    model::{
+        pod_entry::{Outcome, PodEntry},
+        status::Status,
+    },
+    util::text,
 };
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::json;

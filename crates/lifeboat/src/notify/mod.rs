@@ -17,7 +17,7 @@ use lifeboat_cluster::{
         notification::{Notification, Outlet, PostError, post_with_retries},
     },
 };
-use lifeboat_core::notice::Cause;
+use lifeboat_core::model::notice::Cause;
 use reqwest::{
     Client, Proxy, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},

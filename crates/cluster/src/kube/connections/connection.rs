@@ -25,7 +25,6 @@ use tokio::{sync::watch, time::sleep};
 use tower::BoxError;
 
 use super::dial::{Dialer, Opened};
-use crate::kube::failure::root_cause;
 
 /// Silence is counted in ticks and not by the clock. If this process is kept from running, that is one tick at most.
 const TICK: Duration = Duration::from_millis(500);
@@ -248,4 +247,8 @@ impl Drop for StreamSlot {
     fn drop(&mut self) {
         self.0.streams.fetch_sub(1, Relaxed);
     }
+}
+
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error)
 }

@@ -31,7 +31,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder};
 
-pub use self::connection::Dead;
+pub use self::connection::{Dead, root_cause};
 use self::{
     connection::{Http2Connection, ResponseBody, StreamSlot, Unanswered},
     dial::{Connector, Dialer},

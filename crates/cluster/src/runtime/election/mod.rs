@@ -11,7 +11,7 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
 };
 use lifeboat_api::names;
-use lifeboat_core::time::{SignedDuration, Timestamp, secs};
+use lifeboat_core::util::time::{SignedDuration, Timestamp, secs};
 use lifeboat_engine::Notes;
 use serde_json::{Value, json};
 use tokio::{
@@ -20,7 +20,6 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::inputs::ElectionInputs;
 use self::latency::RenewalLatency;
 use super::handle::{DriverCommand, Handle};
 use crate::{
@@ -33,6 +32,8 @@ use crate::{
         watchdog::{Watchdog, Watched},
     },
 };
+
+pub use self::inputs::ElectionInputs;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(5);

@@ -1,6 +1,5 @@
-//! Reads a whole cluster for `lifeboat check`, in a few lists. It changes nothing.
+//! Reads a whole cluster for `check` and `drain --dry-run`, in a few lists. It changes nothing.
 
-mod both;
 mod needs;
 mod volume_limits;
 
@@ -9,47 +8,35 @@ use std::{
     fmt::Debug,
 };
 
-use k8s_openapi::{
-    api::{
-        apps::v1::Deployment,
-        core::v1::{PersistentVolume, PersistentVolumeClaim, PodSpec, ResourceQuota},
-    },
-    apimachinery::pkg::api::resource::Quantity,
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{PersistentVolume, PersistentVolumeClaim, ResourceQuota},
 };
 use kube::{Api, Resource, ResourceExt, api::ListParams};
 use lifeboat_core::{
-    check::{Cluster, Host, Resident},
-    pod::{DeploymentView, Facts, Key, Lookup, Workload},
+    model::{
+        pod::Key,
+        reads::{Answer, ClaimView, Read, Value},
+        workload::{Size, WorkloadRef, WorkloadState},
+    },
     policy::Policy,
+    predict::{Cluster, Host, PlacedPod},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
-use self::{both::Both, volume_limits::Mounts};
+use self::volume_limits::Mounts;
 use crate::{
-    execute::{lookups, replicators},
+    execute::{owners::WorkloadSpec, reads::claim_view, workloads},
     kube::{Failure, Kube},
-    objects::{Budget, Node, Pod, quota::quantity},
+    objects::{Budget, Node, Pod, WholePod},
 };
 
 /// Up to this many objects of a kind are read one by one, and more with a list.
 const FEW: usize = 20;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeRoom {
-    status: Allocatable,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Allocatable {
-    allocatable: BTreeMap<String, Quantity>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct WholeSpec {
-    spec: PodSpec,
-}
+const READS_AT_ONCE: usize = 8;
+/// A user who lacks a right gets a prediction all the same, which says what it could not judge.
+const FORBIDDEN: &str = "you may not read it";
 
 /// Owners and volumes are read only for the pods of the nodes that `may_go`.
 pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -> Result<Cluster, Failure> {
@@ -60,109 +47,150 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
     )?;
     let numbers: HashMap<_, _> = hosts.iter().map(|host| host.view.name.as_str()).zip(0..).collect();
     // One pod of each owner, to hold against the quotas.
-    let (mut samples, mut leaving) = (HashMap::<Key, Pod>::new(), Vec::new());
+    let (mut samples, mut leaving) = (BTreeMap::<WorkloadRef, Pod>::new(), Vec::new());
     let (mut mounts, mut moves_volumes) = (Mounts::new(), false);
-    let resident = |Both(pod, whole): Both<Pod, WholeSpec>| {
+    let resident = |whole: WholePod| {
+        let (pod, spec) = match whole.split() {
+            Ok(parts) => parts,
+            Err(error) => return Some(Err(Failure::from(kube::Error::SerdeError(error)))),
+        };
         let host = *numbers.get(pod.node_name())?;
         let view = Some(pod.view()).filter(|it| !it.finished)?;
-        let resident = Resident {
+        let resident = PlacedPod {
             host,
-            needs: needs::of(&whole.spec, &view.namespace),
-            priority: whole.spec.priority.unwrap_or(0),
+            needs: needs::of(&spec, &view.namespace),
+            priority: spec.priority.unwrap_or(0),
             started_in: pod.started_in(),
-            local_data: needs::local_data(&whole.spec, pod.annotations()),
+            local_data: needs::local_data(&spec, pod.annotations()),
             view,
         };
         let (number, leaves) = (leaving.len(), may_go(pod.node_name()) && !resident.view.stays());
         leaving.push(leaves);
-        for claim in volume_limits::claims(&resident.view.name, &whole.spec).collect::<BTreeSet<_>>() {
+        for claim in volume_limits::claims(&resident.view.name, &spec).collect::<BTreeSet<_>>() {
             mounts.entry((resident.view.namespace.clone(), claim)).or_default().push(number);
             moves_volumes |= leaves;
         }
         if let Some(owner) = resident.view.replicator().filter(|_| may_go(pod.node_name())) {
             samples.entry(owner).or_insert(pod);
         }
-        Some(resident)
+        Some(Ok(resident))
     };
     let running = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let mut pods = kube.list(&kube.all(), running, resident).await?;
+    let mut pods = kube.list(&kube.all(), running, resident).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
     let leaving = pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
-    let (deployments, single_writer) = tokio::try_join!(owners(kube, &samples), add_volumes(kube, leaving))?;
-    let mut cluster = Cluster { hosts, pods, budgets, facts: Facts { deployments, single_writer } };
+    let (workloads, claims) = tokio::try_join!(replicators(kube, &samples), add_volumes(kube, leaving))?;
+    let workloads = workloads.into_iter().map(|(key, it)| (Read::Workload(key), it.map(Value::Workload)));
+    let claims = claims.into_iter().map(|(key, it)| (Read::Claim(key), it.map(Value::Claim)));
+    let mut cluster = Cluster { hosts, pods, budgets, answers: workloads.chain(claims).collect() };
     if moves_volumes {
         volume_limits::add(kube, &mut cluster, &mounts).await?;
     }
     Ok(cluster)
 }
 
-fn host(Both(node, room): Both<Node, NodeRoom>, policy: &Policy) -> Host {
-    let mut labels = node.labels().clone();
-    labels.insert("metadata.name".to_owned(), node.name_any());
-    let allocatable = room.status.allocatable.into_iter().map(|(name, it)| (name, quantity(&it.0))).collect();
-    Host { view: node.into_view(policy), labels, allocatable }
+/// The workloads that keep a pod running on each of these nodes, as the controller would read them for a turn.
+pub async fn workloads_by_node(
+    kube: &Kube,
+    cluster: &Cluster,
+    nodes: &BTreeSet<&str>,
+) -> Result<BTreeMap<String, Vec<(WorkloadRef, WorkloadState)>>, Failure> {
+    let mut keys = BTreeMap::<_, BTreeSet<_>>::new();
+    for PlacedPod { view, .. } in &cluster.pods {
+        if nodes.contains(&*view.node) && !view.stays() && view.termination.is_none() {
+            keys.entry(view.node.clone()).or_default().extend(view.service_workload());
+        }
+    }
+    let all = BTreeMap::from_iter(workloads::read_all(kube, keys.values().flatten().cloned().collect()).await?);
+    let with_state = |key: WorkloadRef| (key.clone(), all[&key].clone());
+    Ok(keys.into_iter().map(|(node, own)| (node, own.into_iter().map(with_state).collect())).collect())
 }
 
-async fn owners(kube: &Kube, samples: &HashMap<Key, Pod>) -> Result<HashMap<Key, Lookup<DeploymentView>>, Failure> {
+fn host(node: Node, policy: &Policy) -> Host {
+    let mut labels = node.labels().clone();
+    labels.insert("metadata.name".to_owned(), node.name_any());
+    Host { labels, allocatable: node.allocatable(), view: node.into_view(policy) }
+}
+
+/// The workloads that could start a replacement. `samples` has one pod of each.
+async fn replicators(
+    kube: &Kube,
+    samples: &BTreeMap<WorkloadRef, Pod>,
+) -> Result<Vec<(WorkloadRef, Answer<WorkloadState>)>, Failure> {
     let Some(quotas) = allowed(kube.list(&kube.all::<ResourceQuota>(), ListParams::default(), Some).await)? else {
-        return Ok(samples.keys().map(|key| (key.clone(), Lookup::Failed)).collect());
+        return Ok(samples.keys().map(|key| (key.clone(), Answer::Failed(FORBIDDEN.into()))).collect());
     };
     let mut quotas_in = HashMap::<_, Vec<_>>::new();
     for quota in quotas {
         quotas_in.entry(quota.namespace().unwrap_or_default()).or_default().push(quota);
     }
-    let (deployments, others): (BTreeSet<_>, _) =
-        samples.keys().cloned().partition(|key| Workload::of_replicator(key).is_none());
-    let view = |key: &Key, found: Deployment| {
-        replicators::deployment_view(found, &samples[key], quotas_in.get(&key.0).map_or(&[], Vec::as_slice))
+    let name = |key: &WorkloadRef| (key.namespace.clone(), key.name.clone());
+    let (deployments, others): (BTreeSet<_>, _) = samples.keys().cloned().partition(WorkloadRef::is_deployment);
+    let spec = |found: Deployment| WorkloadSpec::of(Some(found), WorkloadSpec::of_deployment);
+    let specs = fetch(kube, deployments.iter().map(name).collect(), |namespace| kube.within(namespace), spec).await?;
+    let deleted = WorkloadSpec { size: Size::Deleted, ..WorkloadSpec::default() };
+    let with_state = |key: WorkloadRef| {
+        let quotas = quotas_in.get(&key.namespace).map_or(&[][..], Vec::as_slice);
+        let state = |spec: &Option<_>| {
+            workloads::without_its_pods(spec.as_ref().unwrap_or(&deleted), samples.get(&key), quotas)
+        };
+        let state = specs[&name(&key)].as_ref().map(state);
+        (key, state)
     };
-    let mut views = fetch(kube, deployments, |namespace| kube.within(namespace), view).await?;
-    let other = async |key: &Key| Ok(replicators::read(kube, key).await?.map(|reading| reading.view(|_| false)));
-    views.extend(lookups::read_all(others, Failure::is_forbidden_by_rbac, other).await?);
-    Ok(views)
+    let others = read_each(others, async |key| workloads::read(kube, key).await).await?;
+    Ok(deployments.into_iter().map(with_state).chain(others).collect())
 }
 
-/// Adds to each pod what its volumes ask of a node, and returns whether only one node can write to each claim.
-async fn add_volumes(kube: &Kube, pods: Vec<&mut Resident>) -> Result<HashMap<Key, Lookup<bool>>, Failure> {
+/// Adds to each pod what its volumes ask of a node, and returns the claims.
+async fn add_volumes(kube: &Kube, pods: Vec<&mut PlacedPod>) -> Result<Fetched<ClaimView>, Failure> {
     let keys = pods.iter().flat_map(|pod| pod.view.claim_keys()).collect();
-    let spec = |_: &Key, claim: PersistentVolumeClaim| claim.spec;
-    let claims = fetch(kube, keys, |namespace| kube.within(namespace), spec).await?;
-    let volume_of = |claim: &Key| match &claims[claim] {
-        Lookup::Found(spec) => Some((String::new(), spec.volume_name.clone()?)),
-        Lookup::Missing | Lookup::Failed => None,
-    };
-    let whole = |_: &Key, volume: PersistentVolume| Some(volume);
+    let view = |claim: PersistentVolumeClaim| claim_view(claim.spec.unwrap_or_default());
+    let claims = fetch(kube, keys, |namespace| kube.within(namespace), view).await?;
+    let volume_of = |claim: &Key| Some((String::new(), claims[claim].as_ref().known()?.as_ref()?.volume.clone()?));
+    let whole = |volume: PersistentVolume| volume;
     let volumes = fetch(kube, claims.keys().filter_map(volume_of).collect(), |_| kube.all(), whole).await?;
     for pod in pods {
         for claim in pod.view.claim_keys().collect::<Vec<_>>() {
-            match volume_of(&claim).map(|key| &volumes[&key]) {
-                Some(Lookup::Found(volume)) => needs::add_volume(pod, &claim.1, volume),
-                Some(Lookup::Missing | Lookup::Failed) | None => {
-                    pod.needs.unknown.push("a volume that could not be read")
-                }
+            match volume_of(&claim).and_then(|key| volumes[&key].as_ref().known()?.as_ref()) {
+                Some(volume) => needs::add_volume(pod, &claim.1, volume),
+                None => pod.needs.unknown.push("a volume that could not be read"),
             }
         }
     }
-    Ok(claims.iter().map(|(key, claim)| (key.clone(), claim.map(lookups::is_single_writer))).collect())
+    Ok(claims)
 }
+
+/// By key, with `None` for an object that does not exist.
+type Fetched<T> = BTreeMap<Key, Answer<Option<T>>>;
 
 /// What `keep` makes of each of these objects. Someone who may not list them may still get them.
 async fn fetch<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug, T>(
     kube: &Kube,
     keys: BTreeSet<Key>,
     within: impl Fn(&str) -> Api<K>,
-    keep: impl Fn(&Key, K) -> Option<T>,
-) -> Result<HashMap<Key, Lookup<T>>, Failure> {
+    keep: impl Fn(K) -> T,
+) -> Result<Fetched<T>, Failure> {
     let wanted = |object: K| {
         let key = keys.get(&(object.namespace().unwrap_or_default(), object.name_any()))?;
-        Some((key.clone(), Lookup::Found(keep(key, object)?)))
+        Some((key.clone(), Answer::Known(Some(keep(object)))))
     };
     if keys.len() > FEW
         && let Some(found) = allowed(kube.list(&kube.all(), ListParams::default(), wanted).await)?
     {
-        return Ok(keys.into_iter().map(|key| (key, Lookup::Missing)).chain(found).collect());
+        return Ok(keys.into_iter().map(|key| (key, Answer::Known(None))).chain(found).collect());
     }
-    let get = async |key: &Key| Ok(kube.get(&within(&key.0), &key.1).await?.and_then(|it| keep(key, it)));
-    lookups::read_all(keys, Failure::is_forbidden_by_rbac, get).await
+    read_each(keys, async |key: &Key| Ok(kube.get(&within(&key.0), &key.1).await?.map(&keep))).await
+}
+
+async fn read_each<K: Ord, T>(
+    keys: BTreeSet<K>,
+    read: impl AsyncFn(&K) -> Result<T, Failure>,
+) -> Result<BTreeMap<K, Answer<T>>, Failure> {
+    let read = &read;
+    let look_up = |key| async move {
+        let found = allowed(read(&key).await)?;
+        Ok((key, found.map_or_else(|| Answer::Failed(FORBIDDEN.into()), Answer::Known)))
+    };
+    stream::iter(keys).map(look_up).buffer_unordered(READS_AT_ONCE).try_collect().await
 }
 
 /// `None` if the user lacks the right, which leaves something unjudged and is no error.

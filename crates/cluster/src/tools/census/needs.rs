@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::ResourceExt;
 use lifeboat_core::{
-    check::{Needs, Repulsion, Resident, Toleration},
-    selector::{Labels, Operator, Requirement, Selector},
+    model::selector::{Labels, Operator, Requirement, Selector},
+    predict::{AntiAffinityTerm, PlacedPod, PodNeeds, Toleration},
 };
 
 use crate::objects::{self, resources::requests};
@@ -16,7 +16,7 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
-pub fn of(spec: &PodSpec, namespace: &str) -> Needs {
+pub fn of(spec: &PodSpec, namespace: &str) -> PodNeeds {
     let mut requests = requests(spec);
     requests.insert("pods".to_owned(), 1.0);
     let by_labels = |match_labels| vec![Selector { match_labels, ..Selector::default() }];
@@ -28,7 +28,7 @@ pub fn of(spec: &PodSpec, namespace: &str) -> Needs {
         nodes.push(any_of(&required, &mut unknown));
     }
     let apart = affinity.pod_anti_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
-    let repulsions = apart.into_iter().flatten().filter_map(|term| repulsion(term, namespace)).collect();
+    let anti_affinity = apart.into_iter().flatten().filter_map(|term| anti_affinity_term(term, namespace)).collect();
 
     let together = affinity.pod_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
     let mut ports = containers(spec).flat_map(|container| container.ports.iter().flatten());
@@ -41,18 +41,18 @@ pub fn of(spec: &PodSpec, namespace: &str) -> Needs {
         (spec.scheduler_name.as_ref().is_some_and(|name| name != "default-scheduler"), "a scheduler of its own"),
     ];
     unknown.extend(not_modelled.into_iter().filter_map(|(has, what)| has.then_some(what)));
-    Needs {
+    PodNeeds {
         requests,
         nodes,
         volumes: Vec::new(),
         tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
-        repulsions,
+        anti_affinity,
         never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         unknown,
     }
 }
 
-pub fn add_volume(pod: &mut Resident, claim: &str, volume: &PersistentVolume) {
+pub fn add_volume(pod: &mut PlacedPod, claim: &str, volume: &PersistentVolume) {
     let Some(spec) = &volume.spec else { return };
     if let Some(required) = spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()) {
         pod.needs.volumes.push(any_of(required, &mut pod.needs.unknown));
@@ -92,17 +92,18 @@ fn containers(spec: &PodSpec) -> impl Iterator<Item = &full::Container> {
 
 fn toleration(it: &full::Toleration) -> Toleration {
     let value = (it.operator.as_deref() != Some("Exists")).then(|| it.value.clone().unwrap_or_default());
-    Toleration::new(it.key.clone().unwrap_or_default(), value, it.effect.clone().unwrap_or_default())
+    Toleration { key: it.key.clone().unwrap_or_default(), value, effect: it.effect.clone().unwrap_or_default() }
 }
 
 /// Namespaces are not read, so a term that selects some by their labels is taken to cover them all.
-fn repulsion(term: PodAffinityTerm, own_namespace: &str) -> Option<Repulsion> {
+fn anti_affinity_term(term: PodAffinityTerm, own_namespace: &str) -> Option<AntiAffinityTerm> {
     let namespaces = match (term.namespace_selector, term.namespaces) {
         (Some(_), _) => Vec::new(),
         (None, Some(listed)) if !listed.is_empty() => listed,
         (None, _) => vec![own_namespace.to_owned()],
     };
-    Some(Repulsion::new(term.topology_key, namespaces, objects::selector(term.label_selector?)))
+    let selector = objects::selector(term.label_selector?);
+    Some(AntiAffinityTerm { topology_key: term.topology_key, namespaces, selector })
 }
 
 fn any_of(required: &NodeSelector, unknown: &mut Vec<&'static str>) -> Vec<Selector> {

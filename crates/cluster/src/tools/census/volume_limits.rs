@@ -8,7 +8,7 @@ use k8s_openapi::api::{
     storage::v1::CSINode,
 };
 use kube::{ResourceExt, api::ListParams};
-use lifeboat_core::{check::Cluster, pod::Key};
+use lifeboat_core::{model::pod::Key, predict::Cluster};
 
 use super::allowed;
 use crate::kube::{Failure, Kube};
@@ -97,14 +97,14 @@ fn count(cluster: &mut Cluster, mounts: &Mounts, limits: &Limits, drivers: &Hash
 
 #[cfg(test)]
 mod tests {
-    use lifeboat_core::check::{Host, Resident};
+    use lifeboat_core::predict::{Host, PlacedPod};
     use serde_json::json;
 
     use super::*;
 
     #[test]
     fn a_shared_volume_counts_once_on_its_node_and_a_node_without_a_limit_takes_any_number() {
-        let (hosts, pods) = (vec![Host::default(); 2], vec![Resident::default(); 2]);
+        let (hosts, pods) = (vec![Host::default(); 2], vec![PlacedPod::default(); 2]);
         let mut cluster = Cluster { hosts, pods, ..Cluster::default() };
         cluster.hosts[0].view.name = "limited".to_owned();
 

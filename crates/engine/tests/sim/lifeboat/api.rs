@@ -1,13 +1,17 @@
 //! The API server's answers to Lifeboat's writes. `lifeboat-cluster` turns the same requests into HTTP, and the
 //! end-to-end tests hold it to a real API server.
 
-use lifeboat_core::{node::NodeView, notice, plan::PodStep, receipts::Digest, status::PodAction};
+use lifeboat_core::{
+    model::{node::NodeView, notice, pod_entry::PodAction, receipts::Digest},
+    plan::PodStep,
+};
 use lifeboat_engine::{Fault, FaultKind, PodRef, RecordRef, RecordView, Reply, Request, StatusChange};
 use lifeboat_judge::history::{Action, Actor, Stop};
 
 use super::{
-    objects::{self, AUTOSCALERS_TAINT, host_named, node_name, pod_with, stamp},
-    reads::read,
+    cloud,
+    objects::{self, AUTOSCALERS_TAINT, host_named, pod_with, stamp},
+    reads,
     records::{self, Records, closed},
     trace::Trace,
 };
@@ -76,12 +80,9 @@ impl Call<'_, '_> {
             }
             Request::DeleteHolder(holder) => self.delete_holder(pod_with(&holder.pod_uid)),
             Request::SetGuard { pod, version, mark } => {
-                let (pod, mut mark) = (self.pod(&pod.uid)?, mark.clone());
+                let pod = self.pod(&pod.uid)?;
                 self.check_version(pod, version.as_ref())?;
-                if let Some(mark) = &mut mark {
-                    mark.node = node_name(self.world.pods[pod].object.host.expect("it is placed"));
-                }
-                self.update_pod(pod, Action::Patch { pod }, |pod| pod.guarded = mark)
+                self.update_pod(pod, Action::Patch { pod }, |pod| pod.guarded = mark.clone())
             }
             Request::SetPlaceholders { node, pods, .. } => {
                 self.write()?;
@@ -95,7 +96,8 @@ impl Call<'_, '_> {
                 self.trace.add_to_hash(self.world.now, &format!("{reason}: {message}"));
                 Ok(Reply::Done)
             }
-            _ => Ok(read(self.world, request, self.sent_at)),
+            Request::Provider(request) => Ok(cloud::answer(self.world, self.trace, request)),
+            _ => Ok(reads::answer(self.world, request, self.sent_at)),
         }
     }
 
@@ -180,7 +182,7 @@ impl Call<'_, '_> {
         let (pod, at, now) = (self.pod(&named.uid)?, stamp(self.sent_at), self.world.now);
         let may_evict = self.world.may_evict(pod);
         let (action, kind, grace) = match step {
-            PodStep::Detach => return self.detach(pod, named),
+            PodStep::Detach { awaits_ready } => return self.detach(pod, named, *awaits_ready),
             PodStep::Force { .. } => return self.force(pod, version),
             PodStep::Evict { .. } if !may_evict => {
                 return Err(Fault::new(FaultKind::Budget, "it would violate the budget"));
@@ -203,7 +205,7 @@ impl Call<'_, '_> {
         Ok(Reply::Accepted { action, grace, at })
     }
 
-    fn detach(&mut self, pod: usize, named: &PodRef) -> Answer {
+    fn detach(&mut self, pod: usize, named: &PodRef, awaits_ready: usize) -> Answer {
         if named.owner.is_some() && !self.world.holders.contains_key(&pod) {
             self.write()?;
             self.world.holders.insert(pod, self.world.now);
@@ -211,7 +213,7 @@ impl Call<'_, '_> {
         let sent_at = self.sent_at;
         self.update_pod(pod, Action::Detach { pod }, |pod| {
             pod.detached_at = Some(sent_at);
-            pod.awaits_ready = named.awaits_ready;
+            pod.awaits_ready = Some(awaits_ready);
         })?;
         Ok(Reply::Accepted { action: PodAction::Detached, grace: 0, at: stamp(sent_at) })
     }

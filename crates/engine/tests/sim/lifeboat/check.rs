@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use lifeboat_core::{
-    check::{self, Cluster, Host, Kind, Resident},
-    pod::Lookup,
-    time::{SignedDuration, secs},
+    model::{
+        notice::{Cause, Notice},
+        reads::{Answer, Read},
+    },
+    predict::{Cluster, Host, PlacedPod, RiskKind, Supposition, predict},
+    util::time::SignedDuration,
 };
-use lifeboat_engine::{Reply, Request};
 
 use super::{
     Run,
@@ -55,17 +57,17 @@ fn census(world: &World) -> Cluster {
     }
     for index in world.pods_where(|pod| pod.host.is_some()) {
         let (view, spec) = (objects::pod_now(world, index), world.spec_of(index));
-        cluster.facts.single_writer.extend(view.claim_keys().map(|claim| (claim, Lookup::Found(true))));
         let host = world.pods[index].object.host.expect("it is placed");
         let started_in = Some(SignedDuration::from_millis(spec.starts_in));
-        let mut resident = Resident { view, host, started_in, ..Resident::default() };
+        let mut resident = PlacedPod { view, host, started_in, ..PlacedPod::default() };
         resident.needs.requests = cpus(spec.cpus);
         cluster.pods.push(resident);
     }
-    for key in cluster.pods.iter().filter_map(|pod| pod.view.replicator()) {
-        let answer = read(world, &Request::ReadDeployment(key.clone()), world.now);
-        let Reply::Deployment { view: Some(view), .. } = answer else { panic!("no owner {key:?}") };
-        cluster.facts.deployments.insert(key, Lookup::Found(view));
+    for PlacedPod { view, .. } in &cluster.pods {
+        for asked in view.claim_keys().map(Read::Claim).chain(view.replicator().map(Read::Workload)) {
+            let value = read(world, &asked, world.now);
+            cluster.answers.insert(asked, Answer::Known(value));
+        }
     }
     cluster.budgets = (0..world.controllers.len()).filter_map(|workload| objects::budget(world, workload)).collect();
     cluster
@@ -75,11 +77,14 @@ fn census(world: &World) -> Cluster {
 fn called_safe(world: &World) -> BTreeSet<(usize, bool)> {
     let going: BTreeSet<_> = world.story.events.iter().map(|(_, node, _)| *node).collect();
     let policy = objects::policy(world.story, false);
-    let verdicts = check::check(&census(world), &policy, std::slice::from_ref(&going), secs(120), stamp(WARNED_AT));
+    let notice =
+        Notice::new("check", Cause::Interruption, "check", stamp(WARNED_AT), "").by(stamp(WARNED_AT + 120 * SECOND));
+    let supposition = Supposition { notice: &notice, takes_turns: false };
+    let prediction = predict(&census(world), &policy, std::slice::from_ref(&going), supposition).remove(0);
     let is_safe = |pod: &usize| {
         let label = objects::pod_now(world, *pod).workload_label().expect("it has one");
-        let verdict = verdicts.workloads.get(&(NAMESPACE.to_owned(), label));
-        verdict.is_none_or(|it| !it.risks.contains_key(&Kind::Downtime) && it.doubts.is_empty())
+        let risks = prediction.workloads.get(&(NAMESPACE.to_owned(), label));
+        risks.is_none_or(|it| !it.risks.contains_key(&RiskKind::Downtime) && it.doubts.is_empty())
     };
     let has_to_move = |workload: usize| {
         let mut ready = world.objects().filter(|pod| pod.workload == workload && pod.is_ready());

@@ -2,12 +2,14 @@
 
 use lifeboat_core::{
     hook::{Instance, group_affiliation},
-    node::provider_key,
-    notice::{self, Cause, Notice},
+    model::{
+        notice::{self, Cause, Notice},
+        provider_id::provider_key,
+    },
     proof::{PowerReport, PowerState},
-    time::secs,
+    util::time::secs,
 };
-use lifeboat_engine::{Reply, Request};
+use lifeboat_engine::{ProviderRequest, Reply};
 use lifeboat_judge::history::Action;
 use lifeboat_provider::{
     HookAction,
@@ -54,13 +56,12 @@ pub fn signal(story: &Story, message: &Message) -> Signal {
     Signal::new(Target::Machine(notice.hook.as_ref().map_or(own, |hook| hook.instance.clone())), notice)
 }
 
-/// It returns `None` if the request is not one for the cloud.
-pub fn answer(world: &mut World, trace: &mut Trace, request: &Request) -> Option<Reply> {
-    Some(match request {
-        Request::ReadPower { subjects, .. } => {
+pub fn answer(world: &mut World, trace: &mut Trace, request: &ProviderRequest) -> Reply {
+    match request {
+        ProviderRequest::ReadPower { subjects, .. } => {
             Reply::PowerReports(subjects.iter().map(|it| read_power(world, host_named(&it.node))).collect())
         }
-        Request::CutPower { subject, .. } => {
+        ProviderRequest::CutPower { subject, .. } => {
             let node = host_named(&subject.node);
             trace.wrote(world.now, Action::PowerOff { node });
             if matches!(world.hosts[node].power, Power::On | Power::Hibernating) {
@@ -68,20 +69,20 @@ pub fn answer(world: &mut World, trace: &mut Trace, request: &Request) -> Option
             }
             Reply::Done
         }
-        Request::RestorePower { subject, .. } => {
+        ProviderRequest::RestorePower { subject, .. } => {
             cloud::start(world, host_named(&subject.node));
             Reply::Done
         }
-        Request::DescribeInstances(ids) => Reply::Instances(ids.iter().map(|id| describe(id)).collect()),
-        Request::ReadHookTimeout(_) => {
+        ProviderRequest::DescribeInstances(ids) => Reply::Instances(ids.iter().map(|id| describe(id)).collect()),
+        ProviderRequest::ReadHookTimeout(_) => {
             Reply::HookTimeout { timeout: secs(HOOK_TIMEOUT / SECOND), ceiling: secs(HOOK_CEILING) }
         }
-        Request::RenewHook(named) | Request::CompleteHook(named) => {
+        ProviderRequest::RenewHook(named) | ProviderRequest::CompleteHook(named) => {
             let hook = hook_of(world, named);
             if world.hooks[hook].truth.ended_at.is_some() {
-                return Some(Reply::Hook(HookAction::Over));
+                return Reply::Hook(HookAction::Over);
             }
-            if let Request::CompleteHook(_) = request {
+            if let ProviderRequest::CompleteHook(_) = request {
                 trace.wrote(world.now, Action::CompleteHook { hook });
                 cloud::end_hook(world, hook);
             } else {
@@ -90,8 +91,8 @@ pub fn answer(world: &mut World, trace: &mut Trace, request: &Request) -> Option
             }
             Reply::Hook(HookAction::Waiting)
         }
-        _ => return None,
-    })
+        ProviderRequest::ReadStatuses => panic!("no witness in a story reports status checks"),
+    }
 }
 
 pub fn hook_of(world: &World, hook: &notice::Hook) -> usize {

@@ -14,5 +14,5 @@ pub use driver::Run;
 
 /// What the API server stores for Lifeboat without reading it.
 pub mod stored {
-    pub use lifeboat_core::{guard::Guarded, marks::Marks, node::Taint};
+    pub use lifeboat_core::model::{marks::Marks, node::Taint, pod::GuardMark};
 }

@@ -1,13 +1,16 @@
 //! Turns the world's objects into the views that the engine gets, as `lifeboat-cluster` does with real ones.
 
+use lifeboat_core::model::workload::Owner;
 use lifeboat_core::{
-    containers::{ContainerEnd, FinalState},
-    node::{Condition, Machine, NodeView, Taint},
-    pod::{BudgetView, Lineage, PodView, Termination, Workload},
-    policy::{Policy, Truth},
-    selector::{Labels, Selector},
-    status::PodAction,
-    time::Timestamp,
+    model::{
+        containers::{ContainerEnd, FinalState},
+        node::{Condition, Machine, NodeView, Taint, Truth},
+        pod::{BudgetView, Lineage, PodView, Termination},
+        pod_entry::PodAction,
+        selector::{Labels, Selector},
+    },
+    policy::Policy,
+    util::time::Timestamp,
 };
 use lifeboat_judge::history::End;
 
@@ -84,7 +87,7 @@ pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
         },
         zone: story.nodes[host].zone.map(|zone| format!("zone-{zone}")),
         is_control_plane: story.nodes[host].is_control_plane,
-        ready: Condition { kind: "Ready".into(), status, since: Some(whole(node.ready_since)) },
+        ready: Condition { kind: "Ready".into(), status, reason: String::new(), since: Some(whole(node.ready_since)) },
         shutting_down: node.is_shutting_down,
         taints: node.has_autoscalers_taint.then(taint).into_iter().chain(node.taints.clone()).collect(),
         unschedulable: node.is_cordoned,
@@ -107,7 +110,7 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         Kind::Job { .. } => ("batch/v1", "Job"),
     };
     let lineage = || Lineage { replica_set: format!("{name}-1"), template_hash: "1".into() };
-    let owner = Some(Workload { api_version: api_version.into(), kind: kind.into(), name: name.clone(), uid: None });
+    let owner = Some(Owner { api_version: api_version.into(), kind: kind.into(), name: name.clone(), uid: None });
     let termination = pod.deletion.map(|deletion| {
         let action = match deletion.kind {
             DeletionKind::Eviction => Some(PodAction::Evicted),
@@ -121,6 +124,8 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         uid: index.to_string(),
         namespace: NAMESPACE.into(),
         name: pod.name.clone(),
+        version: pod.version.to_string(),
+        node: pod.host.map(node_name).unwrap_or_default(),
         labels: labels(pod.workload),
         created: whole(pod.created),
         workload: owner.clone(),
@@ -136,7 +141,7 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         finished: pod.is_finished,
         termination,
         evicted_by_taint: pod.deletion.is_some_and(|deletion| deletion.kind == DeletionKind::Taint),
-        exit: final_state.as_ref().map(FinalState::exit),
+
         final_state,
         running_since: pod.running_since.map(whole),
         claims: Vec::from_iter((spec.kind == Kind::StatefulSet).then(|| pod.name.clone())),

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use lifeboat_core::{
-    pod::{DeploymentView, Key, ServiceView},
-    turn::Replicas,
+use lifeboat_core::model::{
+    pod::{PodView, ServiceView},
+    reads::{ClaimView, PodQuery, Read, Value},
+    workload::{Obstacle, ReadyPod, Size, WorkloadRef, WorkloadState},
 };
 use lifeboat_engine::{Holder, Reply, Request};
 
@@ -14,70 +15,20 @@ use crate::{
     world::{PodObject, World},
 };
 
-pub fn read(world: &World, request: &Request, sent_at: Time) -> Reply {
-    let node_of = |pod: &PodObject| pod.host.map(node_name).unwrap_or_default();
-    let list = |keep: &dyn Fn(&PodObject) -> bool| {
-        let with_node = |pod: usize| (node_of(&world.pods[pod].object), objects::pod_now(world, pod));
-        Reply::Pods(world.pods_where(keep).into_iter().map(with_node).collect())
-    };
-    let ready_of = |workload: usize| world.objects().filter(move |pod| pod.workload == workload && pod.is_ready());
-    let owned_and_ready = |workload: usize| ready_of(workload).filter(|pod| pod.detached_at.is_none());
-    let replicas = |key: Key| {
-        let workload = workload_named(&key.1);
-        let controller = &world.controllers[workload];
-        let wanted = Some(if controller.is_orphaned { 0 } else { controller.replicas });
-        let ready = owned_and_ready(workload).map(|pod| (pod.name.clone(), node_of(pod))).collect();
-        (key, Replicas { wanted, ready, ..Replicas::default() })
-    };
+/// Answers a request that changes nothing.
+pub fn answer(world: &World, request: &Request, sent_at: Time) -> Reply {
     match request {
-        Request::ReadWorkload(key) => Reply::Workloads(vec![replicas(key.clone())]),
-        Request::ReadWorkloadsOn { node } => {
-            let running = world.pods_where(|pod| pod.is_on(host_named(node)) && pod.is_active());
-            let keys: BTreeSet<_> =
-                running.iter().filter_map(|pod| objects::pod_now(world, *pod).service_workload()).collect();
-            Reply::Workloads(keys.into_iter().map(replicas).collect())
-        }
-        Request::ListLeaving { node, .. } if node.is_empty() => list(&|pod| pod.host.is_none()),
-        Request::ListLeaving { node, .. } => list(&|pod| pod.is_on(host_named(node))),
-        Request::ListDetached { node } => list(&|pod| {
+        Request::Read(it) => Reply::Read(read(world, it, sent_at)),
+        Request::ListLeaving { node, .. } => Reply::Pods(pods_on(world, node)),
+        Request::ListDetached { node } => Reply::Pods(views(world, |pod| {
             node.as_ref().is_none_or(|node| node_of(pod) == *node)
                 && pod.detached_at.is_some()
                 && pod.deletion.is_none()
-        }),
+        })),
         Request::GetPod { pod } => {
             let pod = Some(&world.pods[pod_with(&pod.uid)].object).filter(|pod| pod.exists);
             let has_ended = pod.is_some_and(|pod| pod.is_finished);
             Reply::PodVersion { version: pod.map(|pod| pod.version.to_string()), has_ended }
-        }
-        Request::ReadDeployment((_, name)) => {
-            let workload = workload_named(name);
-            let view = DeploymentView {
-                uid: name.clone(),
-                read_at: stamp(sent_at),
-                rolling: true,
-                can_surge: true,
-                quota_full: world.is_quota_full(workload),
-                replicas: world.controllers[workload].replicas,
-                ready: owned_and_ready(workload).count(),
-                ready_elsewhere: false,
-            };
-            let view = Some(view).filter(|_| !world.controllers[workload].is_orphaned);
-            let pods = || owned_and_ready(workload).filter(|_| view.is_some());
-            let ready = pods().map(|pod| (pod.name.clone(), pod.ready_since.map(whole))).collect();
-            Reply::Deployment { ready_on: pods().map(node_of).collect(), ready, view, waits_for: None }
-        }
-        Request::ReadClaim((_, name)) => Reply::Claim { single_writer: Some(true), volume: Some(name.clone()) },
-        Request::ReadBudgetPods(budget) => Reply::Nodes(ready_of(workload_named(&budget.name)).map(node_of).collect()),
-        Request::ReadPod((_, name)) => Reply::Pod(world.pods_where(|pod| pod.name == *name).first().map(|index| {
-            let pod = &world.pods[*index].object;
-            Box::new((node_of(pod), pod.version.to_string(), objects::pod_now(world, *index)))
-        })),
-        Request::ReadPeers(of) => Reply::Nodes(
-            owned_and_ready(workload_named(&of.name)).filter(|it| it.name != of.name).map(node_of).collect(),
-        ),
-        Request::ReadNode(name) => {
-            let host = Some(host_named(name)).filter(|host| world.hosts[*host].node.exists);
-            Reply::Node(host.map(|host| Box::new(objects::node_now(world, host))))
         }
         Request::ListHolders => {
             let view = |(pod, created): (&usize, &Time)| Holder {
@@ -89,17 +40,77 @@ pub fn read(world: &World, request: &Request, sent_at: Time) -> Reply {
             Reply::Holders(world.holders.iter().filter(|(pod, _)| world.pods[**pod].object.exists).map(view).collect())
         }
         Request::ListPlaceholders => Reply::Nodes(world.placeholders.iter().copied().map(node_name).collect()),
-        Request::ReadBalancedServices(_) | Request::ReadLocalServices => {
-            let balanced = (0..world.story.workloads.len()).filter(|it| world.story.workloads[*it].is_balanced);
-            Reply::Services(balanced.map(|it| ServiceView::new(NAMESPACE.into(), objects::labels(it))).collect())
-        }
-        Request::ReadServicePods(service) => {
-            Reply::Nodes(ready_of(workload_named(&service.selector["app"])).map(node_of).collect())
-        }
-        Request::ReadAttachments => {
-            Reply::Attachments(world.attachments.iter().map(|(host, it)| (node_name(*host), it.clone())).collect())
-        }
-        Request::ReadBalancers => Reply::Balancers(world.story.seed.is_multiple_of(4)),
         other => panic!("nothing in a story calls for {other:?}"),
     }
+}
+
+pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
+    match read {
+        Read::Workload(key) => Value::Workload(workload(world, key, sent_at)),
+        Read::WorkloadsOn(node) => {
+            let running = views(world, |pod| pod.is_on(host_named(node)) && pod.is_active());
+            let keys: BTreeSet<_> = running.iter().filter_map(PodView::service_workload).collect();
+            Value::WorkloadsOn(keys.into_iter().map(|key| (key.clone(), workload(world, &key, sent_at))).collect())
+        }
+        Read::Claim((_, name)) => Value::Claim(Some(ClaimView { is_single_writer: true, volume: Some(name.clone()) })),
+        Read::HasBalancers(()) => Value::HasBalancers(world.story.seed.is_multiple_of(4)),
+        Read::BalancedServices(_) => Value::BalancedServices(balanced_services(world)),
+        Read::LocalServices(()) => Value::LocalServices(balanced_services(world)),
+        Read::ReadyPods(query) => {
+            let is_counted = |pod: &PodObject| query.workload.is_none() || pod.detached_at.is_none();
+            Value::ReadyPods(ready_pods(world, selected_workload(query), is_counted))
+        }
+        Read::PodsOn(node) => Value::PodsOn(pods_on(world, node)),
+        Read::Attachments(()) => {
+            Value::Attachments(world.attachments.iter().map(|(host, it)| (node_name(*host), it.clone())).collect())
+        }
+        Read::Pod((_, name)) => Value::Pod(views(world, |pod| pod.name == *name).into_iter().next().map(Box::new)),
+        Read::Node(name) => {
+            let host = Some(host_named(name)).filter(|host| world.hosts[*host].node.exists);
+            Value::Node(host.map(|host| Box::new(objects::node_now(world, host))))
+        }
+    }
+}
+
+/// Every selector in a story picks the pods of one workload.
+pub fn selected_workload(query: &PodQuery) -> usize {
+    workload_named(&query.selector.match_labels["app"])
+}
+
+fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadState {
+    let workload = workload_named(&key.name);
+    let controller = &world.controllers[workload];
+    // As on a real cluster, the pods of a deleted workload are looked for only on behalf of a turn.
+    let is_listed = !controller.is_orphaned || key.api_version.is_none();
+    WorkloadState {
+        read_at: stamp(sent_at),
+        size: if controller.is_orphaned { Size::Deleted } else { Size::Replicas(controller.replicas) },
+        ready: ready_pods(world, workload, |pod| is_listed && pod.detached_at.is_none()),
+        obstacle: world.is_quota_full(workload).then_some(Obstacle::QuotaIsFull),
+        ..WorkloadState::default()
+    }
+}
+
+fn ready_pods(world: &World, workload: usize, is_counted: impl Fn(&PodObject) -> bool) -> Vec<ReadyPod> {
+    let ready = world.objects().filter(|pod| pod.workload == workload && pod.is_ready() && is_counted(pod));
+    ready
+        .map(|pod| ReadyPod { name: pod.name.clone(), node: node_of(pod), since: pod.ready_since.map(whole) })
+        .collect()
+}
+
+fn balanced_services(world: &World) -> Vec<ServiceView> {
+    let balanced = (0..world.story.workloads.len()).filter(|it| world.story.workloads[*it].is_balanced);
+    balanced.map(|it| ServiceView { namespace: NAMESPACE.into(), selector: objects::labels(it) }).collect()
+}
+
+fn pods_on(world: &World, node: &str) -> Vec<PodView> {
+    views(world, |pod| if node.is_empty() { pod.host.is_none() } else { pod.is_on(host_named(node)) })
+}
+
+fn views(world: &World, keep: impl Fn(&PodObject) -> bool) -> Vec<PodView> {
+    world.pods_where(keep).into_iter().map(|pod| objects::pod_now(world, pod)).collect()
+}
+
+fn node_of(pod: &PodObject) -> String {
+    pod.host.map(node_name).unwrap_or_default()
 }

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use lifeboat_core::{
-    notice::{Cause, Notice, OPERATOR_SOURCE},
-    signals,
-    status::{Fence, Phase, Status},
-    turn::{MaxUnavailable, Turn},
+    detect::signals,
+    model::{
+        notice::{Cause, Notice, OPERATOR_SOURCE},
+        status::{Fence, Phase, Status},
+        turn::Turn,
+    },
+    policy::MaxUnavailable,
 };
 use lifeboat_engine::{Change, ClosedRecord, Input, RecordView, StatusChange};
 use lifeboat_judge::history::{Entry, NoticeKind, Record};

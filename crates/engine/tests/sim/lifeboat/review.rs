@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use lifeboat_core::guard::Eviction;
-use lifeboat_engine::{Engine, Fault, FaultKind, Now, Request, Review, Ruling};
+use lifeboat_engine::{Engine, Fault, FaultKind, Now, Request, Review, ReviewStep};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
 use super::{api::Call, objects::NAMESPACE};
@@ -51,20 +51,20 @@ impl Admission {
         let engine = engine.filter(|_| story.has_guard && !is_late);
         let ruling = engine.map(|engine| engine.review(now, &mut self.review));
         let unjudged = match ruling {
-            Some(Ruling::Hold(_)) => {
+            Some(ReviewStep::Hold(_)) => {
                 drainers::refused(call.world, self.pod);
                 return None;
             }
-            Some(Ruling::Ask(request)) => {
+            Some(ReviewStep::Ask(request)) => {
                 self.asked = Some(request);
                 let is_slow = is_troubled(at) && rng.u8(..100) < story.weather.slow;
                 return Some(if is_slow { rng.i64(200..1200) } else { rng.i64(1..20) });
             }
-            Some(Ruling::Allow(why)) => {
+            Some(ReviewStep::Allow(why)) => {
                 call.world.log(format_args!("the guard allows the eviction of uid {}: {why}", self.pod));
                 None
             }
-            Some(Ruling::Doubt) => Some(HindranceKind::FailedRequest),
+            Some(ReviewStep::Doubt) => Some(HindranceKind::FailedRequest),
             None => is_late.then_some(HindranceKind::SlowRequest),
         };
         if let Some(kind) = unjudged {

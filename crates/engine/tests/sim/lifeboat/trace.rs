@@ -2,8 +2,15 @@
 
 use std::hash::{DefaultHasher, Hash};
 
-use lifeboat_core::{plan::PodStep, status::Ending};
-use lifeboat_engine::{About, Announcement, EventReason, Occasion, Request, Severity};
+use lifeboat_core::{
+    model::{reads::Read, status::Ending, workload::WorkloadRef},
+    plan::PodStep,
+};
+use lifeboat_engine::{
+    About, Announcement, EventReason, Occasion, PodWatch,
+    ProviderRequest::{CompleteHook, CutPower, DescribeInstances, ReadHookTimeout, ReadPower, RenewHook, RestorePower},
+    Request, Severity,
+};
 use lifeboat_judge::{
     Spans,
     history::{Action, Hindrance, HindranceKind, Message, Scope, Write},
@@ -12,6 +19,7 @@ use lifeboat_judge::{
 use super::{
     cloud::hook_of,
     objects::{host_named, pod_with, workload_named},
+    reads::selected_workload,
     records::Records,
 };
 use crate::{
@@ -71,18 +79,16 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         Request::Step { pod, .. } | Request::GetPod { pod } | Request::SetGuard { pod, .. } => {
             vec![Scope::Pod(pod_with(&pod.uid))]
         }
-        Request::HandBack { pod } | Request::ReadPeers(pod) => vec![Scope::Pod(pod_with(&pod.uid))],
-        Request::ReadDeployment((_, name))
-        | Request::ReadWorkload((_, name))
-        | Request::ReadClaim((_, name))
-        | Request::ReadPod((_, name)) => vec![Scope::Workload(workload_named(name))],
-        Request::ReadBudgetPods(budget) => vec![Scope::Workload(workload_named(&budget.name))],
+        Request::HandBack { pod } => vec![Scope::Pod(pod_with(&pod.uid))],
+        Request::Read(Read::Workload(WorkloadRef { name, .. }) | Read::Claim((_, name)) | Read::Pod((_, name))) => {
+            vec![Scope::Workload(workload_named(name))]
+        }
+        Request::Read(Read::ReadyPods(query)) => vec![Scope::Workload(selected_workload(query))],
         Request::CreateRecord { node: name, .. }
-        | Request::WatchPods { node: name }
-        | Request::ReadWorkloadsOn { node: name }
+        | Request::Watch(PodWatch::OnNode(name))
         | Request::ListDetached { node: Some(name) }
-        | Request::ReadNode(name) => node(name),
-        Request::ListLeaving { node: name, .. } if !name.is_empty() => node(name),
+        | Request::Read(Read::WorkloadsOn(name) | Read::Node(name)) => node(name),
+        Request::ListLeaving { node: name, .. } | Request::Read(Read::PodsOn(name)) if !name.is_empty() => node(name),
         Request::PatchMarks { to, .. } => node(&to.name),
         Request::LeaveTombstone { digest, .. } => node(&digest.node),
         Request::AddNotice { record, .. } => Vec::from_iter(host_of(&record.name).map(Scope::Node)),
@@ -91,15 +97,15 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         | Request::CloseRecord { record, .. }
         | Request::AmendDigest { record, .. }
         | Request::EndTurn { record, .. } => Vec::from_iter(host_of(&record.name).map(Scope::Status)),
-        Request::ReadPower { subjects, .. } => subjects.iter().flat_map(|it| node(&it.node)).collect(),
-        Request::CutPower { subject, .. } | Request::RestorePower { subject, .. } => node(&subject.node),
-        Request::ReadHookTimeout(hook) | Request::RenewHook(hook) | Request::CompleteHook(hook) => {
+        Request::Provider(ReadPower { subjects, .. }) => subjects.iter().flat_map(|it| node(&it.node)).collect(),
+        Request::Provider(CutPower { subject, .. } | RestorePower { subject, .. }) => node(&subject.node),
+        Request::Provider(ReadHookTimeout(hook) | RenewHook(hook) | CompleteHook(hook)) => {
             Vec::from_iter(world.hooks[hook_of(world, hook)].truth.node.map(Scope::Node))
         }
-        Request::DescribeInstances(_) | Request::ReadAttachments | Request::ReadBalancers => {
+        Request::Provider(DescribeInstances(_)) | Request::Read(Read::Attachments(()) | Read::HasBalancers(())) => {
             world.hooks.iter().filter_map(|hook| hook.truth.node).map(Scope::Node).collect()
         }
-        Request::WatchGuarded => vec![Scope::Everything],
+        Request::Watch(PodWatch::Guarded) => vec![Scope::Everything],
         // No pod may wait for any other request, such as one for an Event or a placeholder.
         _ => Vec::new(),
     }
@@ -126,7 +132,7 @@ pub fn describe(request: &Request) -> Option<String> {
                 PodStep::Evict { .. } => "evict",
                 PodStep::Override { .. } => "override",
                 PodStep::Delete { .. } => "delete",
-                PodStep::Detach => "detach",
+                PodStep::Detach { .. } => "detach",
                 PodStep::Force { .. } => "force",
             };
             format!("{verb} {} (uid {})", pod.name, pod.uid)
@@ -135,10 +141,10 @@ pub fn describe(request: &Request) -> Option<String> {
         Request::HandBack { pod } => format!("hand {} back", pod.name),
         Request::SetGuard { pod, .. } => format!("unguard {}", pod.name),
         Request::SetPlaceholders { node, pods, .. } => format!("reserve room for {pods:?} of {node}"),
-        Request::RenewHook(hook) => format!("renew the hook of {}", hook.instance),
-        Request::CompleteHook(hook) => format!("complete the hook of {}", hook.instance),
-        Request::CutPower { subject, .. } => format!("cut the power of {}", subject.node),
-        Request::RestorePower { subject, .. } => format!("restore the power of {}", subject.node),
+        Request::Provider(RenewHook(hook)) => format!("renew the hook of {}", hook.instance),
+        Request::Provider(CompleteHook(hook)) => format!("complete the hook of {}", hook.instance),
+        Request::Provider(CutPower { subject, .. }) => format!("cut the power of {}", subject.node),
+        Request::Provider(RestorePower { subject, .. }) => format!("restore the power of {}", subject.node),
         _ => return None,
     })
 }

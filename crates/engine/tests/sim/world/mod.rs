@@ -20,7 +20,7 @@ use self::{
     drainers::Drainers,
 };
 use crate::{
-    lifeboat::stored::{Guarded, Marks, Taint},
+    lifeboat::stored::{GuardMark, Marks, Taint},
     story::{SECOND, SET_UP_AT, Story, Time, WorkloadSpec, WrongAnswer},
 };
 
@@ -122,7 +122,7 @@ pub struct PodObject {
     pub report: Option<Report>,
     pub detached_at: Option<Time>,
     pub awaits_ready: Option<usize>,
-    pub guarded: Option<Guarded>,
+    pub guarded: Option<GuardMark>,
 }
 
 #[derive(Clone, Copy)]

@@ -7,9 +7,9 @@ use lifeboat_cluster::{
     objects::{Lease, Node},
 };
 use lifeboat_core::{
-    binding::{self, Bindings},
-    node::NodeView,
-    text::count,
+    model::node::NodeView,
+    proof::binding::{self, Bindings},
+    util::text::count,
 };
 use lifeboat_provider::device::{Device, Inventory};
 

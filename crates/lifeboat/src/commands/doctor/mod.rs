@@ -14,7 +14,7 @@ use lifeboat_cluster::{
     objects::{Lease, Node, ReplicaReport},
     store::notes::Notes,
 };
-use lifeboat_core::{node::provider_key, text::count};
+use lifeboat_core::{model::provider_id::provider_key, util::text::count};
 use serde::Serialize;
 use serde_json::json;
 

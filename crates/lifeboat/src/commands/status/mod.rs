@@ -11,10 +11,8 @@ use kube::{ResourceExt, core::DeserializeGuard};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{kube::Kube, objects::Lease, store::notes::Roll};
 use lifeboat_core::{
-    notice::Cause,
-    pause::Pause,
-    status::{Phase, PodEntry},
-    time::Timestamp,
+    model::{notice::Cause, pause::Pause, pod_entry::PodEntry, status::Phase},
+    util::time::Timestamp,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -196,7 +194,7 @@ impl Replica {
 }
 
 impl DrainRow {
-    fn of(record: &NodeDrain, status: lifeboat_core::status::Status) -> Self {
+    fn of(record: &NodeDrain, status: lifeboat_core::model::status::Status) -> Self {
         let waits = |pod: &&PodEntry| pod.gone_at.is_none() && !pod.reason.is_empty();
         let waiting =
             status.pods.iter().filter(waits).map(|pod| WaitingPod { pod: pod.full_name(), reason: pod.reason.clone() });

@@ -1,7 +1,7 @@
 //! Lays the overview out in 80 columns.
 
 use lifeboat_cluster::store::notes::Roll;
-use lifeboat_core::{
+use lifeboat_core::util::{
     text::{count, span},
     time::Timestamp,
 };

@@ -6,7 +6,10 @@ mod watches;
 use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use lifeboat_core::{notice::Notice, pause::Pause, pod::PodView, proof::Witness, time::SignedDuration};
+use lifeboat_core::{
+    model::{notice::Notice, pause::Pause, pod::PodView, status::Witness},
+    util::time::SignedDuration,
+};
 use lifeboat_engine::{
     Change, Engine, EngineConfig, Fault, FaultKind, Input, Notes, Now, Output, Request, RequestId, Role, WitnessConfig,
 };
@@ -14,6 +17,7 @@ use lifeboat_judge::{
     History, Spans,
     history::{self, Scope},
 };
+use lifeboat_provider::Abilities;
 use lifeboat_provider::{Disposition, message::Message};
 use serde_json::{Value, json};
 
@@ -306,12 +310,19 @@ impl<'a> Run<'a> {
 
     fn config(&self) -> EngineConfig {
         let story = self.world.story;
-        let mut witness = match story.reads_per_minute {
-            Some(_) => WitnessConfig::new("cloud", Witness::Cloud, Arc::new(|it| Some(it.node.clone()))),
-            None => WitnessConfig::new("cloud", Witness::Cloud, Arc::new(|_| Some(String::new()))),
+        // A story that states a limit has a witness that reads one machine in each call. A limit of 0 is none.
+        let reads_one_by_one = story.reads_per_minute.is_some();
+        let reads_per_minute = story.reads_per_minute.and_then(std::num::NonZeroU32::new);
+        let witness = WitnessConfig {
+            name: "cloud",
+            kind: Witness::Cloud,
+            abilities: Abilities {
+                reads_per_minute,
+                can_power_on: story.repair == Some(story::Repair::PowerOffAndOn),
+                ..Abilities::default()
+            },
+            batch: Arc::new(move |it| Some(if reads_one_by_one { it.node.clone() } else { String::new() })),
         };
-        witness.abilities.reads_per_minute = story.reads_per_minute.and_then(std::num::NonZeroU32::new);
-        witness.abilities.can_power_on = story.repair == Some(story::Repair::PowerOffAndOn);
         EngineConfig {
             policy: objects::policy(story, self.is_reloaded),
             guards: story.has_guard,

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use lifeboat_core::plan::PodStep;
-use lifeboat_engine::{Fault, FaultKind, Input, Reply, Request, RequestId};
+use lifeboat_engine::{Fault, FaultKind, Input, PodWatch, ProviderRequest, Reply, Request, RequestId};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
 use super::{Due, Feed, REQUEST_TIMEOUT, Run};
 use crate::{
     lifeboat::{
         api::Call,
-        cloud,
         objects::{host_named, pod_with},
         trace::{self, describe},
     },
@@ -28,7 +27,9 @@ impl Run<'_> {
             Request::Step { pod, step: PodStep::Evict { .. }, .. } => {
                 admission(&pod.uid) == story::Admission::HangsOnEvictions
             }
-            Request::Step { pod, step: PodStep::Detach, .. } => admission(&pod.uid) == story::Admission::HangsOnUpdates,
+            Request::Step { pod, step: PodStep::Detach { .. }, .. } => {
+                admission(&pod.uid) == story::Admission::HangsOnUpdates
+            }
             Request::AddNotice { .. } | Request::WriteStatus { .. } | Request::CloseRecord { .. } => {
                 self.world.story.weather.record_updates_hang
             }
@@ -45,10 +46,11 @@ impl Run<'_> {
             }
             return self.schedule(now, Due::Input(leader, Box::new(Input::Reply(id, Ok(Reply::Done)))));
         }
-        self.power_reads.extend(matches!(*request, Request::ReadPower { .. }).then_some(now));
+        self.power_reads
+            .extend(matches!(*request, Request::Provider(ProviderRequest::ReadPower { .. })).then_some(now));
         trace::note_event(&mut self.world, &request);
         // A watch tries again by itself, so it is only ever slow.
-        let is_watch = matches!(*request, Request::WatchPods { .. } | Request::WatchGuarded);
+        let is_watch = matches!(*request, Request::Watch(_));
         let fails = !is_watch && self.chance(weather.failing.into(), 100);
         let is_slow = self.chance(weather.slow.into(), 100);
         let arrives_at = now + if is_slow { self.rng.i64(200..3200) } else { self.rng.i64(1..20) };
@@ -65,7 +67,7 @@ impl Run<'_> {
         };
         let fails_at = fault.map(|(at, _)| at).or(fails.then_some(now + REQUEST_TIMEOUT));
         // The history has a hanging detach as a fact about the workload, since the policy limits the wait for it.
-        let is_of_the_workload = hangs && matches!(*request, Request::Step { step: PodStep::Detach, .. });
+        let is_of_the_workload = hangs && matches!(*request, Request::Step { step: PodStep::Detach { .. }, .. });
         if let Some(at) = fails_at.filter(|_| !is_of_the_workload) {
             self.trace.hindered(HindranceKind::FailedRequest, Span::new(now, at + RETRY_PAUSE), scopes);
         } else if is_slow {
@@ -91,8 +93,11 @@ impl Run<'_> {
         is_current: bool,
     ) -> Result<Reply, Fault> {
         let leader = self.leader.as_mut().filter(|_| is_current);
-        if let Request::WatchPods { .. } | Request::WatchGuarded = request {
-            let host = if let Request::WatchPods { node } = request { Some(host_named(node)) } else { None };
+        if let Request::Watch(watch) = request {
+            let host = match watch {
+                PodWatch::OnNode(node) => Some(host_named(node)),
+                PodWatch::Guarded => None,
+            };
             if let Some(leader) = leader {
                 leader.pod_watches.insert(id, host);
                 leader.unfollowed.extend(host.map(|_| (id, Vec::new())));
@@ -103,10 +108,7 @@ impl Run<'_> {
         let mut first_write_only = 1;
         let writes_left = leader.map_or(&mut first_write_only, |leader| &mut leader.writes_left);
         let (before, world, records, trace) = (*writes_left, &mut self.world, &mut self.records, &mut self.trace);
-        let answer = match cloud::answer(world, trace, request) {
-            Some(reply) => Ok(reply),
-            None => Call { world, records, trace, sent_at, writes_left }.answer(request),
-        };
+        let answer = Call { world, records, trace, sent_at, writes_left }.answer(request);
         let (left, now) = (*writes_left, self.world.now);
         self.writes += before - left;
         if let (Ok(reply), Some(what)) = (&answer, describe(request)) {

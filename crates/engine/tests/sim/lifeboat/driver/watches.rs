@@ -1,6 +1,6 @@
 //! Tells the leader's watches of each change, in order and sometimes late.
 
-use lifeboat_core::pod::{Key, PodView};
+use lifeboat_core::model::pod::{Key, PodView};
 use lifeboat_engine::{Change, Input, RequestId};
 use lifeboat_judge::history::{HindranceKind, Scope};
 

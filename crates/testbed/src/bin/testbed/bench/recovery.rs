@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use lifeboat_core::time::Timestamp;
+use lifeboat_core::util::time::Timestamp;
 use lifeboat_testbed::{
     Testbed,
     api::text,

@@ -1,0 +1,25 @@
+//! The data that the other folders decide on: views of Kubernetes's objects, and what Lifeboat stores in the cluster.
+//!
+//! A view holds only the fields that some rule reads. A stored type derives `Serialize`, and its format is public.
+//!
+//! It imports only `util`.
+
+pub mod containers;
+pub mod grace;
+pub mod heartbeat;
+pub mod marking;
+pub mod marks;
+pub mod node;
+pub mod notice;
+pub mod pause;
+pub mod pod;
+pub mod pod_entry;
+pub mod provider_id;
+pub mod reads;
+pub mod reason;
+pub mod receipts;
+pub mod roll;
+pub mod selector;
+pub mod status;
+pub mod turn;
+pub mod workload;

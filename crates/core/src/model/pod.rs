@@ -1,0 +1,194 @@
+//! What Lifeboat knows of a pod, and of the budgets and Services that select it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    containers::FinalState,
+    pod_entry::PodAction,
+    selector::{Labels, Selector},
+    workload::{Owner, WorkloadRef},
+};
+use crate::util::time::{Shift, SignedDuration, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodView {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub version: String,
+    /// It is empty until the pod has been scheduled.
+    pub node: String,
+    pub labels: Labels,
+    pub created: Timestamp,
+    pub workload: Option<Owner>,
+    /// The ReplicaSet and template hash that tie it, or tied it, to a Deployment.
+    pub lineage: Option<Lineage>,
+    /// The object that owns it, or did until a holder took it.
+    pub controller: Option<Owner>,
+    /// Its workload is not a Deployment, and may be made to start a replacement by giving the pod to a holder.
+    pub uses_holder: bool,
+    pub holder_uid: Option<String>,
+    pub detached_at: Option<Timestamp>,
+    /// For a detached pod, how many Ready pods it was to wait for when it was detached.
+    pub awaits_ready: Option<usize>,
+    pub guarded: Option<GuardMark>,
+    pub grace: i64,
+    pub ready: bool,
+    /// The scheduler has found no node for it.
+    pub is_unschedulable: bool,
+    pub finished: bool,
+    pub mirror: bool,
+    pub node_critical: bool,
+    pub cluster_critical: bool,
+    pub termination: Option<Termination>,
+    /// Kubernetes has evicted it for a taint of its node.
+    pub evicted_by_taint: bool,
+    /// Set once every container has ended.
+    pub final_state: Option<FinalState>,
+    /// When the newest of its running containers started.
+    pub running_since: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub claims: Vec<String>,
+    /// It mounts a block device directly, without a claim.
+    pub inline_disk: bool,
+    pub local_data: bool,
+    pub tolerates_cordon: bool,
+    /// It asks to stay on an unreachable node for longer than the default 300 s.
+    pub outwaits_unreachable: bool,
+    /// The annotation that asks autoscalers to leave it alone.
+    pub do_not_disrupt: Option<&'static str>,
+    /// When that request ends, if it was made for a limited time.
+    pub do_not_disrupt_until: Option<Timestamp>,
+    pub replace_first: Option<bool>,
+    pub move_without_proof: Option<bool>,
+    pub max_grace: Option<SignedDuration>,
+    /// Pods with a lower number leave first.
+    pub order: Option<i32>,
+    /// It is not restarted when it ends, as with a Job's pod.
+    pub runs_once: bool,
+    /// Lifeboat made it, to keep room for another pod.
+    pub is_placeholder: bool,
+}
+
+/// The mark on a pod whose eviction the guard holds, or has given up holding.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GuardMark {
+    pub since: Timestamp,
+    /// The user who asked for the eviction.
+    pub by: String,
+    /// The grace that they asked for, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gave_up_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lineage {
+    pub replica_set: String,
+    pub template_hash: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Termination {
+    pub asked_at: Timestamp,
+    pub grace: i64,
+    /// How it was asked, where its `DisruptionTarget` condition tells.
+    pub action: Option<PodAction>,
+}
+
+/// A namespace and a name.
+pub type Key = (String, String);
+
+impl GuardMark {
+    /// A mark that is stamped far ahead, by a wrong clock or by hand, must not hold an eviction for longer.
+    pub(crate) fn times_out_at(&self, timeout: SignedDuration, now: Timestamp) -> Timestamp {
+        if self.since > now.plus(timeout) { now } else { self.since.plus(timeout) }
+    }
+}
+
+impl PodView {
+    pub fn key(&self) -> Key {
+        (self.namespace.clone(), self.name.clone())
+    }
+
+    /// When its last container ended, on its node's clock.
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        self.final_state.as_ref()?.at
+    }
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
+    }
+
+    /// Whether its controller may give its replacement the same name.
+    pub fn replacement_reuses_name(&self) -> bool {
+        self.workload.is_some() && !["Deployment", "ReplicaSet", "Job"].iter().any(|kind| self.is_owned_by(kind))
+    }
+
+    /// DaemonSet, static and finished pods are no business of a drain.
+    pub fn stays(&self) -> bool {
+        self.mirror || self.is_owned_by("DaemonSet") || (self.finished && self.termination.is_none())
+    }
+
+    /// The workload that would start a replacement for this pod if it were detached, if there is such a one.
+    pub fn replicator(&self) -> Option<WorkloadRef> {
+        let owner = self.workload.as_ref().filter(|_| self.uses_holder || self.lineage.is_some())?;
+        let api_version = Some(owner.api_version.clone());
+        Some(WorkloadRef { api_version, ..WorkloadRef::new(&self.namespace, &owner.kind, &owner.name) })
+    }
+
+    pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
+        self.claims.iter().map(|claim| (self.namespace.clone(), claim.clone()))
+    }
+
+    /// Its workload, if that is expected to keep such a pod running. A Job is not.
+    pub fn service_workload(&self) -> Option<WorkloadRef> {
+        let owner = self.workload.as_ref().filter(|_| !self.runs_once)?;
+        Some(WorkloadRef::new(&self.namespace, &owner.kind, &owner.name))
+    }
+
+    /// `Kind/name`, as records show it.
+    pub fn workload_label(&self) -> Option<String> {
+        self.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BudgetView {
+    pub namespace: String,
+    pub name: String,
+    pub version: String,
+    /// A budget without a selector covers no pod.
+    pub selector: Option<Selector>,
+    pub allowed: i32,
+    pub expected: i32,
+    pub desired_healthy: i32,
+}
+
+impl BudgetView {
+    pub fn covers(&self, pod: &PodView) -> bool {
+        self.namespace == pod.namespace && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    /// It would stay shut even with every pod healthy.
+    pub fn never_opens(&self) -> bool {
+        self.allowed == 0 && self.expected > 0 && self.desired_healthy >= self.expected
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceView {
+    pub namespace: String,
+    pub selector: Labels,
+}
+
+impl ServiceView {
+    /// A Service without a selector selects no pod.
+    pub fn selects(&self, pod: &PodView) -> bool {
+        self.namespace == pod.namespace
+            && !self.selector.is_empty()
+            && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
+}

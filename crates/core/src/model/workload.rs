@@ -1,0 +1,156 @@
+//! A workload: the Deployment, StatefulSet or other object that keeps some pods running.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::util::time::{SignedDuration, Timestamp};
+
+/// Up to this many replicas, a workload's pods are all listed. Beyond it, one page of them is, and its status gives the
+/// number that are Ready.
+pub const MOST_LISTED_REPLICAS: usize = 200;
+
+/// An owner, as a pod names it. A detached pod stores this in its annotation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    /// It is not known for a Deployment, which does not own its pods directly.
+    pub uid: Option<String>,
+}
+
+/// Names a workload, in order to read it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkloadRef {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    /// It is given by a reader that may ask the workload for a replacement, and needs to know its
+    /// [`obstacle`](WorkloadState::obstacle). A turn only counts pods, and its record does not store the version.
+    pub api_version: Option<String>,
+}
+
+/// A workload and its pods, as one reading found them. Detached pods are not counted.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadState {
+    /// When the reading began.
+    pub read_at: Timestamp,
+    pub size: Size,
+    pub ready: Vec<ReadyPod>,
+    /// How many further pods are Ready, in a workload that is too large to list.
+    pub unlisted: usize,
+    pub unready: Vec<UnreadyPod>,
+    /// What keeps another pod from being Ready.
+    pub waits_for: Option<String>,
+    /// Its own rollout may take all its pods at once, as with `Recreate`. So its authors accept a moment with none.
+    pub accepts_a_gap: bool,
+    /// Why it cannot run one pod more than it has now.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Size {
+    Replicas(usize),
+    Deleted,
+    /// Lifeboat may not read the workload, or does not know its kind.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReadyPod {
+    pub name: String,
+    pub node: String,
+    /// When it became Ready. A pod with a readiness gate has no such time, since its load balancer has already said that
+    /// it uses the pod, and nobody needs to wait for that.
+    pub since: Option<Timestamp>,
+}
+
+/// A pod that is not Ready, and is not on its way out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnreadyPod {
+    /// It is empty for a pod that has no node yet.
+    pub node: String,
+    /// For how long all its containers have been running.
+    pub has_run_for: SignedDuration,
+}
+
+/// Why a pod cannot be replaced before it leaves. Where several apply, people are told the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    PodOptsOut,
+    UnknownOwner,
+    RolloutIsUpdating,
+    Recreate,
+    NoSurge,
+    SingleWriterVolume,
+    QuotaIsFull,
+}
+
+impl WorkloadRef {
+    pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), kind: kind.to_owned(), name: name.to_owned(), api_version: None }
+    }
+
+    /// `Kind/name`, as records show it.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.kind, self.name)
+    }
+
+    pub fn is_deployment(&self) -> bool {
+        self.kind == "Deployment" && self.api_version.as_deref().is_none_or(|version| version == "apps/v1")
+    }
+}
+
+impl fmt::Display for WorkloadRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.namespace, self.kind, self.name)
+    }
+}
+
+impl WorkloadState {
+    /// How many pods it wants, if that is known.
+    pub fn replicas(&self) -> Option<usize> {
+        match self.size {
+            Size::Replicas(replicas) => Some(replicas),
+            // An operator's own kind may share its name with a built-in one, so pods that are still there count for more.
+            Size::Deleted => (self.ready.is_empty() && self.unready.is_empty()).then_some(0),
+            Size::Unknown => None,
+        }
+    }
+
+    /// It has been deleted, or scaled to 0.
+    pub fn wants_no_pods(&self) -> bool {
+        matches!(self.size, Size::Deleted | Size::Replicas(0))
+    }
+
+    pub fn ready_count(&self) -> usize {
+        self.ready_count_on(|_| true)
+    }
+
+    /// How many pods are Ready on the nodes that `is_counted` picks. Pods that were not listed always count.
+    pub fn ready_count_on(&self, is_counted: impl Fn(&str) -> bool) -> usize {
+        self.unlisted + self.ready.iter().filter(|pod| is_counted(&pod.node)).count()
+    }
+
+    /// Whether a Ready pod was seen on a node that `is_counted` picks.
+    pub fn is_ready_on(&self, is_counted: impl Fn(&str) -> bool) -> bool {
+        self.ready.iter().any(|pod| is_counted(&pod.node))
+    }
+}
+
+impl Obstacle {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::PodOptsOut => "the pod opts out",
+            Self::UnknownOwner => "Lifeboat may not read its owner, or does not know its kind",
+            Self::RolloutIsUpdating => "its Rollout is in the middle of an update",
+            Self::Recreate => "its strategy is Recreate",
+            Self::NoSurge => "its maxSurge is 0",
+            Self::SingleWriterVolume => "it has a single-writer volume",
+            Self::QuotaIsFull => "the namespace's quota is full",
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What a plan says about one pod, and what comes back when a step does not go through.
+
+use crate::{
+    model::{grace::Grace, pod::PodView, reason::Reason},
+    proof::Proof,
+    util::time::Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodPlan {
+    pub uid: String,
+    pub decision: Decision,
+    /// What holds it, or held it.
+    pub blocked_by: Option<String>,
+    /// It is detached, and its replacement is Ready.
+    pub is_replaced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Send(PodStep),
+    /// Its step follows as soon as the cordon or a read is done.
+    Queued,
+    Stopping,
+    Wait(Reason),
+    /// Only proof can free it.
+    NeedsFence(Reason),
+    Stuck(Reason),
+}
+
+/// Every step is sent with the pod's UID as a precondition.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodStep {
+    Evict {
+        grace: Grace,
+        budget: Option<String>,
+    },
+    /// Mark it `DisruptionTarget` and delete it, after one quick eviction if `ask_first`.
+    Override {
+        grace: Grace,
+        ask_first: bool,
+    },
+    /// Take it from its workload, and note on it how many Ready pods it then waits for.
+    Detach {
+        awaits_ready: usize,
+    },
+    /// Delete a pod whose processes ended with an earlier boot, or a detached one that its workload no longer wants.
+    Delete {
+        grace: Grace,
+    },
+    /// Delete it with no grace, after marking it as failed if `fail_first`.
+    Force {
+        proof: Proof,
+        fail_first: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailedStep {
+    pub at: Timestamp,
+    pub refusal: Refusal,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    /// `version` is the budget's when the eviction was planned.
+    Budget {
+        version: Option<String>,
+    },
+    SeveralBudgets,
+    Admission(String),
+    /// Admission refused the detaching patch, so the pod is drained without it.
+    CannotDetach(String),
+    /// A timeout, a conflict or an overloaded server.
+    Failed(String),
+}
+
+impl PodPlan {
+    pub fn new(pod: &PodView, decision: Decision) -> Self {
+        Self { uid: pod.uid.clone(), decision, blocked_by: None, is_replaced: false }
+    }
+}
+
+impl Decision {
+    pub fn reason(&self) -> Option<&Reason> {
+        match self {
+            Self::Wait(reason) | Self::NeedsFence(reason) | Self::Stuck(reason) => Some(reason),
+            Self::Send(_) | Self::Queued | Self::Stopping => None,
+        }
+    }
+
+    pub fn is_detach(&self) -> bool {
+        matches!(self, Self::Send(PodStep::Detach { .. }))
+    }
+}

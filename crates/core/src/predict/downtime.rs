@@ -1,0 +1,126 @@
+//! Whether a workload whose Ready pods are all on the nodes that go has a Ready pod throughout.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Prediction, placement::Room, pods::PodForecast, risk::RiskKind, scenario::Scenario};
+use crate::{
+    model::{
+        pod::{BudgetView, PodView},
+        reads::Answers,
+    },
+    util::{
+        text::span,
+        time::{SignedDuration, secs},
+    },
+};
+
+/// From a notice until the replacement has its node.
+const LEAD_IN: SignedDuration = secs(5);
+/// A pod that took longer than this has more likely been unready at some time since.
+const LONGEST_START: SignedDuration = secs(3600);
+
+/// What decides a workload's availability, from the best to the worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Availability {
+    Serves,
+    Unknown(String),
+    StartsTooSlowly { takes: SignedDuration, has: SignedDuration },
+    HasNoRoom,
+    NotReplacedFirst(&'static str),
+}
+
+pub(super) fn judge(scenario: &Scenario, rooms: &HashMap<usize, Room>, prediction: &mut Prediction) {
+    let (index, mut judged) = (scenario.index, HashSet::new());
+    for pod in scenario.leaving.keys().copied() {
+        let view = &index.cluster.pods[pod].view;
+        let is_service = view.ready && view.service_workload().is_some();
+        if !is_service || !judged.insert(index.workload_of[pod]) || scenario.is_served_elsewhere(pod) {
+            continue;
+        }
+        let leaving = index.serving_peers(pod).filter(|(peer, _)| scenario.leaving.contains_key(peer));
+        let Some(best) = leaving.clone().map(|(peer, _)| availability(scenario, peer, rooms)).min() else { continue };
+        let mut warn = |kind, detail: String, fix| {
+            leaving.clone().for_each(|(_, peer)| prediction.warn(&peer.view, kind, detail.clone(), fix));
+        };
+        let down = |why: &str| format!("it has no Ready pod on a node that stays, and {why}");
+        match best {
+            Availability::Serves => {}
+            Availability::Unknown(why) => prediction.doubt(view, why),
+            Availability::StartsTooSlowly { takes, has } => {
+                let (takes, has) = (span(takes), span(has));
+                let detail = format!("a pod takes {takes} to become Ready, and the old one can wait only {has}");
+                warn(RiskKind::SlowStart, detail, "make it start faster, or lower its grace period");
+                warn(RiskKind::Downtime, down("its replacement would be late"), "run a replica on another node");
+            }
+            Availability::HasNoRoom => {
+                warn(RiskKind::Downtime, down("no room for a replacement"), "run a replica on another node")
+            }
+            Availability::NotReplacedFirst(why) => {
+                let detail = down(&format!("cannot be replaced first: {why}"));
+                warn(RiskKind::Downtime, detail, "run a replica on another node, or remove the obstacle");
+            }
+        }
+    }
+}
+
+fn availability(scenario: &Scenario, pod: usize, rooms: &HashMap<usize, Room>) -> Availability {
+    let (index, view) = (scenario.index, &scenario.index.cluster.pods[pod].view);
+    let Some(forecast) = &scenario.leaving[&pod] else {
+        return Availability::NotReplacedFirst("the policy does not drain its node");
+    };
+    if !forecast.is_replaced_first {
+        return availability_without_overlap(scenario, pod, view, forecast);
+    }
+    // Later unreadiness only ever makes a start look longer.
+    let takes =
+        index.serving_peers(pod).filter_map(|(_, peer)| peer.started_in).min().filter(|it| *it <= LONGEST_START);
+    let has = forecast.stays_until.map(|until| until.duration_since(scenario.supposition.notice.time) - LEAD_IN);
+    match (rooms.get(&pod), takes, has) {
+        // With no limit, the old pod serves for as long as its replacement takes, even if that is for ever.
+        (_, _, None) => Availability::Serves,
+        (Some(Room::None(_)), ..) => Availability::HasNoRoom,
+        (_, Some(takes), Some(has)) if takes > has => Availability::StartsTooSlowly { takes, has: has.max(secs(0)) },
+        (Some(Room::ByPreemption), ..) => Availability::Unknown(
+            "whether a replacement is Ready in time: it must wait for the pods that it preempts to stop".to_owned(),
+        ),
+        (Some(Room::Unsure(why)), ..) => Availability::Unknown(why.clone()),
+        (_, None, _) => Availability::Unknown(
+            "whether a replacement is Ready in time: its pods do not show how long they took to start".to_owned(),
+        ),
+        _ => Availability::Serves,
+    }
+}
+
+fn availability_without_overlap(
+    scenario: &Scenario,
+    pod: usize,
+    view: &PodView,
+    forecast: &PodForecast,
+) -> Availability {
+    let (index, answers) = (scenario.index, Answers::new(&scenario.index.answers));
+    let has_unread_claim = view.claim_keys().any(|key| answers.claim(key).known().is_none());
+    if view.replicator().is_some_and(|key| answers.workload(key).is_failed() || has_unread_claim) {
+        return Availability::Unknown(
+            "whether it is replaced first: its owner, its claims, the quotas or Lifeboat's rights could not be read"
+                .to_owned(),
+        );
+    }
+    let replicas = index.serving_peers(pod).count();
+    let mut budgets = index.budgets_of[pod].iter().map(|budget| &index.cluster.budgets[*budget]);
+    let keeps_a_pod = |budget: &&BudgetView| usize::try_from(budget.allowed).is_ok_and(|allowed| allowed < replicas);
+    // Without a deadline, nothing takes the pod that a turn or a budget keeps.
+    let is_one_kept = (scenario.supposition.takes_turns && replicas > 1) || budgets.clone().any(|it| keeps_a_pod(&it));
+    if is_one_kept && !forecast.has_deadline {
+        return Availability::Serves;
+    }
+    if let Some(budget) = budgets.find(|budget| budget.allowed > 0 && keeps_a_pod(budget)) {
+        let name = &budget.name;
+        return Availability::Unknown(format!(
+            "whether a replacement is Ready before budget {name} has to give up the last pod"
+        ));
+    }
+    Availability::NotReplacedFirst(forecast.obstacle.unwrap_or(match view.is_owned_by("StatefulSet") {
+        true => "a StatefulSet starts a pod only once the old one has gone",
+        false => "Lifeboat cannot have its owner start a further pod",
+    }))
+}

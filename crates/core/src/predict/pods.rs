@@ -1,0 +1,129 @@
+//! Runs the controller's own planner ahead of time, to say what it would do with each pod of one node.
+
+use std::collections::HashMap;
+
+use super::risk::{Risk, RiskKind};
+use crate::{
+    model::{
+        marking::{self, MarkRequest},
+        pod::{BudgetView, PodView},
+        reads::{Answer, Answers},
+        workload::{Obstacle, Size},
+    },
+    plan::{self, ActiveDrain, Decision, FailedStep, Inputs, Plan, PodPlan, PodStep, Refusal},
+    replace,
+    util::time::{Shift, Timestamp},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodForecast {
+    pub uid: String,
+    /// What would be done, as a phrase that begins with "would".
+    pub course: String,
+    /// Only those that can be told from the pod alone.
+    pub risks: Vec<Risk>,
+    pub is_replaced_first: bool,
+    /// Why not, for the last Ready pod of a workload that could start another.
+    pub obstacle: Option<&'static str>,
+    /// When it would be asked to stop, even if no replacement were Ready.
+    pub stays_until: Option<Timestamp>,
+    /// A deadline would override its budget in the end.
+    pub has_deadline: bool,
+}
+
+/// Plans as if the node were cordoned, and the budgets had answered as their status suggests.
+pub fn look_ahead(s: &Inputs) -> (Plan, Vec<PodForecast>) {
+    let wanted = plan::plan(s).marks.wanted;
+    let request = wanted.map(|wanted| MarkRequest { record: String::new(), receipts: String::new(), wanted });
+    let node = s.node.map(|node| marking::with_marks(node, request.as_ref()));
+    let pods: HashMap<_, _> = s.pods.unwrap_or_default().iter().map(|pod| (&pod.uid, pod)).collect();
+    let failed_steps: HashMap<_, _> =
+        pods.values().filter_map(|pod| Some((pod.uid.clone(), expected_refusal(pod, s.budgets, s.now)?))).collect();
+    let s = Inputs { node: node.as_ref(), failed_steps: &failed_steps, tainted_at: Some(Timestamp::MIN), ..*s };
+    let plan = plan::plan(&s);
+    let forecast = |planned: &PodPlan| Some(forecast(&s, plan.active.as_ref()?, pods.get(&planned.uid)?, planned));
+    let forecasts = plan.pods.iter().filter_map(forecast).collect();
+    (plan, forecasts)
+}
+
+fn forecast(s: &Inputs, drain: &ActiveDrain, pod: &PodView, planned: &PodPlan) -> PodForecast {
+    let (drain, is_replaced_first) = (drain.for_pod(pod, s.policy), planned.decision.is_detach());
+    let timed_out = drain.settings.replace_timeout.map(|timeout| s.now.plus(timeout));
+    PodForecast {
+        uid: pod.uid.clone(),
+        course: course(&planned.decision, s.now),
+        risks: if pod.termination.is_none() { risks(s, &drain, pod, is_replaced_first) } else { Vec::new() },
+        is_replaced_first,
+        obstacle: obstacle(s, &drain, pod).filter(|_| !is_replaced_first),
+        stays_until: drain.last_safe_moment(pod.grace).into_iter().chain(timed_out).min(),
+        has_deadline: drain.override_deadline.is_some(),
+    }
+}
+
+fn expected_refusal(pod: &PodView, budgets: &[BudgetView], at: Timestamp) -> Option<FailedStep> {
+    let refusal = match budgets.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>()[..] {
+        [] => return None,
+        [budget] if budget.allowed > 0 => return None,
+        [budget] => Refusal::Budget { version: Some(budget.version.clone()) },
+        _ => Refusal::SeveralBudgets,
+    };
+    Some(FailedStep { at, refusal })
+}
+
+fn course(decision: &Decision, now: Timestamp) -> String {
+    match decision {
+        Decision::Send(PodStep::Evict { grace, .. }) => format!("would be evicted with {} s of grace", grace.at(now)),
+        Decision::Send(PodStep::Override { grace, .. } | PodStep::Delete { grace }) => {
+            format!("would be deleted with {} s of grace", grace.at(now))
+        }
+        Decision::Send(PodStep::Detach { .. }) => "would be replaced first".to_owned(),
+        Decision::Send(PodStep::Force { .. }) => "would be force-deleted".to_owned(),
+        Decision::Queued => "would be evicted".to_owned(),
+        Decision::Stopping => "would be left to finish stopping".to_owned(),
+        Decision::Wait(reason) => format!("would wait: {reason}"),
+        Decision::NeedsFence(reason) | Decision::Stuck(reason) => format!("would stay: {reason}"),
+    }
+}
+
+fn risks(s: &Inputs, drain: &ActiveDrain, pod: &PodView, is_replaced_first: bool) -> Vec<Risk> {
+    let by_budgets = match s.budgets.iter().filter(|budget| budget.covers(pod)).collect::<Vec<_>>()[..] {
+        [] => None,
+        [budget] if is_replaced_first || !budget.never_opens() => None,
+        [budget] => {
+            let then = if drain.override_deadline.is_some() { "be overridden" } else { "hold the drain" };
+            let detail = format!("budget {} never allows a disruption and would {then}", budget.name);
+            Some(Risk { kind: RiskKind::BudgetNeverOpens, detail, fix: "add a replica, or loosen the budget" })
+        }
+        ref several => {
+            let names: Vec<_> = several.iter().map(|budget| budget.name.as_str()).collect();
+            let detail = format!("budgets {} all select it, so every eviction fails", names.join(" and "));
+            Some(Risk { kind: RiskKind::SeveralBudgets, detail, fix: "make the selectors disjoint" })
+        }
+    };
+    let held_until = drain.last_safe_moment(pod.grace).filter(|_| by_budgets.is_some());
+    let given = drain.grace(pod.grace).at(held_until.map_or(s.now, |at| at.max(s.now)));
+    let grace_cut = (given < pod.grace).then(|| Risk {
+        kind: RiskKind::GraceCut,
+        detail: format!("asks for {} s of grace and can get {given} s", pod.grace),
+        fix: "make it stop faster, or keep it off machines with short notice",
+    });
+    let bare = pod.workload.is_none().then(|| Risk {
+        kind: RiskKind::BarePod,
+        detail: "no controller would re-create it".to_owned(),
+        fix: "run it from a Deployment or a Job",
+    });
+    [by_budgets, grace_cut, bare].into_iter().flatten().collect()
+}
+
+/// What would keep a Ready pod with no peer elsewhere from being replaced first, if it were not.
+fn obstacle(s: &Inputs, drain: &ActiveDrain, pod: &PodView) -> Option<&'static str> {
+    let answers = Answers::new(s.answers);
+    let workload = answers.workload(pod.replicator()?).known()?;
+    if !pod.ready || workload.size == Size::Deleted || workload.is_ready_on(|node| s.stays(node)) {
+        return None;
+    }
+    let has_single_writer = replace::has_single_writer(pod, &answers) != Answer::Known(false);
+    let is_allowed = drain.settings.replace_first && s.policy.pod_settings(pod).replace_first != Some(false);
+    let otherwise = if is_allowed { "there is no time" } else { "the policy opts out" };
+    Some(replace::obstacle(pod, workload, has_single_writer).map_or(otherwise, Obstacle::describe))
+}

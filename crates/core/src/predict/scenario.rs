@@ -1,0 +1,85 @@
+//! Some nodes that get one notice together, and what the planner would do with their pods.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{
+    index::Index,
+    pods::{PodForecast, look_ahead},
+};
+use crate::{
+    model::{heartbeat::Liveness, notice::Notice, status::Status, turn::Turn},
+    plan::Inputs,
+    policy::Policy,
+    schedule::{FleetView, Outlook},
+};
+
+/// What is supposed to happen to each group of nodes.
+#[derive(Clone, Copy)]
+pub struct Supposition<'a> {
+    /// Its time is the present.
+    pub notice: &'a Notice,
+    /// The nodes go in turns, so a workload's last Ready pod waits for another.
+    pub takes_turns: bool,
+}
+
+pub(super) struct Scenario<'a> {
+    pub index: &'a Index<'a>,
+    pub supposition: Supposition<'a>,
+    /// The nodes that go, by their index in the cluster.
+    pub going: &'a BTreeSet<usize>,
+    /// Their pods, by their index in the cluster. A pod that the policy leaves on its machine has no forecast.
+    pub leaving: BTreeMap<usize, Option<PodForecast>>,
+}
+
+impl<'a> Scenario<'a> {
+    pub fn new(index: &'a Index, policy: &Policy, supposition: Supposition<'a>, going: &'a BTreeSet<usize>) -> Self {
+        let empty = Self { index, supposition, going, leaving: BTreeMap::new() };
+        Self { leaving: going.iter().flat_map(|host| empty.plan(*host, policy)).collect(), ..empty }
+    }
+
+    pub fn outlook(&self, host: usize) -> Outlook {
+        if self.going.contains(&host) { Outlook::Draining } else { self.index.outlooks[host] }
+    }
+
+    /// Whether the pod's workload has a Ready pod on a node that keeps serving.
+    pub fn is_served_elsewhere(&self, pod: usize) -> bool {
+        self.index.serving_peers(pod).any(|(_, peer)| self.outlook(peer.host).keeps_serving())
+    }
+
+    fn plan(&self, host: usize, policy: &Policy) -> Vec<(usize, Option<PodForecast>)> {
+        let (index, cluster, notice) = (self.index, self.index.cluster, self.supposition.notice);
+        let moved = index.on_host[host].iter().copied().filter(|pod| cluster.pods[*pod].is_moved_by_a_drain());
+        let pods: Vec<_> = moved.clone().map(|pod| cluster.pods[pod].view.clone()).collect();
+        let budgets: BTreeSet<_> = moved.clone().flat_map(|pod| &index.budgets_of[pod]).collect();
+        let budgets: Vec<_> = budgets.into_iter().map(|budget| cluster.budgets[*budget].clone()).collect();
+        let (node, now) = (&cluster.hosts[host].view, notice.time);
+        // The question is what happens once the drain begins, so the node has been let through its window and its queue.
+        let let_through = Turn { ended_at: Some(now), ..Turn::new(now) };
+        let (_, forecasts) = look_ahead(&Inputs {
+            now,
+            policy,
+            own_pod: None,
+            machine: &node.machine,
+            notices: std::slice::from_ref(notice),
+            status: &Status { turn: Some(let_through), ..Status::default() },
+            node: Some(node),
+            labels: &node.labels,
+            node_refusal: None,
+            tainted_at: None,
+            liveness: Liveness::default(),
+            reading: None,
+            doubt: None,
+            fence: None,
+            pods: Some(&pods),
+            pods_seen_since_cordon: false,
+            budgets: &budgets,
+            failed_steps: &HashMap::new(),
+            fleet: &FleetView { is_turn_stored: true, ..FleetView::default() },
+            outlook_of: &|name| index.host_named.get(name).map_or(Outlook::Urgent, |host| self.outlook(*host)),
+            turn_of: &|_| None,
+            answers: &index.answers,
+        });
+        let mut forecasts: HashMap<_, _> = forecasts.into_iter().map(|it| (it.uid.clone(), it)).collect();
+        moved.map(|pod| (pod, forecasts.remove(&cluster.pods[pod].view.uid))).collect()
+    }
+}

@@ -1,0 +1,14 @@
+//! Handling of text, times and ids that come from outside and cannot be trusted to be sensible.
+//!
+//! It imports no other folder.
+
+pub(crate) mod any_case;
+pub mod clock;
+pub mod text;
+pub mod time;
+pub mod uuid;
+
+/// Lets serde leave a flag out of a stored object while it is false.
+pub fn is_false(value: &bool) -> bool {
+    !value
+}

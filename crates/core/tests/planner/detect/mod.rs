@@ -1,0 +1,5 @@
+//! Which notices there are, and which boot each is about.
+
+mod aks;
+mod ec2_status;
+mod identity;

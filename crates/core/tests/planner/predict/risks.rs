@@ -1,0 +1,202 @@
+//! The risks to a Deployment's only pod, whose node gets a spot warning, in a cluster with one other node.
+
+use lifeboat_core::{
+    model::{
+        node::{Taint, Truth},
+        reads::Answer,
+    },
+    predict::{Cluster, PlacedPod, Supposition, Toleration},
+    util::time::secs,
+};
+
+use super::cluster::{add_host, add_pod, apart_from, cluster_with, labelled, risks_of_web};
+use crate::{at, example::warning};
+
+fn owned_by(pod: &mut PlacedPod, kind: &str) {
+    pod.view.lineage = None;
+    pod.view.workload.as_mut().expect("it has one").kind = kind.into();
+}
+
+fn taint(cluster: &mut Cluster, effect: &str) {
+    cluster.hosts[1].view.taints.push(Taint {
+        key: "gpu".into(),
+        value: Some("yes".into()),
+        effect: effect.into(),
+        time_added: None,
+    });
+}
+
+fn tolerating(value: Option<&str>) -> Vec<Toleration> {
+    vec![Toleration { key: "gpu".into(), value: value.map(str::to_owned), effect: String::new() }]
+}
+
+fn verdict(change: fn(&mut Cluster)) -> String {
+    let mut cluster = cluster_with("Deployment");
+    change(&mut cluster);
+    risks_of_web(&cluster, "", Supposition { notice: &warning(), takes_turns: false })
+}
+
+type Row = (&'static str, fn(&mut Cluster), &'static str);
+
+fn assert_rows(rows: &[Row]) {
+    rows.iter().for_each(|(case, change, expected)| assert_eq!(verdict(*change), *expected, "{case}"));
+}
+
+#[test]
+fn a_replacement_needs_a_node_that_suits_it() {
+    const NO_ROOM: &str = "Downtime NoRoom";
+    assert_rows(&[
+        ("an empty node", |_| {}, ""),
+        ("just enough cpu", |it| _ = add_pod(it, "other", 1, 2.0), ""),
+        ("too little cpu", |it| _ = add_pod(it, "other", 1, 2.1), NO_ROOM),
+        ("a placeholder gives way", |it| add_pod(it, "other", 1, 4.0).view.is_placeholder = true, ""),
+        ("a resource that the node lacks", |it| _ = it.pods[0].needs.requests.insert("gpu".into(), 1.0), NO_ROOM),
+        ("cordoned", |it| it.hosts[1].view.unschedulable = true, NO_ROOM),
+        ("not Ready", |it| it.hosts[1].view.ready.status = Truth::Unknown, NO_ROOM),
+        ("another selector", |it| it.pods[0].needs.nodes = vec![vec![labelled("host", "node-0")]], NO_ROOM),
+        (
+            "one of two terms",
+            |it| it.pods[0].needs.nodes = vec![vec![labelled("zone", "b"), labelled("zone", "a")]],
+            "",
+        ),
+        ("a volume in another zone", |it| it.pods[0].needs.volumes = vec![vec![labelled("zone", "b")]], NO_ROOM),
+        ("a taint", |it| taint(it, "NoSchedule"), NO_ROOM),
+        ("a taint that is a preference", |it| taint(it, "PreferNoSchedule"), ""),
+        (
+            "a tolerated taint",
+            |it| {
+                taint(it, "NoExecute");
+                it.pods[0].needs.tolerations = tolerating(None)
+            },
+            "",
+        ),
+        (
+            "another value tolerated",
+            |it| {
+                taint(it, "NoSchedule");
+                it.pods[0].needs.tolerations = tolerating(Some("no"))
+            },
+            NO_ROOM,
+        ),
+        (
+            "it avoids a pod there",
+            |it| {
+                add_pod(it, "other", 1, 0.0);
+                it.pods[0].needs.anti_affinity = apart_from("other", "host")
+            },
+            NO_ROOM,
+        ),
+        (
+            "a pod there avoids it",
+            |it| add_pod(it, "other", 1, 0.0).needs.anti_affinity = apart_from("web", "host"),
+            NO_ROOM,
+        ),
+        ("it avoids its own host", |it| it.pods[0].needs.anti_affinity = apart_from("web", "host"), ""),
+        (
+            "it avoids its own zone, where it still serves",
+            |it| it.pods[0].needs.anti_affinity = apart_from("web", "zone"),
+            NO_ROOM,
+        ),
+    ]);
+}
+
+#[test]
+fn a_replacement_that_can_preempt_is_not_called_down() {
+    fn beside(cluster: &mut Cluster, priority: i32, cpus: f64) {
+        add_pod(cluster, "other", 1, cpus).priority = priority;
+    }
+    assert_rows(&[
+        ("a lower priority has its room", |it| beside(it, -1, 4.0), "NoRoom ?"),
+        ("the same priority has it", |it| beside(it, 0, 4.0), "Downtime NoRoom"),
+        (
+            "the lower priority has too little to give",
+            |it| {
+                beside(it, -1, 1.0);
+                beside(it, 0, 3.0)
+            },
+            "Downtime NoRoom",
+        ),
+        (
+            "it never preempts",
+            |it| {
+                beside(it, -1, 4.0);
+                it.pods[0].needs.never_preempts = true
+            },
+            "Downtime NoRoom",
+        ),
+        (
+            "it avoids a pod of a lower priority",
+            |it| {
+                beside(it, -1, 0.0);
+                it.pods[0].needs.anti_affinity = apart_from("other", "host")
+            },
+            "NoRoom ?",
+        ),
+        ("a larger pod of a lower priority leaves too", |it| add_pod(it, "other", 0, 3.0).priority = -1, "?"),
+    ]);
+}
+
+#[test]
+fn a_workload_is_down_unless_a_pod_stays_or_is_replaced_in_time() {
+    assert_rows(&[
+        ("it starts in time", |it| it.pods[0].started_in = Some(secs(80)), ""),
+        ("it starts too slowly", |it| it.pods[0].started_in = Some(secs(81)), "Downtime SlowStart"),
+        ("a StatefulSet", |it| owned_by(&mut it.pods[0], "StatefulSet"), "Downtime"),
+        ("an operator's own kind", |it| owned_by(&mut it.pods[0], "Database"), "Downtime"),
+        (
+            "a replica stays",
+            |it| {
+                add_pod(it, "web", 1, 1.0);
+                it.pods.iter_mut().for_each(|pod| owned_by(pod, "StatefulSet"))
+            },
+            "",
+        ),
+        (
+            "the one that stays is not Ready",
+            |it| {
+                add_pod(it, "web", 1, 1.0).view.ready = false;
+                it.pods.iter_mut().for_each(|pod| owned_by(pod, "StatefulSet"))
+            },
+            "Downtime",
+        ),
+    ]);
+}
+
+#[test]
+fn data_and_work_that_stay_behind_are_risks() {
+    assert_rows(&[
+        ("local data", |it| it.pods[0].local_data = vec!["emptyDir cache".into()], "LocalData"),
+        (
+            "a Job",
+            |it| {
+                owned_by(&mut it.pods[0], "Job");
+                it.pods[0].view.runs_once = true;
+                it.pods[0].view.running_since = Some(at(-600));
+            },
+            "LostWork",
+        ),
+    ]);
+}
+
+#[test]
+fn what_cannot_be_known_is_not_called_safe() {
+    assert_rows(&[
+        ("a need that is not modelled", |it| it.pods[0].needs.unknown = vec!["a host port"], "?"),
+        ("no time to start is known", |it| it.pods[0].started_in = None, "?"),
+        (
+            "its owner cannot be read",
+            |it| it.answers.values_mut().for_each(|owner| *owner = Answer::Failed("timed out".into())),
+            "?",
+        ),
+        (
+            "a smaller pod could take its room",
+            |it| {
+                add_pod(it, "small", 0, 1.0);
+                add_pod(it, "other", 1, 2.0);
+                add_host(it, "a");
+                add_pod(it, "other", 2, 3.0);
+            },
+            "?",
+        ),
+    ]);
+}

@@ -1,0 +1,4 @@
+//! Which nodes stay, and which get a turn.
+
+mod outlook;
+mod turns;

@@ -1,0 +1,6 @@
+//! The eviction guard. Any replica can `review` someone else's eviction, and the leader replaces the pods that are `held`.
+//!
+//! It imports only the modules from `io` to `context`.
+
+pub mod held;
+pub mod review;

@@ -1,0 +1,289 @@
+//! What the engine asks its driver to do.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use lifeboat_core::{
+    model::{
+        node::{Machine, NodeView},
+        notice::{Hook, Notice},
+        pod::{GuardMark, Lineage, PodView},
+        reads::Read,
+        receipts::Digest,
+        status::Status,
+        workload::Owner,
+    },
+    plan::PodStep,
+    proof::binding::Bindings,
+    util::time::Timestamp,
+};
+use lifeboat_provider::Subject;
+
+use super::{
+    RequestId,
+    announcement::{About, EventReason, Severity},
+    stored::{ClosedRecord, RecordView},
+};
+
+/// One request may take several HTTP calls. Each comment ends with the [`Reply`](super::reply::Reply) that it gets. A storm
+/// queues one for every pod, so the large and rare parts are boxed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// Or returns the record that has the name. `Record`.
+    CreateRecord {
+        name: String,
+        node: String,
+        machine: Box<Machine>,
+        notice: Box<Notice>,
+    },
+    /// Merges the notice into the record as it now stands. `Record`, which is `None` if it is no longer open.
+    AddNotice {
+        record: RecordRef,
+        notice: Box<Notice>,
+    },
+    /// `Record`.
+    GetRecord {
+        name: String,
+    },
+    /// `Done`.
+    WriteStatus {
+        record: RecordRef,
+        change: StatusChange,
+    },
+    /// Writes the final status, and then the digest, a turn that goes on, and the finished label. `Done`.
+    CloseRecord {
+        record: RecordRef,
+        change: StatusChange,
+        digest: Digest,
+    },
+    /// Creates a record with the digest in place of a deleted one, and closes it. `Closed`.
+    LeaveTombstone {
+        name: String,
+        machine: Option<Machine>,
+        notices: Vec<Notice>,
+        status: Arc<Status>,
+        digest: Digest,
+    },
+    /// `Done`.
+    AmendDigest {
+        record: RecordRef,
+        digest: Digest,
+    },
+    /// `Done`.
+    DeleteRecord {
+        record: RecordRef,
+    },
+    /// Notes in a closed record that its turn is over. `Done`.
+    EndTurn {
+        record: RecordRef,
+        at: Timestamp,
+    },
+
+    /// One patch, under the version of `from`. `Marked`, with the newer Node if that conflicted.
+    PatchMarks {
+        from: Arc<NodeView>,
+        to: Box<NodeView>,
+    },
+    /// Lists some pods, and watches them until [`Output::StopWatch`](super::Output). `Done`, once the list has come.
+    Watch(PodWatch),
+    /// Lets that watch go on from its list, with every change since. `Done`.
+    FollowPods {
+        watch: RequestId,
+    },
+    /// The pods that a drain would move, from etcd if `consistent`. `Pods`.
+    ListLeaving {
+        node: String,
+        consistent: bool,
+    },
+    /// The detached pods of one node, or of all. `Pods`.
+    ListDetached {
+        node: Option<String>,
+    },
+    /// `PodVersion`.
+    GetPod {
+        pod: PodRef,
+    },
+    /// `Accepted`. A force applies only to the pod's `version`, if one is given.
+    Step {
+        pod: PodRef,
+        step: PodStep,
+        version: Option<String>,
+    },
+    /// Gives a detached pod back to its ReplicaSet, or removes it if that is gone. `Done`.
+    HandBack {
+        pod: Box<PodView>,
+    },
+    /// Sets or removes the guard's mark, on the pod's `version` if one is given. `Done`.
+    SetGuard {
+        pod: PodRef,
+        version: Option<String>,
+        mark: Option<GuardMark>,
+    },
+    /// `Holders`, or the fault `Denied` if Lifeboat cannot have made any.
+    ListHolders,
+    /// `Done`.
+    DeleteHolder(Holder),
+    /// Leaves the node's pods with these UIDs one placeholder each, and the others none. `Done`.
+    SetPlaceholders {
+        node: String,
+        is_cordoned: bool,
+        record: Option<RecordRef>,
+        pods: BTreeSet<String>,
+    },
+    /// `Nodes`: those for whose pods there are placeholders.
+    ListPlaceholders,
+
+    /// `Read`, with the value of the same name.
+    Read(Read),
+    /// `Done`.
+    StoreBindings(Bindings),
+    /// `Done`.
+    Event {
+        about: About,
+        severity: Severity,
+        reason: EventReason,
+        message: String,
+        at: Timestamp,
+    },
+
+    Provider(ProviderRequest),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodWatch {
+    OnNode(String),
+    /// The pods that have the guard's mark.
+    Guarded,
+}
+
+/// A call to a cloud, a BMC or a fence webhook. `witness` is an index into the configured ones.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ProviderRequest {
+    /// `PowerReports`, one for each subject.
+    ReadPower { witness: usize, subjects: Vec<Subject> },
+    /// `Done`.
+    CutPower { witness: usize, subject: Subject },
+    /// `Done`.
+    RestorePower { witness: usize, subject: Subject },
+    /// Of every witness. `Ec2Status`.
+    ReadStatuses,
+    /// `Instances`, one for each id.
+    DescribeInstances(Vec<String>),
+    /// `HookTimeout`.
+    ReadHookTimeout(Hook),
+    /// `Hook`.
+    RenewHook(Hook),
+    /// `Hook`.
+    CompleteHook(Hook),
+}
+
+/// What a request does to the world. A dry run sends only the first two kinds, and a leader that is handing over sends
+/// all but the last.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Impact {
+    Read,
+    Bookkeeping,
+    /// Setting or removing marks, handing a pod back, or holding a hook.
+    Change,
+    Disruption,
+}
+
+impl Request {
+    pub(crate) fn impact(&self) -> Impact {
+        match self {
+            Self::Step { .. } => Impact::Disruption,
+            Self::PatchMarks { .. }
+            | Self::HandBack { .. }
+            | Self::SetGuard { .. }
+            | Self::DeleteHolder(_)
+            | Self::SetPlaceholders { .. } => Impact::Change,
+            Self::CreateRecord { .. }
+            | Self::AddNotice { .. }
+            | Self::WriteStatus { .. }
+            | Self::CloseRecord { .. }
+            | Self::LeaveTombstone { .. }
+            | Self::AmendDigest { .. }
+            | Self::DeleteRecord { .. }
+            | Self::EndTurn { .. }
+            | Self::StoreBindings(_)
+            | Self::Event { .. } => Impact::Bookkeeping,
+            Self::GetRecord { .. }
+            | Self::Watch(_)
+            | Self::FollowPods { .. }
+            | Self::ListHolders
+            | Self::ListPlaceholders
+            | Self::ListLeaving { .. }
+            | Self::ListDetached { .. }
+            | Self::GetPod { .. }
+            | Self::Read(_) => Impact::Read,
+            Self::Provider(request) => request.impact(),
+        }
+    }
+}
+
+impl ProviderRequest {
+    fn impact(&self) -> Impact {
+        match self {
+            Self::CutPower { .. } | Self::RestorePower { .. } | Self::CompleteHook(_) => Impact::Disruption,
+            Self::RenewHook(_) => Impact::Change,
+            Self::ReadPower { .. } | Self::ReadStatuses | Self::DescribeInstances(_) | Self::ReadHookTimeout(_) => {
+                Impact::Read
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecordRef {
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatusChange {
+    /// What the record may hold now. There are several after a write that failed, and may have landed all the same.
+    pub from: Vec<Arc<Status>>,
+    pub to: Arc<Status>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRef {
+    pub namespace: String,
+    pub name: String,
+    /// Every write to the pod has this as a precondition.
+    pub uid: String,
+    pub lineage: Option<Lineage>,
+    /// The controller that a holder takes the pod from.
+    pub owner: Option<Box<Owner>>,
+}
+
+/// The object that owns one detached pod which has no Deployment. It is named after that pod's UID.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Holder {
+    pub namespace: String,
+    pub pod_uid: String,
+    pub created: Timestamp,
+}
+
+impl From<&RecordView> for RecordRef {
+    fn from(record: &RecordView) -> Self {
+        Self { name: record.name.clone(), uid: record.uid.clone() }
+    }
+}
+
+impl From<&ClosedRecord> for RecordRef {
+    fn from(record: &ClosedRecord) -> Self {
+        Self { name: record.name.clone(), uid: record.uid.clone() }
+    }
+}
+
+impl From<&PodView> for PodRef {
+    fn from(pod: &PodView) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+            lineage: pod.lineage.clone(),
+            owner: pod.controller.clone().filter(|_| pod.uses_holder).map(Box::new),
+        }
+    }
+}

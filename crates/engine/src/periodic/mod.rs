@@ -1,0 +1,8 @@
+//! What the leader does from time to time, whether or not a node is being drained.
+//!
+//! It imports only the modules from `io` to `context`.
+
+pub mod bindings;
+pub mod retention;
+pub mod strays;
+pub mod witness_checks;

@@ -1,0 +1,90 @@
+//! Remembers answers, and who waits for them, so that each read is made once for all who want it at about the same time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{
+    effects::{Effects, part::Part},
+    io::reply::Fault,
+};
+
+/// A failed read means "not known yet", and pods may be waiting for it.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// This is longer than any answer is used for without being read again, so nobody loses one that they still want.
+const FORGET_AFTER: Duration = Duration::from_secs(40);
+
+pub struct Lookups<K, V>(BTreeMap<K, Lookup<V>>);
+
+struct Lookup<V> {
+    /// The last good answer, and when it was asked for. One failed refresh does not undo what is known.
+    answer: Option<(Duration, V)>,
+    fault: Option<Fault>,
+    /// This is set while the read is under way.
+    asked_at: Option<Duration>,
+    answered_at: Duration,
+    waiting: BTreeSet<Part>,
+}
+
+/// How fresh an answer has to be for one asker.
+#[derive(Clone, Copy)]
+pub struct MaxAge {
+    /// An answer that was asked for before this is of no use.
+    pub asked_since: Duration,
+    /// An older one is used, and is read again meanwhile.
+    pub refresh_after: Duration,
+}
+
+impl<K, V> Default for Lookups<K, V> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Clone + Ord, V> Lookups<K, V> {
+    /// `None` until there is an answer or a fault that is new enough.
+    pub fn get(&self, key: &K, asked_since: Duration) -> Option<Result<&V, &Fault>> {
+        let lookup = self.0.get(key)?;
+        let answer = lookup.answer.as_ref().filter(|(asked_at, _)| *asked_at >= asked_since);
+        let fault = lookup.fault.as_ref().filter(|_| lookup.answered_at >= asked_since);
+        answer.map(|(_, value)| Ok(value)).or(fault.map(Err))
+    }
+
+    pub fn answered_at(&self, key: &K) -> Duration {
+        self.0.get(key).map_or(Duration::ZERO, |lookup| lookup.answered_at)
+    }
+
+    /// Has `part` woken when there is news of this key. Returns true if the caller must now make the read.
+    pub fn want(&mut self, key: &K, max_age: MaxAge, part: &Part, effects: &mut Effects) -> bool {
+        let is_first = self.get(key, max_age.asked_since).is_none();
+        let lookup = self.0.entry(key.clone()).or_insert_with(|| Lookup {
+            answer: None,
+            fault: None,
+            asked_at: None,
+            answered_at: Duration::ZERO,
+            waiting: BTreeSet::new(),
+        });
+        lookup.waiting.insert(part.clone());
+        let pause = if lookup.fault.is_some() { RETRY_AFTER } else { max_age.refresh_after };
+        let is_due = lookup.asked_at.is_none() && (is_first || effects.reached(part, lookup.answered_at + pause));
+        if is_due {
+            lookup.asked_at = Some(effects.now.steady);
+        }
+        is_due
+    }
+
+    pub fn answered(&mut self, key: &K, result: Result<V, Fault>, effects: &mut Effects) {
+        let Some(lookup) = self.0.get_mut(key) else { return };
+        let asked_at = lookup.asked_at.take().unwrap_or_default();
+        lookup.fault = result.map(|value| lookup.answer = Some((asked_at, value))).err();
+        lookup.answered_at = effects.now.steady;
+        for part in std::mem::take(&mut lookup.waiting) {
+            effects.wake_now(&part);
+        }
+    }
+
+    pub fn forget_the_old(&mut self, now: Duration) {
+        self.0.retain(|_, lookup| lookup.asked_at.is_some() || now < lookup.answered_at + FORGET_AFTER);
+    }
+}

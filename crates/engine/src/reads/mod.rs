@@ -1,0 +1,115 @@
+//! Makes the reads that the rules ask for, and keeps the answers. Nodes that are drained together share them.
+//!
+//! It imports only `io`, `cache` and `effects`.
+
+pub mod instances;
+pub mod lookups;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use lifeboat_core::model::reads::{Answer, AnswerStore, Freshness, Read, Value};
+
+use self::lookups::{Lookups, MaxAge};
+use crate::{
+    effects::{Effects, outbox::Class, part::Part},
+    io::{
+        reply::{Fault, Reply},
+        request::Request,
+    },
+};
+
+#[derive(Default)]
+pub struct Reads(Lookups<Read, Value>);
+
+/// The reads that one rule asked for when it last ran, each with the time from which an answer counts.
+#[derive(Default)]
+pub struct Asker(BTreeMap<Read, Duration>);
+
+/// The answers that count for one asker.
+pub struct AnswersFor<'a> {
+    asker: &'a Asker,
+    reads: &'a Reads,
+}
+
+/// The answers that were asked for at this time or later.
+pub struct AnswersSince<'a>(&'a Reads, Duration);
+
+impl Reads {
+    pub fn since(&self, asked_since: Duration) -> AnswersSince<'_> {
+        AnswersSince(self, asked_since)
+    }
+
+    fn get(&self, read: &Read, asked_since: Duration) -> Answer<&Value> {
+        match self.0.get(read, asked_since) {
+            Some(Ok(value)) => Answer::Known(value),
+            Some(Err(fault)) => Answer::Failed(fault.message.as_str().into()),
+            None => Answer::NotYet,
+        }
+    }
+
+    pub fn answered_at(&self, read: &Read) -> Duration {
+        self.0.answered_at(read)
+    }
+
+    /// Makes the read if that is due, and has `part` woken when there is news of it.
+    pub fn want(&mut self, read: &Read, max_age: MaxAge, part: &Part, effects: &mut Effects) {
+        let is_known = self.get(read, max_age.asked_since).known().is_some();
+        // Only planned work reads all of a node's pods. It can wait, and an urgent drain's reads cannot.
+        let can_wait = is_known || matches!(read, Read::WorkloadsOn(_) | Read::PodsOn(_));
+        if self.0.want(read, max_age, part, effects) {
+            effects.submit(
+                Part::Reads,
+                Request::Read(read.clone()),
+                if can_wait { Class::Refresh } else { Class::Read },
+            );
+        }
+    }
+
+    pub fn replied(&mut self, request: &Request, result: Result<Reply, Fault>, effects: &mut Effects) {
+        let Request::Read(read) = request else { return };
+        let value =
+            result.and_then(|reply| if let Reply::Read(value) = reply { Ok(value) } else { Err(Fault::wrong_reply()) });
+        self.0.answered(read, value, effects);
+    }
+
+    pub fn forget_the_old(&mut self, now: Duration) {
+        self.0.forget_the_old(now);
+    }
+}
+
+impl Asker {
+    pub fn answers<'a>(&'a self, reads: &'a Reads) -> AnswersFor<'a> {
+        AnswersFor { asker: self, reads }
+    }
+
+    /// Makes the reads that the rule has just `asked` for. If a new one's answer is at hand already, `part` is woken at
+    /// once, so that the rule runs again with it.
+    pub fn ask(&mut self, asked: &BTreeMap<Read, Freshness>, part: &Part, reads: &mut Reads, effects: &mut Effects) {
+        let earlier = std::mem::take(&mut self.0);
+        for (read, &Freshness { shared_for, refresh_after }) in asked {
+            let asked_since = earlier.get(read).copied().unwrap_or(effects.now.steady.saturating_sub(shared_for));
+            reads.want(read, MaxAge { asked_since, refresh_after }, part, effects);
+            if !earlier.contains_key(read) && !matches!(reads.get(read, asked_since), Answer::NotYet) {
+                effects.wake_now(part);
+            }
+            self.0.insert(read.clone(), asked_since);
+        }
+    }
+
+    /// Whether the rule looks at which nodes some pods are on, so that another node's outlook can change its result.
+    pub fn depends_on_other_nodes(&self) -> bool {
+        self.0.keys().any(|read| matches!(read, Read::Workload(_) | Read::ReadyPods(_)))
+    }
+}
+
+impl AnswerStore for AnswersSince<'_> {
+    fn answer(&self, read: &Read) -> Answer<&Value> {
+        self.0.get(read, self.1)
+    }
+}
+
+impl AnswerStore for AnswersFor<'_> {
+    fn answer(&self, read: &Read) -> Answer<&Value> {
+        self.asker.0.get(read).map_or(Answer::NotYet, |asked_since| self.reads.get(read, *asked_since))
+    }
+}
