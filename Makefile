@@ -14,8 +14,8 @@ IMAGE ?= localhost/lifeboat:0.1.0
 BUILDER ?= docker
 # KUBERNETES=1.31 runs the control plane of that version, in place of the one in tools/environment.txt.
 export TESTBED_KUBERNETES := $(if $(KUBERNETES),$(TOOLS)/kubernetes-$(KUBERNETES)/bin)
-# Each end-to-end test runs a control plane of its own.
-export RUST_TEST_THREADS ?= 4
+# End-to-end tests mostly wait. This is the most that run at once: beyond four, one starts only while the cores have time.
+export RUST_TEST_THREADS ?= 16
 
 .PHONY: build release tools test test-fast test-nodes test-beside beside-is-given simulate lint demo bench chaos soak generate image dist
 

@@ -44,7 +44,7 @@ rules:
     for node in &nodes[4..] {
         assert_eq!((bed.fleet.asked_on(node), bed.is_marked(node).await), (0, *node == "cordoned"), "{node}");
     }
-    nothing_was_forced_alive(&bed)
+    Ok(())
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn maintenance_goes_one_node_at_a_time_and_a_withdrawal_leaves_no_mark_in_
         assert_eq!(bed.records(node).await?.len(), 1);
     }
     assert_eq!(bed.fleet.asked_on("c") + bed.fleet.asked_on("reordered"), 0);
-    nothing_was_forced_alive(&bed)
+    Ok(())
 }
 
 #[tokio::test]

@@ -63,7 +63,7 @@ async fn the_chart_renders_the_same_twice() -> Result<()> {
 #[tokio::test]
 async fn an_installation_that_does_not_opt_in_gains_no_port_and_no_right() -> Result<()> {
     let bed = without_controllers(&[]).await?;
-    let rendered = json!(bed.render_chart(&[]).await?).to_string();
+    let rendered = json!(render_chart(&[]).await?).to_string();
 
     for absent in ["--guard-listen", "ValidatingWebhook", "podholders", "argoproj.io", "ingresses", "PriorityClass"] {
         assert!(!rendered.contains(absent), "{absent}");
@@ -92,7 +92,7 @@ async fn the_hook_makes_one_certificate_and_has_the_webhook_trust_it() -> Result
 async fn the_hook_writes_the_path_and_applying_the_chart_again_leaves_it() -> Result<()> {
     let bed = without_controllers(ENABLED).await?;
     run_hook(&bed, &install(&bed, &[]).await?).await?;
-    let chart = bed.render_chart(ENABLED).await?;
+    let chart = render_chart(ENABLED).await?;
     let webhook = chart.iter().find(|it| it["kind"] == "ValidatingWebhookConfiguration").expect("a webhook");
     let file = bed.plane.write("webhook.json", webhook.to_string())?;
 
@@ -127,7 +127,7 @@ async fn with_cert_manager_the_token_has_a_secret_of_its_own_which_the_pods_moun
 
     assert_eq!(bed.get(SECRET).await?, cert_managers);
     assert_eq!(path(&bed).await?, format!("/evictions/{}", token(&bed, &format!("{SECRET}-token")).await?));
-    let deployment = bed.render_chart(&values).await?.into_iter().find(|it| it["kind"] == "Deployment").expect("pods");
+    let deployment = render_chart(&values).await?.into_iter().find(|it| it["kind"] == "Deployment").expect("pods");
     assert_has(&deployment["spec"]["template"]["spec"]["volumes"].to_string(), "lifeboat-guard-token");
     bed.apply(deployment).await
 }

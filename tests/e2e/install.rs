@@ -112,7 +112,7 @@ async fn doctor_finds_each_fault_with_its_fix_and_a_drill_harms_nothing() -> Res
     bed.fleet.add_all(&["gce"], Platform::Gce).await?;
     run_pods(&bed, [pod("bystander", "ec2")]).await?;
     bed.apply_all(
-        bed.render_chart(&["--set=replicas=0"]).await?.into_iter().filter(|object| object["kind"] == "Deployment"),
+        render_chart(&["--set=replicas=0"]).await?.into_iter().filter(|object| object["kind"] == "Deployment"),
     )
     .await?;
     let unled = bed.cli(&["doctor"]).await?;
@@ -169,7 +169,7 @@ async fn doctor_finds_each_fault_with_its_fix_and_a_drill_harms_nothing() -> Res
 #[tokio::test]
 async fn doctor_passes_on_a_dry_run() -> Result<()> {
     let bed = Testbed::start(Options { chart: false, controllers: false, ..Options::default() }).await?;
-    bed.apply_all(bed.render_chart(&["--set=dryRun=true"]).await?).await?;
+    bed.apply_all(render_chart(&["--set=dryRun=true"]).await?).await?;
     bed.fleet.add_all(&["a"], Platform::Ec2).await?;
     let _dry = bed.lifeboat().flags(&["--dry-run"]).leading().await?;
 

@@ -74,7 +74,7 @@ async fn messages_wait_in_the_queue_while_the_api_server_is_down() -> Result<()>
 
     assert_eq!(outcomes(&bed.record_in("victim", "Drained").await?, "Stopped"), 3);
     queue_is_empty(&bed).await?;
-    nothing_was_forced_alive(&bed)
+    Ok(())
 }
 
 #[tokio::test]

@@ -87,7 +87,7 @@ async fn a_file_that_becomes_blank_does_not_bring_back_the_defaults() -> Result<
     for (version, blank) in ["", "\n", "null\n", "# rules: []\n"].into_iter().enumerate() {
         mount(&bed, &format!("blank-{version}"), blank)?;
         lifeboat.metric_reaches("policy_refused", 1.0).await?;
-        assert_eq!(lifeboat.metric("policy_reloads").await, 0.0, "{blank:?}");
+        assert_eq!(lifeboat.metric("policy_reloads_total").await, 0.0, "{blank:?}");
         mount(&bed, &format!("mended-{version}"), "rules: [{action: ignore}]")?;
         lifeboat.metric_reaches("policy_refused", 0.0).await?;
     }
@@ -219,9 +219,8 @@ async fn the_policy_command_shows_what_applies_to_a_node() -> Result<()> {
 
 #[tokio::test]
 async fn a_change_of_the_charts_policy_restarts_no_pod() -> Result<()> {
-    let bed = Testbed::start(Options { controllers: false, chart: false, ..Options::default() }).await?;
     let pods = async |flags| {
-        let objects = bed.render_chart(flags).await?;
+        let objects = render_chart(flags).await?;
         anyhow::Ok(objects.into_iter().find(|it| it["kind"] == "Deployment").map(|it| it["spec"]["template"].clone()))
     };
 

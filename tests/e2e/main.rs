@@ -1,4 +1,4 @@
-//! The real binary on a real control plane, with the chart's service account. Each test has a testbed of its own.
+//! The real binary on a real control plane, with the chart's service account. Each test has a testbed to itself.
 
 mod aws;
 mod azure;
@@ -40,6 +40,7 @@ mod released;
 mod replace_first;
 mod rollouts;
 mod rolls;
+mod testbed;
 mod true_records;
 mod turns;
 mod upgrade;
@@ -52,6 +53,7 @@ mod prelude {
         NAMESPACE, Options, Replica, Testbed,
         admission::HungWebhooks,
         api::{BUDGETS, DEPLOYMENTS, HOLDERS, NODES, OWN_PODS, PODS, RECORDS, items, text},
+        chart::render as render_chart,
         cloud::gcp::Gcp,
         eventually,
         fleet::{Machine, Platform, Power},
@@ -101,7 +103,7 @@ mod prelude {
         let has_settled = |record: &Value| ["NeedsFence", "Completed"].contains(&text(&record["status"]["phase"]));
         let settled = async || bed.records(node).await.ok()?.into_iter().find(has_settled);
         let record = eventually(&format!("{node} has settled"), 120, settled).await?;
-        nothing_was_forced_alive(bed)?;
+
         assert!(record["status"]["phase"] == "NeedsFence" && !is_tainted(bed, node).await?, "{record:#}");
         Ok(record)
     }
@@ -260,12 +262,6 @@ mod prelude {
         let arguments = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
         assert_eq!(arguments[0], "run");
         Ok(arguments[1..].iter().map(|argument| text(argument).replace("/etc/lifeboat/policy.yaml", &policy)).collect())
-    }
-
-    /// How every test that drains ends.
-    pub fn nothing_was_forced_alive(bed: &Testbed) -> Result<()> {
-        assert_eq!(bed.fleet.lock().forced_alive, Vec::<String>::new(), "removed while their processes ran");
-        Ok(())
     }
 
     #[track_caller]

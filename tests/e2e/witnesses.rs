@@ -182,7 +182,7 @@ async fn a_stopped_machine_is_freed_though_its_node_cannot_be_tainted() -> Resul
     let record = bed.record_in("victim", "Completed").await?;
     assert_eq!(entry(&record, "db-0")["action"], "ForceDeleted");
     assert_has(text(&record["status"]["message"]), "its volumes may lag");
-    nothing_was_forced_alive(&bed)
+    Ok(())
 }
 
 #[tokio::test]
@@ -201,7 +201,7 @@ async fn a_node_that_comes_to_name_another_stopped_instance_keeps_its_running_po
     queue_is_empty(&bed).await?;
     pause(16.0).await;
     assert_eq!((bed.fleet.first("db").gone_at, is_tainted(&bed, "victim").await?), (None, false));
-    nothing_was_forced_alive(&bed)
+    Ok(())
 }
 
 #[tokio::test]

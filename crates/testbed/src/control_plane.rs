@@ -40,10 +40,8 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub async fn start(options: &Options) -> Result<Self> {
-        // Starting takes a whole core, and would starve the tests that are already running.
-        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let _turn = ONE_AT_A_TIME.lock().await;
+    /// Starts etcd and the API server.
+    pub(crate) async fn start(options: &Options) -> Result<Self> {
         let parent = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir()).unwrap_or_else(std::env::temp_dir);
         let folder = tempfile::Builder::new().prefix("lifeboat-testbed-").tempdir_in(parent)?;
         let sweeper = process::on_exit("sleep 1; rm -rf \"$0\"", folder.path())?;
@@ -69,13 +67,22 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.96.0.0/16".into(),
             "--delete-collection-workers=16".into(),
         ];
+        if options.is_pooled() {
+            // The API server would make itself two RSA keys, which is slow. No test's client checks the certificate.
+            let mut certificate = Command::new(tool("openssl")?);
+            certificate.args(["req", "-x509", "-subj", "/CN=testbed", "-key", &path("account.key")]);
+            certificate.args(["-out", &path("serving.crt")]);
+            process::run(certificate).await?.success()?;
+            api_server_flags.push(format!("--tls-cert-file={}", path("serving.crt")));
+            api_server_flags.push(format!("--tls-private-key-file={}", path("account.key")));
+        }
         api_server_flags.extend(flags_for_nodes(options));
         api_server_flags.extend(options.api_server_flags.iter().map(|flag| (*flag).to_owned()));
         if options.audit {
             api_server_flags.extend(audit::flags(folder.path())?);
         }
         let kubeconfig = write_kubeconfig(folder.path(), "admin", port, ADMIN_TOKEN)?;
-        let mut plane = Self {
+        let plane = Self {
             api: connect(&kubeconfig).await?,
             api_server_flags,
             heap_growth_percent: options.heap_growth_percent,
@@ -89,10 +96,18 @@ impl ControlPlane {
         };
         plane.start_etcd()?;
         plane.start_api_server().await?;
-        if options.controllers {
-            plane.start_controllers(options)?;
-        }
         Ok(plane)
+    }
+
+    /// Makes new clients. A client's connections are tasks of the runtime that made them, and each test has its own.
+    pub(crate) async fn reconnect(&mut self) -> Result<()> {
+        self.api = connect(&self.kubeconfig).await?;
+        self.etcd.reconnect()
+    }
+
+    /// The process ids of etcd and the API server, where they run.
+    pub(crate) fn server_ids(&self) -> [Option<u32>; 2] {
+        [&self.etcd.process, &self.api_server].map(|process| process.lock().as_ref().map(Process::id))
     }
 
     /// The CPU time that the API server has used, and that of the other programs together.
@@ -131,6 +146,10 @@ impl ControlPlane {
         self.others.push(self.spawn("kube-controller-manager", &[&common[..], &own].concat())?);
         self.others.push(self.spawn("kube-scheduler", &common)?);
         Ok(())
+    }
+
+    pub(crate) fn stop_controllers(&mut self) {
+        self.others.clear();
     }
 
     pub async fn start_api_server(&self) -> Result<()> {

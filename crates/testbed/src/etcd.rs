@@ -1,8 +1,8 @@
 //! The control plane's etcd, which can be restarted and wound back.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -14,6 +14,9 @@ use crate::{
 
 /// So many large objects stay under etcd's limit of 1.5 MiB for a request.
 const BATCH: usize = 64;
+
+/// Where the API server keeps its objects.
+const ROOT: &str = "/registry/";
 
 pub struct Etcd {
     pub(crate) url: String,
@@ -35,8 +38,32 @@ impl Etcd {
             format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()),
             "--quota-backend-bytes=8000000000".into(),
         ];
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        Ok(Self { url, flags, process: Mutex::new(None), client })
+        Ok(Self { url, flags, process: Mutex::new(None), client: client()? })
+    }
+
+    pub(crate) fn reconnect(&mut self) -> Result<()> {
+        self.client = client()?;
+        Ok(())
+    }
+
+    /// The revision at which each object was last written, by a key such as `pods/default/web`.
+    pub(crate) async fn revisions(&self) -> Result<BTreeMap<String, String>> {
+        let [key, end] = [ROOT, "/registry0"].map(|key| ByteString(key.into()));
+        let all = self.call("range", json!({"key": key, "range_end": end, "keys_only": true})).await?;
+        let entry = |stored: &Value| {
+            let key = String::from_utf8(serde_json::from_value::<ByteString>(stored["key"].clone())?.0)?;
+            Ok((key[ROOT.len()..].to_owned(), stored["mod_revision"].as_str().context("no revision")?.to_owned()))
+        };
+        items(&all["kvs"]).iter().map(entry).collect()
+    }
+
+    /// Takes keys as `revisions` gives them.
+    pub(crate) async fn delete(&self, keys: &[String]) -> Result<()> {
+        let delete = |key| json!({"requestDeleteRange": {"key": ByteString(format!("{ROOT}{key}").into_bytes())}});
+        for batch in keys.chunks(BATCH) {
+            self.call("txn", json!({"success": batch.iter().map(delete).collect::<Vec<_>>()})).await?;
+        }
+        Ok(())
     }
 
     /// `resources` are as etcd names them, where Nodes are `minions`.
@@ -73,4 +100,8 @@ impl Etcd {
         let answer = self.client.post(format!("{}/v3/kv/{action}", self.url)).json(&body).send().await?;
         Ok(answer.error_for_status()?.json().await?)
     }
+}
+
+fn client() -> Result<reqwest::Client> {
+    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?)
 }

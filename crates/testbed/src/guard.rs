@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use crate::{Replica, Testbed, api::text, process::free_port, replica::Launch, until};
+use crate::{Replica, Testbed, api::text, chart, process::free_port, replica::Launch, until};
 
 /// Helm's flags for a testbed that is to have the guard.
 pub const ENABLED: &[&str] = &["--set=evictionGuard.enabled=true"];
@@ -47,7 +47,7 @@ impl Guard {
     /// Has the API server ask `replica` and trust the certificate that is in the folder now, and waits until it does.
     pub async fn register(&self, bed: &Testbed, replica: &Replica) -> Result<()> {
         let is_webhook = |object: &Value| object["kind"] == "ValidatingWebhookConfiguration";
-        let mut configuration = bed.render_chart(ENABLED).await?.into_iter().find(is_webhook).context("no webhook")?;
+        let mut configuration = chart::render(ENABLED).await?.into_iter().find(is_webhook).context("no webhook")?;
         let client = &mut configuration["webhooks"][0]["clientConfig"];
         let url = format!("https://127.0.0.1:{}{PATH}", self.port);
         *client = json!({"url": url, "caBundle": ByteString(std::fs::read(self.folder.join("tls.crt"))?)});

@@ -3,6 +3,8 @@
 //! A [`Testbed`] owns the `control_plane` processes and the `fleet` of machines, whose `kubelet`s start and stop pods and
 //! notice any that are removed while they still run. The `cloud` emulators answer from the same machines. [`Replica`]
 //! runs the real binary with the chart's service account. A `nodes::Cluster` has real kubelets in place of the simulated ones.
+//!
+//! A test waits in `pacing` until the cores have time for it, and takes its control plane from the `pool`.
 
 pub mod admission;
 pub mod api;
@@ -10,6 +12,7 @@ pub mod audit;
 pub mod autoscaler;
 pub mod availability;
 pub mod chaos;
+pub mod chart;
 pub mod cloud;
 pub mod control_plane;
 pub mod etcd;
@@ -20,9 +23,12 @@ pub mod lifelike;
 pub mod manifests;
 pub mod nodes;
 pub mod notices;
+mod pacing;
+pub mod pool;
 pub mod process;
 pub mod proxy;
 pub mod replica;
+mod reset;
 pub mod rollouts;
 pub mod server;
 
@@ -34,14 +40,15 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 pub use replica::Replica;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::{
     api::Api,
     cloud::aws::Aws,
-    control_plane::ControlPlane,
     fleet::{Fleet, Platform},
+    pacing::Permit,
+    pool::PooledPlane,
 };
 
 /// Where the chart is installed.
@@ -49,6 +56,9 @@ pub const NAMESPACE: &str = "lifeboat";
 
 #[derive(Clone)]
 pub struct Options {
+    /// A test may use a control plane after another test, and fails if a pod was removed while its processes ran. A
+    /// benchmark or a demo always has a new control plane, and judges for itself.
+    pub is_test: bool,
     /// How long the controller manager waits before it marks a node unreachable. Kubernetes's default is 50 s.
     pub node_grace: Duration,
     pub heartbeat: Duration,
@@ -72,6 +82,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            is_test: true,
             node_grace: Duration::from_secs(25),
             heartbeat: Duration::from_secs(4),
             controllers: true,
@@ -86,11 +97,30 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    /// Whether this is a test with no need of a control plane that is made specially for it.
+    pub(crate) fn is_pooled(&self) -> bool {
+        self.is_test && self.real_nodes == 0 && !self.audit && self.api_server_flags.is_empty()
+    }
+}
+
 pub struct Testbed {
     pub fleet: Fleet,
     pub aws: Aws,
-    pub plane: ControlPlane,
+    pub plane: PooledPlane,
+    is_test: bool,
     _kubelets: JoinSet<()>,
+    _permit: Permit,
+}
+
+impl Drop for Testbed {
+    /// Every test ends with this check, since a second copy of such a pod could start beside the first.
+    fn drop(&mut self) {
+        if self.is_test && !std::thread::panicking() {
+            let forced_alive = self.fleet.lock().forced_alive.clone();
+            assert!(forced_alive.is_empty(), "removed while their processes ran: {forced_alive:?}");
+        }
+    }
 }
 
 impl Deref for Testbed {
@@ -103,16 +133,28 @@ impl Deref for Testbed {
 
 impl Testbed {
     pub async fn start(options: Options) -> Result<Self> {
-        let plane = ControlPlane::start(&options).await?;
+        let objects = if options.chart { chart::render(options.values).await? } else { Vec::new() };
+        let crds = objects.iter().filter(|object| chart::is_crd(object)).cloned().collect();
+        let (mut plane, permit) = pacing::in_turn(PooledPlane::take(&options, crds)).await?;
+        if options.controllers {
+            plane.start_controllers(&options)?;
+        }
         let fleet = Fleet::new(plane.api.clone(), &options);
-        let bed = Self { _kubelets: kubelet::start(&fleet), aws: Aws::start(&fleet).await?, fleet, plane };
+        let bed = Self {
+            _kubelets: kubelet::start(&fleet),
+            aws: Aws::start(&fleet).await?,
+            fleet,
+            plane,
+            is_test: options.is_test,
+            _permit: permit,
+        };
         let restricted = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         bed.apply(
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": restricted}}),
         )
         .await?;
-        if options.chart {
-            bed.install_crd_and_roles(options.values).await?;
+        for object in objects.into_iter().filter(chart::grants_access) {
+            bed.apply(object).await?;
         }
         Ok(bed)
     }
@@ -133,25 +175,6 @@ impl Testbed {
     pub async fn on_metal(names: &[&str]) -> Result<Self> {
         let bed = Self::with_values(&[], cloud::bmc::ENABLED).await?;
         bed.fleet.add_all(names, Platform::Metal).await.map(|()| bed)
-    }
-
-    async fn install_crd_and_roles(&self, values: &[&str]) -> Result<()> {
-        for object in self.render_chart(values).await? {
-            let kind = api::text(&object["kind"]);
-            if ["Role", "RoleBinding", "Account", "Definition", "FlowSchema", "Class"]
-                .iter()
-                .any(|end| kind.ends_with(end))
-            {
-                self.apply(object).await?;
-            }
-        }
-        eventually("the CRD is served", 60, async || self.list(api::RECORDS).await.ok()).await.map(drop)
-    }
-
-    pub async fn render_chart(&self, flags: &[&str]) -> Result<Vec<Value>> {
-        let template =
-            [&["template", "lifeboat", "charts/lifeboat", "--namespace", NAMESPACE, "--no-hooks"], flags].concat();
-        Ok(serde_saphyr::from_multiple(&self.plane.run("helm", &template).await?.success()?)?)
     }
 
     /// Sends a spot warning that leaves the node this many seconds.
@@ -184,13 +207,16 @@ pub fn tool(name: &str) -> Result<PathBuf> {
 pub async fn eventually<T>(what: &str, seconds: u64, mut check: impl AsyncFnMut() -> Option<T>) -> Result<T> {
     let began = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(value) = check().await {
             return Ok(value);
         }
         if began.elapsed().as_secs() >= seconds {
             bail!("gave up waiting until {what}");
         }
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(400))).await;
+        // A check that takes long, such as one that runs a command, would otherwise keep a core busy.
+        let rest = (began.elapsed() / 5).max(asked.elapsed() * 2);
+        tokio::time::sleep(rest.clamp(Duration::from_millis(30), Duration::from_millis(400))).await;
     }
 }
 

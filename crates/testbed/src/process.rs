@@ -39,6 +39,10 @@ impl Process {
         Ok(Self { reaper: on_exit("kill -9 \"$0\"", child.id().to_string())?, child, log: log.to_owned() })
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, name: &str) -> Result<()> {
         let sent =
             Command::new("sh").args(["-c", "kill -s \"$0\" \"$1\"", name, &self.child.id().to_string()]).status()?;

@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     NAMESPACE, Testbed,
@@ -132,15 +132,24 @@ impl Replica {
             .await?)
     }
 
-    /// The sum of the series that begin with `prefix`, after `lifeboat_`.
-    pub async fn metric(&self, prefix: &str) -> f64 {
-        let (metrics, prefix) = (self.get("/metrics").await.unwrap_or_default(), format!("lifeboat_{prefix}"));
-        let series = metrics.lines().filter(|line| line.starts_with(&prefix));
-        series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    /// The sum of the series that `selector` picks: a whole name without `lifeboat_`, and perhaps its first labels.
+    ///
+    /// Panics if the metrics cannot be read or there is no such series, so that neither can pass for a count of 0.
+    pub async fn metric(&self, selector: &str) -> f64 {
+        self.read_metric(selector).await.unwrap_or_else(|error| panic!("cannot read {selector}: {error:#}"))
     }
 
-    pub async fn metric_reaches(&self, prefix: &str, value: f64) -> Result<()> {
-        until(&format!("{prefix} is {value}"), async || self.metric(prefix).await == value).await
+    /// Also waits for the replica to answer, and for the series to appear.
+    pub async fn metric_reaches(&self, selector: &str, value: f64) -> Result<()> {
+        let has_reached = async || self.read_metric(selector).await.is_ok_and(|read| read == value);
+        match until(&format!("{selector} is {value}"), has_reached).await {
+            Err(error) => Err(error.context(format!("it reads {:?}", self.read_metric(selector).await))),
+            reached => reached,
+        }
+    }
+
+    async fn read_metric(&self, selector: &str) -> Result<f64> {
+        sum_of_series(&self.get("/metrics").await?, selector)
     }
 
     /// Waits for a log line with this text, and returns it.
@@ -148,6 +157,14 @@ impl Replica {
         let find = async || self.log().lines().find(|line| line.contains(text)).map(str::to_owned);
         crate::eventually(&format!("the log has {text:?}"), 120, find).await
     }
+}
+
+fn sum_of_series(metrics: &str, selector: &str) -> Result<f64> {
+    let start = format!("lifeboat_{selector}");
+    let is_picked = |line: &&str| line.strip_prefix(&start).is_some_and(|rest| rest.starts_with([' ', '{', ',', '}']));
+    let values: Vec<_> = metrics.lines().filter(is_picked).filter_map(|line| line.rsplit(' ').next()).collect();
+    ensure!(!values.is_empty(), "there is no such series");
+    values.into_iter().map(|value| Ok(value.parse::<f64>()?)).sum()
 }
 
 impl Drop for Replica {

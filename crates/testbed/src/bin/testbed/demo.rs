@@ -34,7 +34,7 @@ enum Emulator {
 
 pub async fn run(cloud: Cloud) -> Result<()> {
     println!("Starting etcd, Kubernetes, simulated kubelets and a cloud emulator, all on loopback.");
-    let bed = Testbed::start(Options::default()).await?;
+    let bed = Testbed::start(Options { is_test: false, ..Options::default() }).await?;
     let emulator = Emulator::start(&bed, cloud).await?;
     let workers = (0..36).map(|index| pod(&format!("worker-{index}"), NODE).stops_in(1 + index % 4));
     let notable = [

@@ -27,7 +27,7 @@ struct Sample {
 }
 
 pub async fn run() -> Result<()> {
-    let bed = Testbed::start(Options { controllers: false, ..Options::default() }).await?;
+    let bed = Testbed::start(Options { is_test: false, controllers: false, ..Options::default() }).await?;
     let lifeboat = bed.lifeboat().leading().await?;
     println!("{:>7} {:>9} {:>6} {:>11} {:>7}", "drains", "RSS, MiB", "tasks", "open files", "series");
     let before = Sample::take(&lifeboat, "0").await?;

@@ -13,7 +13,7 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 use super::names;
 
 pub async fn run() -> Result<()> {
-    let bed = Testbed::start(Options { controllers: false, ..Options::default() }).await?;
+    let bed = Testbed::start(Options { is_test: false, controllers: false, ..Options::default() }).await?;
     messages(&bed, "10 messages of 145,000 objects", 10, &json!(vec![json!({"": 0}); 145_000]).to_string()).await?;
     let within_limits = json!({"values": vec![json!({"": 0}); 9_990], "text": "x".repeat(950_000)});
     messages(&bed, "200 messages just within the limits", 200, &within_limits.to_string()).await?;

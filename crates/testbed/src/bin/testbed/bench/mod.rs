@@ -89,6 +89,7 @@ pub async fn run(setup: Setup) -> Result<()> {
 /// Kubernetes's default timings.
 fn options(controllers: bool) -> Options {
     Options {
+        is_test: false,
         node_grace: Duration::from_secs(50),
         heartbeat: Duration::from_secs(10),
         controllers,

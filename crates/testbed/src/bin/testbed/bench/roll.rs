@@ -77,5 +77,7 @@ async fn warn(bed: &Testbed) -> Result<(usize, f64)> {
     ensure!(pods > 0, "{WARNED} has no pod to time");
     bed.warn(WARNED, 120);
     until("the warned node's pods are asked to stop", async || bed.fleet.count(is_left) == 0).await?;
-    Ok((pods, began.elapsed().as_secs_f64()))
+    // The watch's own times are exact, where the wait above only looks now and then.
+    let last_asked = bed.fleet.history(|pod| pod.node == WARNED).into_iter().filter_map(|pod| pod.asked_at).max();
+    Ok((pods, last_asked.context("no pod was asked")?.duration_since(began).as_secs_f64()))
 }
