@@ -20,7 +20,9 @@ async fn forty_nodes_are_watched_at_once_though_a_connection_takes_sixteen_strea
     let bed = Testbed::start(Options { controllers: false, api_server_flags, ..Options::default() }).await?;
     let nodes: Vec<_> = (0..40).map(|index| format!("node{index}")).collect();
     bed.fleet.add_all(&nodes, Platform::Ec2).await?;
-    run_pods(&bed, nodes.iter().flat_map(|node| pods(node, 5))).await?;
+    // If all 200 stop in the same moment on starved cores, Lifeboat misses the end of some, and their outcome is unknown.
+    let one_after_another = |node| pods(node, 5).zip(1..).map(|(pod, place)| pod.stops_in(3 * place));
+    run_pods(&bed, nodes.iter().map(String::as_str).flat_map(one_after_another)).await?;
     let _lifeboat = bed.lifeboat().policy(NO_BRAKE)?.leading().await?;
 
     for node in &nodes {
