@@ -107,9 +107,3 @@ async fn a_leader_on_a_victim_hands_over_and_a_lone_one_goes_last() -> Result<()
     assert_eq!(lease["spec"]["holderIdentity"], Value::Null);
     Ok(())
 }
-
-/// `make chaos` plays two hundred. These kill the leader, pause it, shed load, stall connections and restart etcd.
-#[tokio::test]
-async fn a_few_rounds_of_chaos_lose_nothing() -> Result<()> {
-    lifeboat_testbed::chaos::play([0, 1, 4, 5, 12]).await
-}

@@ -4,6 +4,7 @@ mod aws;
 mod azure;
 mod balancers;
 mod cancelling;
+mod chaos;
 mod chart;
 mod checking;
 mod clocks;
