@@ -111,7 +111,8 @@ impl Output {
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     loop {
-        let offset = (std::process::id() % 20 * 1000 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000;
+        // Each process begins somewhere else, so that two that start together do not pick the same free port.
+        let offset = (std::process::id() % 20_000 * 997 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000;
         let port = 10_000 + offset as u16;
         if TcpListener::bind(("127.0.0.1", port)).is_ok() {
             return port;
