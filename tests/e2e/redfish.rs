@@ -67,7 +67,9 @@ async fn through_sushy_a_hung_machine_is_cut_freed_started_and_released() -> Res
     let _lifeboat = start(&bed, [sushy.entry()]).await?;
     is_bound(&bed, "victim").await?;
 
-    bed.fleet.stop_kubelet("victim");
+    // sushy's power is not wired to the simulated machine, whose pod would outlive the cut. So the pod ends here, while
+    // Lifeboat sees a hung machine: its kubelet is silent, and sushy reads it as on.
+    bed.fleet.set_power("victim", Power::Stopped);
 
     let record = bed.record_in("victim", "Completed").await?;
     assert_eq!(entry(&record, "victim")["action"], "ForceDeleted");
