@@ -136,7 +136,7 @@ impl Executor {
                     Error::Failed(problem) => Fault::new(FaultKind::Other, problem),
                 });
             }
-            Request::Watch(_) | Request::FollowPods { .. } => {
+            Request::Watch(_) => {
                 return Err(Fault::new(
                     FaultKind::Other,
                     "a watch outlasts its request, so only the driver can start one",

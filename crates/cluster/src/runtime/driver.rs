@@ -3,9 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::runtime::watcher;
-use lifeboat_engine::{
-    Change, DeliveryId, Engine, Input, Notes, Now, Output, PodWatch, Reply, Request, RequestId, Role,
-};
+use lifeboat_engine::{DeliveryId, Engine, Input, Notes, Now, Output, PodWatch, Reply, Request, RequestId, Role};
 use lifeboat_provider::Disposition;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -44,16 +42,10 @@ struct Driver {
     clocks: ProviderClocks,
     /// Ends every task that this leadership started.
     leading: CancellationToken,
-    pod_watches: HashMap<RequestId, RunningWatch>,
+    pod_watches: HashMap<RequestId, DropGuard>,
     deliveries: HashMap<DeliveryId, oneshot::Sender<Disposition>>,
     last_delivery: DeliveryId,
     awaiting_quiet: Option<oneshot::Sender<()>>,
-}
-
-struct RunningWatch {
-    _stop: DropGuard,
-    /// Once this is dropped, the watch goes on from its first list.
-    held: Option<DropGuard>,
 }
 
 /// The driver runs until the set is dropped.
@@ -175,16 +167,11 @@ impl Driver {
 
     fn send(&mut self, id: RequestId, request: Arc<Request>) {
         if let Request::Watch(which) = &*request {
-            match which {
-                PodWatch::OnNode(node) => self.watch_pods(id, watch::pods_on(node)),
-                PodWatch::Guarded => {
-                    self.watch_pods(id, watch::guarded_pods());
-                    self.follow(id);
-                }
-            }
-        } else if let Request::FollowPods { watch } = *request {
-            self.follow(watch);
-            self.engine.handle(self.now(), Input::Reply(id, Ok(Reply::Done)));
+            let pods = match which {
+                PodWatch::OnNode(node) => watch::pods_on(node),
+                PodWatch::Guarded => watch::guarded_pods(),
+            };
+            self.watch_pods(id, pods);
         } else {
             let (executor, engine) = (self.executor.clone(), self.handle.clone());
             self.spawn(async move { engine.tell(Input::Reply(id, executor.execute(&request).await)).await });
@@ -193,25 +180,17 @@ impl Driver {
 
     fn watch_pods(&mut self, id: RequestId, which: watcher::Config) {
         let mut watch = Watch::<Pod>::new(self.executor.kube.all(), which, self.telemetry.on_watch_failure());
-        let (stop, go_on, engine) = (CancellationToken::new(), CancellationToken::new(), self.handle.clone());
-        let held = Some(go_on.clone().drop_guard());
-        self.pod_watches.insert(id, RunningWatch { _stop: stop.clone().drop_guard(), held });
+        let (stop, engine) = (CancellationToken::new(), self.handle.clone());
+        self.pod_watches.insert(id, stop.clone().drop_guard());
         self.spawn(async move {
             let mut change = stop.run_until_cancelled(watch.next()).await;
             engine.tell(Input::Reply(id, Ok(Reply::Done))).await;
             while let Some(pods) = change {
-                let is_listed = matches!(pods, Change::Listed(_));
                 engine.tell(Input::Pods(id, pods.map(|pod| pod.view()))).await;
-                if is_listed {
-                    go_on.cancelled().await;
-                }
+
                 change = stop.run_until_cancelled(watch.next()).await;
             }
         });
-    }
-
-    fn follow(&mut self, watch: RequestId) {
-        self.pod_watches.entry(watch).and_modify(|watch| watch.held = None);
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

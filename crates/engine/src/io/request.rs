@@ -19,7 +19,6 @@ use lifeboat_core::{
 use lifeboat_provider::Subject;
 
 use super::{
-    RequestId,
     announcement::{About, EventReason, Severity},
     stored::{ClosedRecord, RecordView},
 };
@@ -85,10 +84,7 @@ pub enum Request {
     },
     /// Lists some pods, and watches them until [`Output::StopWatch`](super::Output). `Done`, once the list has come.
     Watch(PodWatch),
-    /// Lets that watch go on from its list, with every change since. `Done`.
-    FollowPods {
-        watch: RequestId,
-    },
+
     /// The pods that a drain would move, from etcd if `consistent`. `Pods`.
     ListLeaving {
         node: String,
@@ -208,7 +204,6 @@ impl Request {
             | Self::Event { .. } => Impact::Bookkeeping,
             Self::GetRecord { .. }
             | Self::Watch(_)
-            | Self::FollowPods { .. }
             | Self::ListHolders
             | Self::ListPlaceholders
             | Self::ListLeaving { .. }

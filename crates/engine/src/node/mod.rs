@@ -263,7 +263,7 @@ impl Node {
                 }
             }
             // The pods themselves come as inputs of their own.
-            Request::Watch(_) | Request::FollowPods { .. } => return,
+            Request::Watch(_) => return,
             // Other parts send these.
             Request::DeleteRecord { .. }
             | Request::EndTurn { .. }
@@ -288,7 +288,6 @@ impl Node {
         let is_first_list = matches!(change, Change::Listed(_));
         self.pods.changed(watch, change, cx.effects.now.wall);
         if is_first_list {
-            self.pods.follow(watch, &self.part, cx);
             cx.effects.wake_now(&self.part);
         } else if self.pods.listed {
             self.wake_soon(cx);

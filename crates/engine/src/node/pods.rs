@@ -32,7 +32,7 @@ const RELIST_AFTER: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Pods {
     watch: Option<RequestId>,
-    is_followed: bool,
+
     /// What has come since the last plan. It is taken in only where there is a status to write it into.
     events: Vec<PodEvent>,
     pub views: Vec<PodView>,
@@ -90,13 +90,6 @@ impl Pods {
     pub fn watch(&mut self, class: Class, node: &str, part: &Part, cx: &mut Context) {
         if self.watch.is_none() {
             self.watch = cx.effects.submit(part.clone(), Request::Watch(PodWatch::OnNode(node.to_owned())), class);
-        }
-    }
-
-    /// Has the watch go on from its first list.
-    pub fn follow(&mut self, watch: RequestId, part: &Part, cx: &mut Context) {
-        if self.watch == Some(watch) && !std::mem::replace(&mut self.is_followed, true) {
-            cx.effects.submit(part.clone(), Request::FollowPods { watch }, Class::Watch);
         }
     }
 

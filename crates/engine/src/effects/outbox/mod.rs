@@ -35,11 +35,10 @@ const WHILE_MANY_ARE_SLOW: usize = 4;
 const MOST_IN_FLIGHT: usize = 160;
 /// How long pod writes wait for another node's cordon.
 const HOLD_LIMIT: Duration = Duration::from_secs(2);
-/// How long the last three classes give way to pod writes, after which they trickle out.
+/// How long the last two classes give way to pod writes, after which they trickle out.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(5);
-/// So few pod writes leave the API server time for a watch.
-const FEW_POD_WRITES: usize = 8;
+
 const MOST_BACKGROUND: usize = 8;
 const PAUSE_WHEN_SHED: Duration = Duration::from_millis(200);
 
@@ -53,8 +52,7 @@ pub enum Class {
     Read,
     Override,
     Pod,
-    /// Each eviction sends a node's watch two copies of the pod, which can wait while other evictions do.
-    Watch,
+
     /// A read that only brings an earlier answer up to date.
     Refresh,
     Background,
@@ -332,8 +330,6 @@ impl Outbox {
             Class::Provider => true,
             Class::Cordon | Class::Record | Class::Read | Class::Override => load.total < MOST_IN_FLIGHT * 5 / 4,
             Class::Pod => has_room && !is_held(id) && (entry.lane.budget.is_none() || in_lane() < PER_BUDGET),
-            Class::Watch if is_overdue(entry, now) => true,
-            Class::Watch => load.recent_pod_writes.len() < FEW_POD_WRITES && !is_held(RequestId::MAX),
             Class::Refresh => has_room && in_lane() < self.window(now) / 2,
             Class::Background if is_busy() => has_room && is_overdue(entry, now) && in_lane() == 0,
             Class::Background => has_room && in_lane() < MOST_BACKGROUND,
@@ -354,7 +350,7 @@ fn is_list(entry: &Submitted) -> bool {
 fn patience(class: Class) -> Option<Duration> {
     match class {
         Class::Refresh => Some(REFRESH_PATIENCE),
-        Class::Watch | Class::Background => Some(BACKGROUND_PATIENCE),
+        Class::Background => Some(BACKGROUND_PATIENCE),
         Class::Provider | Class::Cordon | Class::Record | Class::Read | Class::Override | Class::Pod => None,
     }
 }

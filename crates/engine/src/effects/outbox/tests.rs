@@ -170,24 +170,6 @@ fn lists_of_pods_go_a_few_at_a_time_unless_they_hang() {
 }
 
 #[test]
-fn a_watch_gives_way_to_evictions_for_five_seconds() {
-    for (waited, is_sent) in [(BACKGROUND_PATIENCE - MOMENT, false), (BACKGROUND_PATIENCE, true)] {
-        let mut outbox = live();
-        let watch = ask(&mut outbox, Class::Watch, 1)[0];
-        evict(&mut outbox, "a", None, 30);
-        assert_eq!(sent(&mut outbox, START + waited).contains(&watch), is_sent);
-    }
-}
-
-#[test]
-fn a_watch_does_not_wait_for_evictions_that_wait_for_their_budget() {
-    let mut outbox = live();
-    let watch = ask(&mut outbox, Class::Watch, 1)[0];
-    evict(&mut outbox, "a", Some("web"), 200);
-    assert!(sent(&mut outbox, START).contains(&watch));
-}
-
-#[test]
 fn a_server_that_sheds_load_gets_a_pause() {
     let mut outbox = live();
     let first = evict(&mut outbox, "a", None, 1)[0];

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use lifeboat_core::{
-    model::{notice::Notice, pause::Pause, pod::PodView, status::Witness},
+    model::{notice::Notice, pause::Pause, status::Witness},
     util::time::SignedDuration,
 };
 use lifeboat_engine::{
@@ -67,8 +67,6 @@ struct Leader {
     writes_left: usize,
     /// The host of each pod watch, or `None` for the one on guarded pods.
     pod_watches: BTreeMap<RequestId, Option<usize>>,
-    /// The changes since its first list, for each watch that the engine has yet to follow.
-    unfollowed: BTreeMap<RequestId, Vec<Change<PodView>>>,
     /// When each watch will have delivered all that it has been told. A watch keeps its order.
     backlog: BTreeMap<Feed, Time>,
 }
@@ -357,8 +355,8 @@ impl<'a> Run<'a> {
         engine.handle(now, Input::Pause(self.pause.clone()));
         engine.handle(now, Input::Role(Role::Leader(self.notes_on_lease.clone())));
         let writes_left = world.story.weather.writes_per_leader.get(self.leaders).copied().unwrap_or(usize::MAX);
-        let (notes, pod_watches, unfollowed, backlog) = Default::default();
-        self.leader = Some(Leader { engine, notes, writes_left, pod_watches, unfollowed, backlog });
+        let (notes, pod_watches, backlog) = Default::default();
+        self.leader = Some(Leader { engine, notes, writes_left, pod_watches, backlog });
         self.leaders += 1;
         // The guard knows of a leader only once that one's renewal of the Lease has come back through the watch.
         self.trace.has_leader.set(self.world.now + 2 * SECOND, true);

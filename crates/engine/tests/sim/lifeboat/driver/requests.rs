@@ -6,7 +6,7 @@ use lifeboat_core::plan::PodStep;
 use lifeboat_engine::{Fault, FaultKind, Input, PodWatch, ProviderRequest, Reply, Request, RequestId};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
-use super::{Due, Feed, REQUEST_TIMEOUT, Run};
+use super::{Due, REQUEST_TIMEOUT, Run};
 use crate::{
     lifeboat::{
         api::Call,
@@ -40,12 +40,6 @@ impl Run<'_> {
 
     pub(super) fn send(&mut self, id: RequestId, request: Arc<Request>) {
         let (now, weather, leader) = (self.world.now, &self.world.story.weather, self.leaders);
-        if let Request::FollowPods { watch } = *request {
-            for change in self.leader.as_mut().and_then(|it| it.unfollowed.remove(&watch)).unwrap_or_default() {
-                self.feed(Feed::Pods(watch), Input::Pods(watch, change));
-            }
-            return self.schedule(now, Due::Input(leader, Box::new(Input::Reply(id, Ok(Reply::Done)))));
-        }
         self.power_reads
             .extend(matches!(*request, Request::Provider(ProviderRequest::ReadPower { .. })).then_some(now));
         trace::note_event(&mut self.world, &request);
@@ -100,7 +94,7 @@ impl Run<'_> {
             };
             if let Some(leader) = leader {
                 leader.pod_watches.insert(id, host);
-                leader.unfollowed.extend(host.map(|_| (id, Vec::new())));
+
                 self.list_pods(id, host);
             }
             return Ok(Reply::Done);

@@ -64,9 +64,7 @@ impl Run<'_> {
     fn tell_pod_watches(&mut self, host: Option<usize>, change: &Change<PodView>) {
         let watches = self.leader.iter().flat_map(|leader| &leader.pod_watches).filter(|(_, on)| **on == host);
         for watch in watches.map(|(id, _)| *id).collect::<Vec<_>>() {
-            if let Some(held) = self.leader.as_mut().and_then(|leader| leader.unfollowed.get_mut(&watch)) {
-                held.push(change.clone());
-            } else if self.chance(self.world.story.weather.lagging, 1000) {
+            if self.chance(self.world.story.weather.lagging, 1000) {
                 // A watch that has expired loses the change, and lists again.
                 let span = Span::new(self.world.now, self.world.now + 1);
                 self.trace.hindered(HindranceKind::LaggingWatch, span, host.map(Scope::Node));
