@@ -9,9 +9,9 @@
 //! Times are in seconds. Nodes are `node-0`, `node-1` and so on, and workloads are `w0`, `w1` and so on. Each pod goes
 //! to the emptiest node, so the first pod is on the first node. Every field of [`Story`] can also be set directly.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range};
 
-use lifeboat_judge::{Finding, History, Verdict};
+use lifeboat_judge::{Finding, History, Rule, Verdict, history::Action};
 use serde_json::Value;
 
 use crate::{
@@ -44,6 +44,15 @@ pub fn deployment(replicas: usize) -> WorkloadSpec {
         placement: Placement::Anywhere,
         is_ready_only_as_leader: false,
         admission: Admission::Allows,
+        begins_on: None,
+        namespace: NAMESPACE,
+        recreates: false,
+        claim: None,
+        priority: Priority::Ordinary,
+        order: None,
+        undisturbed_for: None,
+        tolerates_cordon: false,
+        is_unkillable: false,
     }
 }
 
@@ -63,6 +72,15 @@ pub fn job(takes: i64, backoff_limit: usize) -> WorkloadSpec {
 impl WorkloadSpec {
     pub fn min_available(self, pods: usize) -> Self {
         Self { min_available: Some(pods), ..self }
+    }
+
+    /// Its first pods are on this node. Later ones go wherever the scheduler puts them.
+    pub fn on(self, node: usize) -> Self {
+        Self { begins_on: Some(node), ..self }
+    }
+
+    pub fn grace(self, seconds: i64) -> Self {
+        Self { grace: seconds * SECOND, ..self }
     }
 
     pub fn starts_in(self, seconds: i64) -> Self {
@@ -96,6 +114,17 @@ impl Story {
         self
     }
 
+    /// Gives the whole policy, so that every key which it leaves out has its default. The judge does not read it.
+    pub fn under(self, yaml: &str) -> Self {
+        Self { own_policy: Some(yaml.to_owned()), ..self }
+    }
+
+    /// Every such call fails within these seconds.
+    pub fn failing(mut self, call: CallKind, failure: Failure, seconds: Range<i64>) -> Self {
+        self.failures.push((call, failure, Span::new(seconds.start * SECOND, seconds.end * SECOND)));
+        self
+    }
+
     /// Plays it to the end, and fails if the judge finds anything.
     #[track_caller]
     pub fn play(&self) -> Played {
@@ -105,8 +134,17 @@ impl Story {
     /// The same, but only up to this second.
     #[track_caller]
     pub fn play_until(&self, second: i64) -> Played {
+        self.play_despite(&[], second)
+    }
+
+    /// The same, for a story in which Lifeboat has a reason that the judge does not know of, such as a rule of the
+    /// policy. The judge must find a breach of each of these rules, and of no other.
+    #[track_caller]
+    pub fn play_despite(&self, rules: &[Rule], second: i64) -> Played {
         let played = self.judge(second * SECOND, false);
-        assert!(played.verdict.findings.is_empty() && played.unasked_writes.is_empty(), "{}", played.report());
+        let found: Vec<_> = played.verdict.findings.iter().map(|finding| finding.rule).collect();
+        let is_as_expected = found.iter().all(|it| rules.contains(it)) && rules.iter().all(|it| found.contains(it));
+        assert!(is_as_expected && played.unasked_writes.is_empty(), "{}", played.report());
         played
     }
 
@@ -130,6 +168,7 @@ impl Story {
             twins_log,
             statuses: run.statuses(),
             notes: run.notes(),
+            gauges: run.gauges(),
             plans: run.plans(),
             hash_of_writes: run.hash_of_writes(),
             writes: run.writes,
@@ -151,6 +190,8 @@ pub struct Played {
     pub twins_log: Vec<String>,
     /// The notes on the leader's Lease at the end.
     pub notes: Value,
+    /// Some of the gauges at the end, by the names of their metrics.
+    pub gauges: Value,
     pub plans: u64,
     pub writes: usize,
     pub hash_of_writes: u64,
@@ -191,6 +232,86 @@ impl Played {
         status
     }
 
+    /// The status of each record of the node.
+    pub fn statuses(&self, node: usize) -> Vec<&Value> {
+        self.statuses.iter().filter(|(of, _)| *of == node).map(|(_, status)| status).collect()
+    }
+
+    /// The status of a record of the node that is in this phase. It fails if there is none.
+    #[track_caller]
+    pub fn status_in(&self, node: usize, phase: &str) -> &Value {
+        let found = self.statuses(node).into_iter().find(|status| status["phase"] == phase);
+        found.unwrap_or_else(|| panic!("no record of node-{node} is {phase}:\n{}", self.report()))
+    }
+
+    /// The entry of the workload's first pod in the node's only record.
+    #[track_caller]
+    pub fn entry(&self, node: usize, workload: usize) -> &Value {
+        let is_its = |entry: &&Value| entry["name"].as_str().is_some_and(|it| it.starts_with(&format!("w{workload}-")));
+        let found = self.status(node)["pods"].as_array().into_iter().flatten().find(is_its);
+        found.unwrap_or_else(|| panic!("w{workload} has no entry:\n{}", self.report()))
+    }
+
+    /// The reason and the message of the condition `Blocked` in the node's only record, with a colon between them.
+    #[track_caller]
+    pub fn blocked(&self, node: usize) -> String {
+        let is_it = |it: &&Value| it["type"] == "Blocked" && it["status"] == "True";
+        let found = self.status(node)["conditions"].as_array().into_iter().flatten().find(is_it);
+        let found = found.unwrap_or_else(|| panic!("node-{node} is not blocked:\n{}", self.report()));
+        ["reason", "message"].map(|key| found[key].as_str().unwrap_or_default()).join(": ")
+    }
+
+    /// The first line of the log that contains this text. It fails if there is none.
+    #[track_caller]
+    pub fn line(&self, text: &str) -> &str {
+        let found = self.log.iter().find(|line| line.contains(text));
+        found.unwrap_or_else(|| panic!("no {text:?} in:\n{}", self.report()))
+    }
+
+    /// Fails if a line of the log contains this text.
+    #[track_caller]
+    pub fn assert_never(&self, text: &str) {
+        assert!(self.times_of(text).is_empty(), "{text:?} is in:\n{}", self.report());
+    }
+
+    /// The seconds of grace in each of Lifeboat's requests to stop a pod of the workload.
+    pub fn graces(&self, workload: usize) -> Vec<i64> {
+        let grace = |action: &Action| match *action {
+            Action::Evict { pod, grace } | Action::Delete { pod, grace, .. } => {
+                (self.history.pods[pod].workload == workload).then_some(grace / SECOND)
+            }
+            _ => None,
+        };
+        self.history.writes.iter().filter_map(|write| grace(&write.action)).collect()
+    }
+
+    /// The fewest pods that the workload had Ready at any moment of the story.
+    pub fn fewest_ready(&self, workload: usize) -> usize {
+        let ready = || self.history.pods.iter().filter(|pod| pod.workload == workload).map(|pod| &pod.ready);
+        let ends =
+            ready().flat_map(|spans| spans.iter()).map(|span| span.to).filter(|at| self.history.span.contains(*at));
+        ends.chain([0]).map(|at| ready().filter(|spans| spans.contains(at)).count()).min().unwrap_or(0)
+    }
+
+    /// Whether the node has a taint, a label or a note of Lifeboat's at the end, or a cordon that is nobody else's.
+    pub fn is_marked(&self, node: usize) -> bool {
+        let state = &self.history.nodes[node].at_end;
+        !state.marks.is_empty() || state.is_cordoned != state.is_cordoned_by_others
+    }
+
+    /// Whether Lifeboat has ever put the out-of-service taint on the node.
+    pub fn was_tainted(&self, node: usize) -> bool {
+        self.history
+            .writes
+            .iter()
+            .any(|write| matches!(write.action, Action::TaintOutOfService { node: it } if it == node))
+    }
+
+    /// Whether every message has left the queue.
+    pub fn is_queue_empty(&self) -> bool {
+        self.history.messages.iter().all(|message| message.acknowledged_at.is_some())
+    }
+
     /// Each finding, with the known fault that causes it.
     pub fn findings(&self) -> impl Iterator<Item = (&Finding, Option<&'static KnownFault>)> {
         self.verdict.findings.iter().map(|finding| (finding, known_faults::recognise(self, finding)))
@@ -199,6 +320,9 @@ impl Played {
     pub fn report(&self) -> String {
         let mut text =
             format!("Without Lifeboat:\n{}\n\nWith it:\n{}\n", self.twins_log.join("\n"), self.log.join("\n"));
+        for (node, status) in &self.statuses {
+            _ = writeln!(text, "a record of node-{node}: {status}");
+        }
         for write in &self.unasked_writes {
             _ = writeln!(text, "only a plan that nothing asked for led to: {write}");
         }

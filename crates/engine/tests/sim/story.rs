@@ -19,6 +19,8 @@ pub const FAR_OFF: Time = 6000 * SECOND;
 pub const GUARD_TIMEOUT: Time = 120 * SECOND;
 pub const RELEASE_AFTER: Time = 30 * SECOND;
 pub const REPAIR_AFTER: Time = 20 * SECOND;
+/// The namespace of every workload that names no other.
+pub const NAMESPACE: &str = "shop";
 /// A story begins at 08:00, so a window with this schedule is open for the two spans that follow.
 const WINDOW: &str = "{schedule: '2,6 * * * *', duration: 1m}";
 pub const WINDOWS: [Span; 2] =
@@ -36,6 +38,10 @@ pub struct Story {
     /// Each has its time and its node.
     pub events: Vec<(Time, usize, Event)>,
     pub weather: Weather,
+    /// Every such call within the span fails in this way.
+    pub failures: Vec<(CallKind, Failure, Span)>,
+    /// The API server answers nobody, so the leader loses its Lease. The same process leads again afterwards.
+    pub outage: Option<Span>,
     pub planned: Planned,
     /// How far the cloud's clock is ahead of the cluster's.
     pub cloud_ahead_by: Time,
@@ -46,6 +52,15 @@ pub struct Story {
     pub repair: Option<Repair>,
     /// Further rules of the policy, each in YAML on one line. They come last, and so override the others.
     pub rules: Vec<String>,
+    /// The whole policy in YAML, in place of the one that the other fields make.
+    pub own_policy: Option<String>,
+    pub is_dry_run: bool,
+    /// A Service takes traffic through the nodes' own ports. One seed in four has one anyway.
+    pub has_node_ports: bool,
+    /// How long a lifecycle hook lasts without a renewal, if that is not the usual 120 s.
+    pub hook_timeout: Option<Time>,
+    /// The instances lack the tag that makes their hooks Lifeboat's under any name.
+    pub lacks_managed_tag: bool,
     /// The witness takes one call for each machine, and allows so many of them. With 0, there is no limit.
     pub reads_per_minute: Option<u32>,
 }
@@ -65,6 +80,12 @@ pub struct NodeSpec {
     pub is_control_plane: bool,
     /// It exists only once the autoscaler has bought it.
     pub is_for_sale: bool,
+    /// The value of its label `pool`.
+    pub pool: Option<&'static str>,
+    /// Its witness reads it as stopped when it hibernates too, as EC2 does with a spot instance that it has reclaimed.
+    pub is_spot: bool,
+    /// A volume that no pod uses stays attached to it.
+    pub has_stray_volume: bool,
     /// The witness is asked about another machine, and always says this.
     pub wrong_answer: Option<WrongAnswer>,
 }
@@ -73,6 +94,7 @@ pub struct NodeSpec {
 pub enum WrongAnswer {
     Off,
     Absent,
+    Destroyed,
 }
 
 /// How long its pods take to start and to stop is fixed here, so it is the same in a story and in its twin.
@@ -96,6 +118,34 @@ pub struct WorkloadSpec {
     pub is_ready_only_as_leader: bool,
     /// What an admission webhook or policy does to its pods while the trouble lasts.
     pub admission: Admission,
+    /// Its first pods are put on this node.
+    pub begins_on: Option<usize>,
+    pub namespace: &'static str,
+    /// Its strategy is `Recreate`.
+    pub recreates: bool,
+    /// Each pod has such a claim. A StatefulSet's pods have one for a single writer anyway.
+    pub claim: Option<Claim>,
+    pub priority: Priority,
+    /// Its pods' annotation `lifeboat.sh/order`.
+    pub order: Option<i32>,
+    /// Each pod asks not to be disrupted until so long after its start.
+    pub undisturbed_for: Option<Time>,
+    pub tolerates_cordon: bool,
+    /// Its processes outlast SIGKILL, and end only with their machine.
+    pub is_unkillable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Claim {
+    SingleWriter,
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Priority {
+    Ordinary,
+    ClusterCritical,
+    NodeCritical,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,6 +160,8 @@ pub enum Kind {
         takes: Time,
         backoff_limit: usize,
     },
+    /// An operator's own kind, which Lifeboat cannot read. It replaces no pod.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,9 +196,33 @@ pub enum Event {
         begins: Time,
     },
     MaintenanceWithdrawn,
+    /// EC2 lists maintenance for whoever asks, and sends no message.
+    MaintenanceIsListed {
+        begins: Time,
+    },
+    /// It may only disturb the machine, so its time is no stated deadline.
+    NetworkMaintenance {
+        begins: Time,
+    },
+    /// The message has lost its time, so its deadline is a guess.
+    UndatedWarning,
+    UndatedMaintenance,
+    RebalanceRecommendation,
+    /// GKE sets or removes its taint for a termination, and its label for maintenance that has begun.
+    GkeMarks {
+        taint: bool,
+        label: bool,
+    },
+    /// A health agent sets a condition of the Node, in place of any other.
+    Ails(Ailment),
+    Heals,
     /// The machine is destroyed once this hook ends.
     ScaleIn,
     AnotherClustersScaleIn,
+    /// One of several hooks of a scale-in. All but the one named `lifeboat` are other programs'.
+    NamedHook(&'static str),
+    /// An instance of the cluster's group starts into its warm pool, behind another program's hook.
+    WarmPoolLaunch,
     /// Every message about the node comes once more.
     Redelivery,
     ManualDrain {
@@ -155,6 +231,8 @@ pub enum Event {
     Planned(Order),
     /// Someone deletes the node's open records.
     RecordsDeleted,
+    /// Someone deletes only the record of [`Event::ManualDrain`].
+    ManualDrainDeleted,
     /// An operator runs `lifeboat fence`, which refuses a node that sends heartbeats.
     Fence,
     SomeoneDeletesItsPods,
@@ -184,6 +262,19 @@ pub enum Event {
     Orphan {
         workload: usize,
     },
+    /// Someone deletes a Deployment together with its ReplicaSet.
+    Delete {
+        workload: usize,
+    },
+    /// Someone sets the `minAvailable` of a workload's budget to 0.
+    OpenBudget {
+        workload: usize,
+    },
+    /// A scheduler that ignores cordons binds so many of a workload's next pods to the node.
+    BindBlindly {
+        workload: usize,
+        pods: usize,
+    },
     /// A GitOps tool deletes the pods that have no owner.
     Prune,
     /// The system begins to shut down, and its kubelet stops the pods.
@@ -195,11 +286,32 @@ pub enum Event {
     Start,
     /// A roll's command reboots the node, if it is empty.
     Reboot(Reboot),
+    /// The system restarts within two seconds, whatever runs on it. The cloud sees nothing of that.
+    SystemRestarts,
+    /// The kubelet goes on sending heartbeats, and reports that its node is not Ready.
+    RuntimeFails,
+    RuntimeRecovers,
     KubeletHangs,
     KubeletRecovers,
     /// Someone deletes the Node, and its kubelet registers it again a little later.
     NodeIsDeleted,
     WitnessSays(Option<WrongAnswer>),
+    LeaseIsDeleted,
+    /// A new instance registers a Node under the name of a destroyed one, 40 s before its first heartbeat.
+    SuccessorRegisters,
+    /// A Node that no kubelet tends appears, with the providerID of another.
+    StaleNodeAppears {
+        of: usize,
+    },
+    LeaderIsKilled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ailment {
+    pub condition: &'static str,
+    pub status: bool,
+    pub reason: &'static str,
+    pub since: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -253,8 +365,29 @@ pub struct Weather {
     pub writes_per_leader: Vec<usize>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CallKind {
+    PatchNode,
+    ReadClaim,
+    ReadPower,
+    ReadHookTimeout,
+    RenewHook,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    Error,
+    /// Lifeboat lacks the permission.
+    Denied,
+    /// Admission control refuses it.
+    Refused,
+}
+
 impl Story {
     pub fn policy(&self, is_reloaded: bool) -> String {
+        if let Some(policy) = &self.own_policy {
+            return policy.clone();
+        }
         let (planned, seconds) = (&self.planned, |time: Time| time / SECOND);
         let (release, guard, reserves) = (seconds(RELEASE_AFTER), seconds(GUARD_TIMEOUT), self.reserves_capacity);
         let cause = if planned.is_roll { "Manual" } else { "Maintenance" };

@@ -10,10 +10,10 @@ use lifeboat_judge::history::{Action, Actor, Stop};
 
 use super::{
     cloud,
-    objects::{self, AUTOSCALERS_TAINT, host_named, pod_with, stamp},
+    objects::{self, AUTOSCALERS_TAINT, GKES_TAINT, host_named, pod_with, stamp},
     reads,
     records::{self, Records, closed},
-    trace::Trace,
+    trace::{Trace, name_of},
 };
 use crate::{
     story::{SECOND, Time},
@@ -92,7 +92,8 @@ impl Call<'_, '_> {
                 };
                 Ok(Reply::Done)
             }
-            Request::Event { reason, message, .. } => {
+            Request::Event { about, reason, message, .. } => {
+                self.world.log(format_args!("Event {reason} on {}: {message}", name_of(about)));
                 self.trace.add_to_hash(self.world.now, &format!("{reason}: {message}"));
                 Ok(Reply::Done)
             }
@@ -126,6 +127,7 @@ impl Call<'_, '_> {
         self.write()?;
         let mut record = self.records.new_record(self.world, name, node);
         record.managed = true;
+        record.dry_run = self.world.story.is_dry_run;
         fill(&mut record);
         Ok(self.records.put(self.world, record))
     }
@@ -171,7 +173,9 @@ impl Call<'_, '_> {
                 node.is_cordoned = to.unschedulable;
                 node.is_excluded_from_balancers = to.excluded_from_load_balancers;
                 node.has_autoscalers_taint = to.has_taint(AUTOSCALERS_TAINT);
-                node.taints = to.taints.iter().filter(|taint| taint.key != AUTOSCALERS_TAINT).cloned().collect();
+                node.has_gkes_taint = to.has_taint(GKES_TAINT);
+                let is_own = |key: &str| ![AUTOSCALERS_TAINT, GKES_TAINT].contains(&key);
+                node.taints = to.taints.iter().filter(|taint| is_own(&taint.key)).cloned().collect();
                 node.marks = to.marks.clone();
             });
         }

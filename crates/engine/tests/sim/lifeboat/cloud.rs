@@ -1,9 +1,10 @@
 //! The cloud's messages to Lifeboat, and its answers to Lifeboat's calls.
 
 use lifeboat_core::{
+    detect::ec2_status::MachineStatus,
     hook::{Instance, group_affiliation},
     model::{
-        notice::{self, Cause, Notice},
+        notice::{self, Cause, Notice, STATUS_SOURCE},
         provider_id::provider_key,
     },
     proof::{PowerReport, PowerState},
@@ -12,8 +13,8 @@ use lifeboat_core::{
 use lifeboat_engine::{ProviderRequest, Reply};
 use lifeboat_judge::history::Action;
 use lifeboat_provider::{
-    HookAction,
-    message::{Signal, Target},
+    HookAction, Subject,
+    message::{self, Signal, Target},
 };
 
 use super::{
@@ -23,13 +24,22 @@ use super::{
 use crate::{
     story::{Event, SECOND, Story, WrongAnswer},
     world::{
-        Power, World,
-        cloud::{self, HOOK_TIMEOUT, Message},
+        self, Power, World,
+        cloud::{self, Message},
     },
 };
 
 /// No renewal holds a machine for longer.
 const HOOK_CEILING: i64 = 12_000;
+
+/// The message as a provider would have decoded it.
+pub fn decoded(story: &Story, message: &Message) -> message::Message {
+    let signal = signal(story, message);
+    match signal.notice.hook.clone().filter(|_| message.event == Event::WarmPoolLaunch) {
+        Some(hook) => message::Message::Launch { hook, time: signal.notice.time, joins_cluster: false },
+        None => message::Message::Signals(vec![signal]),
+    }
+}
 
 /// Its times are on the cloud's clock.
 pub fn signal(story: &Story, message: &Message) -> Signal {
@@ -39,13 +49,15 @@ pub fn signal(story: &Story, message: &Message) -> Signal {
     let mut notice = match message.event {
         Event::SpotWarning { hibernates } => Notice { resumable: hibernates, ..of(Cause::Interruption) },
         Event::ShutdownMessage => of(Cause::Shutdown).probably_by(time),
-        Event::Maintenance { .. } => of(Cause::Maintenance),
+        Event::Maintenance { .. } | Event::UndatedMaintenance => of(Cause::Maintenance),
+        Event::NetworkMaintenance { begins } => of(Cause::Maintenance).probably_by(on_its_clock(begins)),
+        Event::UndatedWarning => of(Cause::Interruption).probably_by(on_its_clock(message.sent_at + 120 * SECOND)),
+        Event::RebalanceRecommendation => of(Cause::Rebalance),
         Event::MaintenanceWithdrawn => Notice { withdrawn: true, ..of(Cause::Maintenance) },
-        Event::ScaleIn | Event::AnotherClustersScaleIn => {
-            let instance = cloud::hooked_instance(host, message.event);
-            let id = format!("hook/{instance}");
-            let hook =
-                notice::Hook { group: group_of(&instance).into(), name: "terminate".into(), instance, token: None };
+        Event::ScaleIn | Event::AnotherClustersScaleIn | Event::NamedHook(_) | Event::WarmPoolLaunch => {
+            let (instance, name) = cloud::hook_of_event(host, message.event);
+            let id = format!("hook/{}", if matches!(message.event, Event::NamedHook(_)) { name } else { &instance });
+            let hook = notice::Hook { group: group_of(&instance).into(), name: name.into(), instance, token: None };
             Notice { id, hook: Some(hook), ..of(Cause::ScaleIn) }
         }
         other => panic!("the cloud sends no message about {other:?}"),
@@ -59,7 +71,7 @@ pub fn signal(story: &Story, message: &Message) -> Signal {
 pub fn answer(world: &mut World, trace: &mut Trace, request: &ProviderRequest) -> Reply {
     match request {
         ProviderRequest::ReadPower { subjects, .. } => {
-            Reply::PowerReports(subjects.iter().map(|it| read_power(world, host_named(&it.node))).collect())
+            Reply::PowerReports(subjects.iter().map(|it| read_power(world, it)).collect())
         }
         ProviderRequest::CutPower { subject, .. } => {
             let node = host_named(&subject.node);
@@ -73,9 +85,11 @@ pub fn answer(world: &mut World, trace: &mut Trace, request: &ProviderRequest) -
             cloud::start(world, host_named(&subject.node));
             Reply::Done
         }
-        ProviderRequest::DescribeInstances(ids) => Reply::Instances(ids.iter().map(|id| describe(id)).collect()),
+        ProviderRequest::DescribeInstances(ids) => {
+            Reply::Instances(ids.iter().map(|id| describe(world.story, id)).collect())
+        }
         ProviderRequest::ReadHookTimeout(_) => {
-            Reply::HookTimeout { timeout: secs(HOOK_TIMEOUT / SECOND), ceiling: secs(HOOK_CEILING) }
+            Reply::HookTimeout { timeout: secs(cloud::hook_timeout(world.story) / SECOND), ceiling: secs(HOOK_CEILING) }
         }
         ProviderRequest::RenewHook(named) | ProviderRequest::CompleteHook(named) => {
             let hook = hook_of(world, named);
@@ -87,20 +101,38 @@ pub fn answer(world: &mut World, trace: &mut Trace, request: &ProviderRequest) -
                 cloud::end_hook(world, hook);
             } else {
                 trace.wrote(world.now, Action::RenewHook { hook });
-                world.hooks[hook].lapses_at = world.now + HOOK_TIMEOUT;
+                world.hooks[hook].lapses_at = world.now + cloud::hook_timeout(world.story);
             }
             Reply::Hook(HookAction::Waiting)
         }
-        ProviderRequest::ReadStatuses => panic!("no witness in a story reports status checks"),
+        ProviderRequest::ReadStatuses => {
+            Reply::Statuses((0..world.hosts.len()).filter_map(|host| status(world, host)).collect())
+        }
     }
 }
 
 pub fn hook_of(world: &World, hook: &notice::Hook) -> usize {
-    world.hooks.iter().position(|it| it.instance == hook.instance).expect("a hook of the story")
+    world.hooks.iter().position(|it| it.instance == hook.instance && it.name == hook.name).expect("a hook of the story")
 }
 
-fn read_power(world: &World, host: usize) -> PowerReport {
-    let (host, reuses_names) = (&world.hosts[host], world.story.reuses_names);
+/// The machine's key and its status, if there is anything to say of it.
+fn status(world: &World, host: usize) -> Option<(String, MachineStatus)> {
+    let begins = whole(world.hosts[host].listed_maintenance? + world.story.cloud_ahead_by);
+    let notice = Notice::new(&format!("listed/{host}"), Cause::Maintenance, STATUS_SOURCE, begins, "").by(begins);
+    let key = provider_key(&provider_id(world.story, host)).to_owned();
+    Some((key, MachineStatus { maintenance: vec![notice], ..MachineStatus::default() }))
+}
+
+fn read_power(world: &World, subject: &Subject) -> PowerReport {
+    let named = host_named(&subject.node);
+    let index = match world.hosts[named].node.instance {
+        world::Instance::OfHost(other) => other,
+        world::Instance::Successor if subject.provider_id == Some(provider_id(world.story, named)) => {
+            return PowerReport { state: PowerState::Destroyed, ..PowerReport::default() };
+        }
+        world::Instance::Own | world::Instance::Successor => named,
+    };
+    let (host, reuses_names, spot) = (&world.hosts[index], world.story.reuses_names, world.story.nodes[index].is_spot);
     // Only Compute Engine answers so for a machine that was deleted.
     let absent = PowerReport::absent(if reuses_names { PowerState::Destroyed } else { PowerState::Unknown });
     let state = match (host.wrong_answer, host.power) {
@@ -108,16 +140,19 @@ fn read_power(world: &World, host: usize) -> PowerReport {
         (None, Power::Destroyed) if reuses_names => return absent,
         (Some(WrongAnswer::Off), _) | (None, Power::Stopped) => PowerState::Stopped,
         (None, Power::On) => PowerState::On,
+        (None, Power::Hibernating) if spot => PowerState::Stopped,
         (None, Power::Hibernating) => PowerState::Frozen,
-        (None, Power::Destroyed) => PowerState::Destroyed,
+        (Some(WrongAnswer::Destroyed), _) | (None, Power::Destroyed) => PowerState::Destroyed,
     };
     let started_at = Some(whole(host.started_at + world.story.cloud_ahead_by));
-    PowerReport { state, instance_id: host.instance_id.clone(), started_at, ..PowerReport::default() }
+    let (instance_id, may_be_frozen) = (host.instance_id.clone(), spot && state == PowerState::Stopped);
+    PowerReport { state, instance_id, started_at, spot, may_be_frozen, ..PowerReport::default() }
 }
 
 /// Both clusters use the default tag, so only the group tells their instances apart.
-fn describe(id: &str) -> Instance {
-    Instance { has_managed_tag: true, affiliations: [group_affiliation(group_of(id))].into(), ..Instance::default() }
+fn describe(story: &Story, id: &str) -> Instance {
+    let affiliations = [group_affiliation(group_of(id))].into();
+    Instance { has_managed_tag: !story.lacks_managed_tag, affiliations, ..Instance::default() }
 }
 
 fn group_of(instance: &str) -> &'static str {

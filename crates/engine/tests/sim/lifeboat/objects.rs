@@ -14,13 +14,15 @@ use lifeboat_core::{
 };
 use lifeboat_judge::history::End;
 
+pub use crate::story::NAMESPACE;
 use crate::{
-    story::{Kind, SECOND, Story, Time},
-    world::{DeletionKind, NodeObject, PodObject, Report, World},
+    story::{Ailment, Kind, Priority, SECOND, Story, Time},
+    world::{DeletionKind, Instance, NodeObject, PodObject, Report, World},
 };
 
-pub const NAMESPACE: &str = "shop";
 pub const AUTOSCALERS_TAINT: &str = "karpenter.sh/disrupted";
+pub const GKES_TAINT: &str = "cloud.google.com/impending-node-termination";
+const GKES_LABEL: &str = "cloud.google.com/active-node-maintenance";
 /// The story's time 0, which is at 08:00.
 const ORIGIN: Time = 1_800_000_000_000;
 
@@ -72,8 +74,17 @@ pub fn node_now(world: &World, host: usize) -> NodeView {
 }
 
 pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
-    let status = node.is_ready.map_or(Truth::Unknown, |is_ready| if is_ready { Truth::True } else { Truth::False });
-    let taint = || Taint { key: AUTOSCALERS_TAINT.into(), value: None, effect: "NoSchedule".into(), time_added: None };
+    let status = node.is_ready.map_or(Truth::Unknown, truth);
+    let taint = |key: &str| Taint { key: key.into(), value: None, effect: "NoSchedule".into(), time_added: None };
+    let others_taints =
+        [node.has_autoscalers_taint.then_some(AUTOSCALERS_TAINT), node.has_gkes_taint.then_some(GKES_TAINT)];
+    let labels =
+        [story.nodes[host].pool.map(|pool| ("pool", pool)), node.has_gkes_label.then_some((GKES_LABEL, "ONGOING"))];
+    let provider_id = match node.instance {
+        Instance::Own => provider_id(story, host),
+        Instance::Successor => provider_id(story, host) + "b",
+        Instance::OfHost(other) => provider_id(story, other),
+    };
     NodeView {
         name: node_name(host),
         version: node.version.to_string(),
@@ -81,7 +92,7 @@ pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
         machine: Machine {
             node_uid: Some(node.uid.clone()),
             boot_id: Some(node.boot.to_string()),
-            provider_id: Some(provider_id(story, host)),
+            provider_id: Some(provider_id),
             instance_id: node.instance_id.clone(),
             replaced_at: None,
         },
@@ -89,12 +100,22 @@ pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
         is_control_plane: story.nodes[host].is_control_plane,
         ready: Condition { kind: "Ready".into(), status, reason: String::new(), since: Some(whole(node.ready_since)) },
         shutting_down: node.is_shutting_down,
-        taints: node.has_autoscalers_taint.then(taint).into_iter().chain(node.taints.clone()).collect(),
+        labels: labels.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect(),
+        unhealthy_conditions: Vec::from_iter(node.ailment.map(condition)),
+        taints: others_taints.into_iter().flatten().map(taint).chain(node.taints.clone()).collect(),
         unschedulable: node.is_cordoned,
         excluded_from_load_balancers: node.is_excluded_from_balancers,
         marks: node.marks.clone(),
         ..NodeView::default()
     }
+}
+
+fn truth(is_so: bool) -> Truth {
+    if is_so { Truth::True } else { Truth::False }
+}
+
+fn condition(Ailment { condition, status, reason, since }: Ailment) -> Condition {
+    Condition { kind: condition.into(), status: truth(status), reason: reason.into(), since: Some(whole(since)) }
 }
 
 pub fn pod_now(world: &World, index: usize) -> PodView {
@@ -108,6 +129,7 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         Kind::Rollout => ("apps/v1", "ReplicaSet"),
         Kind::StatefulSet => ("apps/v1", "StatefulSet"),
         Kind::Job { .. } => ("batch/v1", "Job"),
+        Kind::Unknown => ("example.com/v1", "Herd"),
     };
     let lineage = || Lineage { replica_set: format!("{name}-1"), template_hash: "1".into() };
     let owner = Some(Owner { api_version: api_version.into(), kind: kind.into(), name: name.clone(), uid: None });
@@ -122,7 +144,7 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
     let final_state = pod.report.map(final_state);
     PodView {
         uid: index.to_string(),
-        namespace: NAMESPACE.into(),
+        namespace: spec.namespace.into(),
         name: pod.name.clone(),
         version: pod.version.to_string(),
         node: pod.host.map(node_name).unwrap_or_default(),
@@ -144,7 +166,13 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
 
         final_state,
         running_since: pod.running_since.map(whole),
-        claims: Vec::from_iter((spec.kind == Kind::StatefulSet).then(|| pod.name.clone())),
+        claims: Vec::from_iter((spec.kind == Kind::StatefulSet || spec.claim.is_some()).then(|| pod.name.clone())),
+        cluster_critical: spec.priority == Priority::ClusterCritical,
+        node_critical: spec.priority == Priority::NodeCritical,
+        order: spec.order,
+        do_not_disrupt: spec.undisturbed_for.map(|_| "karpenter.sh/do-not-disrupt"),
+        do_not_disrupt_until: spec.undisturbed_for.map(|time| whole(pod.created + time)),
+        tolerates_cordon: spec.tolerates_cordon,
         runs_once: matches!(spec.kind, Kind::Job { .. }),
         ..PodView::default()
     }
@@ -158,12 +186,12 @@ fn final_state(report: Report) -> FinalState {
 pub fn budget(world: &World, workload: usize) -> Option<BudgetView> {
     let (allowed, version) = world.controllers[workload].budget?;
     Some(BudgetView {
-        namespace: NAMESPACE.into(),
+        namespace: world.story.workloads[workload].namespace.into(),
         name: format!("w{workload}"),
         version: version.to_string(),
         selector: Some(Selector { match_labels: labels(workload), ..Selector::default() }),
         allowed,
         expected: world.controllers[workload].replicas as i32,
-        desired_healthy: world.story.workloads[workload].min_available? as i32,
+        desired_healthy: world.controllers[workload].min_available? as i32,
     })
 }

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use lifeboat_core::model::{
     pod::{PodView, ServiceView},
     reads::{ClaimView, PodQuery, Read, Value},
-    workload::{Obstacle, ReadyPod, Size, WorkloadRef, WorkloadState},
+    workload::{Obstacle, ReadyPod, Size, UnreadyPod, WorkloadRef, WorkloadState},
 };
+use lifeboat_core::util::time::SignedDuration;
 use lifeboat_engine::{Holder, Reply, Request};
 
 use super::objects::{self, NAMESPACE, host_named, node_name, pod_with, stamp, whole, workload_named};
 use crate::{
-    story::Time,
+    story::{Claim, Kind, Time},
     world::{PodObject, World},
 };
 
@@ -52,8 +53,11 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
             let keys: BTreeSet<_> = running.iter().filter_map(PodView::service_workload).collect();
             Value::WorkloadsOn(keys.into_iter().map(|key| (key.clone(), workload(world, &key, sent_at))).collect())
         }
-        Read::Claim((_, name)) => Value::Claim(Some(ClaimView { is_single_writer: true, volume: Some(name.clone()) })),
-        Read::HasBalancers(()) => Value::HasBalancers(world.story.seed.is_multiple_of(4)),
+        Read::Claim((_, name)) => {
+            let is_single_writer = world.story.workloads[workload_named(name)].claim != Some(Claim::Shared);
+            Value::Claim(Some(ClaimView { is_single_writer, volume: Some(name.clone()) }))
+        }
+        Read::HasBalancers(()) => Value::HasBalancers(world.story.has_node_ports || world.story.seed.is_multiple_of(4)),
         Read::BalancedServices(_) => Value::BalancedServices(balanced_services(world)),
         Read::LocalServices(()) => Value::LocalServices(balanced_services(world)),
         Read::ReadyPods(query) => {
@@ -62,7 +66,9 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
         }
         Read::PodsOn(node) => Value::PodsOn(pods_on(world, node)),
         Read::Attachments(()) => {
-            Value::Attachments(world.attachments.iter().map(|(host, it)| (node_name(*host), it.clone())).collect())
+            let with_strays = (0..world.hosts.len()).filter(|host| world.story.nodes[*host].has_stray_volume);
+            let attached = world.attachments.iter().cloned().chain(with_strays.map(|host| (host, "stray".to_owned())));
+            Value::Attachments(attached.map(|(host, volume)| (node_name(host), volume)).collect())
         }
         Read::Pod((_, name)) => Value::Pod(views(world, |pod| pod.name == *name).into_iter().next().map(Box::new)),
         Read::Node(name) => {
@@ -79,14 +85,24 @@ pub fn selected_workload(query: &PodQuery) -> usize {
 
 fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadState {
     let workload = workload_named(&key.name);
-    let controller = &world.controllers[workload];
+    let (controller, spec) = (&world.controllers[workload], &world.story.workloads[workload]);
     // As on a real cluster, the pods of a deleted workload are looked for only on behalf of a turn.
     let is_listed = !controller.is_orphaned || key.api_version.is_none();
     WorkloadState {
         read_at: stamp(sent_at),
-        size: if controller.is_orphaned { Size::Deleted } else { Size::Replicas(controller.replicas) },
+        size: match spec.kind {
+            Kind::Unknown => Size::Unknown,
+            _ if controller.is_orphaned => Size::Deleted,
+            _ => Size::Replicas(controller.replicas),
+        },
+        // Only a workload that accepts a gap can have standbys, so no other's unready pods are listed.
+        unready: if spec.recreates { unready_pods(world, workload) } else { Vec::new() },
+        accepts_a_gap: spec.recreates,
         ready: ready_pods(world, workload, |pod| is_listed && pod.detached_at.is_none()),
-        obstacle: world.is_quota_full(workload).then_some(Obstacle::QuotaIsFull),
+        obstacle: spec
+            .recreates
+            .then_some(Obstacle::Recreate)
+            .or(world.is_quota_full(workload).then_some(Obstacle::QuotaIsFull)),
         ..WorkloadState::default()
     }
 }
@@ -96,6 +112,12 @@ fn ready_pods(world: &World, workload: usize, is_counted: impl Fn(&PodObject) ->
     ready
         .map(|pod| ReadyPod { name: pod.name.clone(), node: node_of(pod), since: pod.ready_since.map(whole) })
         .collect()
+}
+
+fn unready_pods(world: &World, workload: usize) -> Vec<UnreadyPod> {
+    let has_run_for = |pod: &PodObject| SignedDuration::from_millis(pod.running_since.map_or(0, |at| world.now - at));
+    let unready = world.objects().filter(|pod| pod.workload == workload && pod.is_active() && !pod.is_ready());
+    unready.map(|pod| UnreadyPod { node: node_of(pod), has_run_for: has_run_for(pod) }).collect()
 }
 
 fn balanced_services(world: &World) -> Vec<ServiceView> {

@@ -68,7 +68,8 @@ impl Records {
             }
             Event::Planned(Order::Drain) => self.add_to_the_roll(world, host),
             Event::Fence if world.now >= world.hosts[host].heartbeat + FENCE_LISTENS => self.fence(world, host),
-            Event::RecordsDeleted => self.delete_open(world, host),
+            Event::RecordsDeleted => self.delete_open(world, host, ""),
+            Event::ManualDrainDeleted => self.delete_open(world, host, "manual-"),
             _ => {}
         }
     }
@@ -96,10 +97,11 @@ impl Records {
         self.put(world, record);
     }
 
-    /// It cancels only the notices that a record held.
-    fn delete_open(&mut self, world: &mut World, host: usize) {
+    /// Deletes those whose names begin with `prefix`. It cancels only the notices that a record held.
+    fn delete_open(&mut self, world: &mut World, host: usize, prefix: &str) {
         let node = node_name(host);
-        for (_, record) in self.by_name.extract_if(.., |_, record| record.node == node && !record.labelled_finished) {
+        let is_meant = |it: &RecordView| it.node == node && it.name.starts_with(prefix) && !it.labelled_finished;
+        for (_, record) in self.by_name.extract_if(.., |_, record| is_meant(record)) {
             let has = |cause| record.notices.iter().chain(&record.implied).any(|notice| notice.cause == cause);
             world.end_notices(host, |kind| match kind {
                 NoticeKind::Interruption => has(Cause::Interruption),

@@ -7,7 +7,7 @@ use lifeboat_core::{
     plan::PodStep,
 };
 use lifeboat_engine::{
-    About, Announcement, EventReason, Occasion, PodWatch,
+    About, Announcement, EventReason, Gauges, Occasion, PodWatch,
     ProviderRequest::{CompleteHook, CutPower, DescribeInstances, ReadHookTimeout, ReadPower, RenewHook, RestorePower},
     Request, Severity,
 };
@@ -34,6 +34,8 @@ pub struct Trace {
     /// There is one for each acknowledgement.
     pub messages: Vec<Message>,
     pub has_leader: Spans,
+    /// The last that were announced.
+    pub gauges: Gauges,
     /// It takes in every write with its time, as the API server sees it.
     pub hash: DefaultHasher,
 }
@@ -63,11 +65,20 @@ pub fn note_event(world: &mut World, request: &Request) {
 
 /// Notes a notification that asks for a person.
 pub fn note_announcement(world: &mut World, announcement: &Announcement) {
-    let Announcement::Milestone { occasion, node, .. } = announcement else { return };
+    let Announcement::Milestone { occasion, node, text, .. } = announcement else { return };
+    world.log(format_args!("notification {occasion}: {text}"));
     if matches!(occasion, Occasion::Blocked | Occasion::NeedsFence | Occasion::BrakeEngaged) {
         for host in world.hosts.iter_mut().filter(|host| node.is_empty() || host.truth.name == *node) {
             host.truth.notifications.push(world.now);
         }
+    }
+}
+
+pub fn name_of(about: &About) -> &str {
+    match about {
+        About::Node { name, .. } | About::Pod { name, .. } => name,
+        About::Workload { workload, .. } => &workload.name,
+        About::OwnLease => "the Lease",
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{kill_the_leader_after_each_write, two_nodes};
 use crate::{
     script::*,
-    story::{Event, NodeSpec, Repair, SECOND, Span, Story, WrongAnswer},
+    story::{CallKind, Event, Failure, NodeSpec, Repair, SECOND, Span, Story, WrongAnswer},
 };
 
 #[test]
@@ -67,4 +67,23 @@ fn a_hundred_silent_nodes_are_read_at_most_750_times_a_minute() {
 #[test]
 fn under_that_limit_a_machine_that_stops_is_still_proven_off() {
     assert!(silent_fleet(750).time_of("Lifeboat: force w0-99") > 120);
+}
+
+/// A real kubelet makes its Lease up to 10 s after its Node.
+#[test]
+fn a_machine_that_dies_before_its_first_lease_is_freed() {
+    let story = cluster(2).with(stateful_set(1)).at(-1, 0, Event::Stop).at(-1, 0, Event::LeaseIsDeleted);
+    let played = story.play_until(120);
+    played.status_in(0, "Completed");
+    let successor = played.history.pods.get(1).filter(|pod| pod.ready.contains(120 * SECOND));
+    assert_eq!(successor.and_then(|pod| pod.node), Some(1), "{}", played.report());
+}
+
+#[test]
+fn a_fence_is_refused_for_a_machine_that_its_cloud_reads_as_on_even_once_the_cloud_fails() {
+    let story = cluster(2).with(stateful_set(1)).at(50, 0, Event::KubeletHangs).at(150, 0, Event::Fence);
+    let played = story.failing(CallKind::ReadPower, Failure::Error, 160..250).play_until(250);
+    assert!(played.time_of("Event FenceRefused on node-0") < played.time_of("ReadPower fails"));
+    played.assert_never("Lifeboat: force");
+    assert!(!played.was_tainted(0));
 }

@@ -2,15 +2,18 @@
 
 use lifeboat_judge::history::{self, End};
 
-use super::{Host, LONG_AGO, NodeObject, Power, World};
+use super::{Host, Instance, LONG_AGO, NodeObject, Power, World};
 use crate::story::{Event, Reboot, SECOND, Story, Time};
 
 /// From power-on to the kubelet's first heartbeat.
 const BOOT_TIME: Time = 20 * SECOND;
-pub const HOOK_TIMEOUT: Time = 120 * SECOND;
+const HOOK_TIMEOUT: Time = 120 * SECOND;
+/// From a successor's registration to its first heartbeat.
+const LEASE_DELAY: Time = 40 * SECOND;
 
 pub struct Hook {
     pub instance: String,
+    pub name: &'static str,
     pub lapses_at: Time,
     pub truth: history::Hook,
 }
@@ -43,6 +46,9 @@ pub(super) fn new_host(story: &Story, index: usize) -> Host {
             ..NodeObject::default()
         },
         heartbeat: LONG_AGO,
+        has_lease: true,
+        is_runtime_down: false,
+        listed_maintenance: None,
         power: if exists { Power::On } else { Power::Stopped },
         power_since: LONG_AGO,
         started_at: LONG_AGO,
@@ -77,16 +83,25 @@ pub(super) fn send(world: &mut World, host: usize, event: Event) {
     world.queue.push(Message { event, host, instance_id, sent_at, delivered_at: None, visible_at: Some(sent_at) });
 }
 
-/// The instance whose hook an event begins.
-pub fn hooked_instance(host: usize, event: Event) -> String {
-    if event == Event::AnotherClustersScaleIn { format!("i-theirs{host}") } else { format!("i-{host}") }
+/// The instance whose hook an event begins, and the name of that hook.
+pub fn hook_of_event(host: usize, event: Event) -> (String, &'static str) {
+    match event {
+        Event::AnotherClustersScaleIn => (format!("i-theirs{host}"), "terminate"),
+        Event::WarmPoolLaunch => (format!("i-warm{host}"), "boot"),
+        Event::NamedHook(name) => (format!("i-{host}"), name),
+        _ => (format!("i-{host}"), "terminate"),
+    }
+}
+
+pub fn hook_timeout(story: &Story) -> Time {
+    story.hook_timeout.unwrap_or(HOOK_TIMEOUT)
 }
 
 pub(super) fn begin_hook(world: &mut World, host: usize, event: Event) {
-    let lapses_at = world.now + HOOK_TIMEOUT;
-    let truth =
-        history::Hook { node: (event == Event::ScaleIn).then_some(host), timeout_at: lapses_at, ended_at: None };
-    world.hooks.push(Hook { instance: hooked_instance(host, event), lapses_at, truth });
+    let (lapses_at, (instance, name)) = (world.now + hook_timeout(world.story), hook_of_event(host, event));
+    let is_ours = matches!(event, Event::ScaleIn | Event::NamedHook("lifeboat"));
+    let truth = history::Hook { node: is_ours.then_some(host), timeout_at: lapses_at, ended_at: None };
+    world.hooks.push(Hook { instance, name, lapses_at, truth });
 }
 
 pub fn end_hook(world: &mut World, hook: usize) {
@@ -122,6 +137,17 @@ pub(super) fn reboot(world: &mut World, index: usize, reboot: Reboot) {
     host.kubelet_from = back_at;
     host.truth.off.set(now + 1, false);
     host.truth.boots.push(now + 1);
+}
+
+pub(super) fn register_successor(world: &mut World, index: usize) {
+    world.hosts[index].power = Power::Stopped;
+    start(world, index);
+    let (now, host) = (world.now, &mut world.hosts[index]);
+    host.kubelet_from = Some(now + LEASE_DELAY);
+    let (uid, boot) = (format!("node-{index}-{}", host.boot), host.boot);
+    let registered =
+        NodeObject { exists: true, uid, created: now, boot, instance: Instance::Successor, ..NodeObject::default() };
+    world.change_node(index, |node| *node = NodeObject { is_ready: Some(true), ready_since: now, ..registered });
 }
 
 pub fn start(world: &mut World, index: usize) {

@@ -9,6 +9,10 @@ pub struct Controller {
     pub replicas: usize,
     /// The Deployment has been deleted, and its ReplicaSet goes on.
     pub is_orphaned: bool,
+    /// What its budget asks for now, if it has one.
+    pub min_available: Option<usize>,
+    /// The host to which its next pods are bound whatever its state, and for how many pods that holds.
+    pub(super) blind_bindings: (usize, usize),
     /// What its budget's status allows, and that status's version.
     pub budget: Option<(i32, u64)>,
     /// When its requests for a new pod began to be refused.
@@ -24,7 +28,7 @@ impl Controller {
     pub(super) fn new((index, spec): (usize, &WorkloadSpec)) -> Self {
         let kind = match spec.kind {
             Kind::Deployment | Kind::Rollout => WorkloadKind::Replicated,
-            Kind::StatefulSet => WorkloadKind::Other,
+            Kind::StatefulSet | Kind::Unknown => WorkloadKind::Other,
             Kind::Job { .. } => WorkloadKind::Job,
         };
         let wants_zones = matches!(spec.placement, Placement::SpreadOverZones | Placement::OnePerZone);
@@ -32,6 +36,8 @@ impl Controller {
         Self {
             replicas: spec.replicas,
             is_orphaned: false,
+            min_available: spec.min_available,
+            blind_bindings: (0, 0),
             budget: None,
             failing_since: None,
             next_try: Time::MIN,
@@ -61,6 +67,8 @@ pub fn tick(world: &mut World) {
                 scale(world, workload, |pod| !pod.is_finished);
             }
             Kind::Job { backoff_limit, .. } => run_job(world, workload, backoff_limit),
+            Kind::Unknown if world.now < 0 => scale(world, workload, PodObject::is_active),
+            Kind::Unknown => {}
         }
         update_budget(world, workload);
     }

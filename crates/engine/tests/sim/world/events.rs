@@ -5,8 +5,8 @@ use lifeboat_judge::{
     history::{Actor, Notice, NoticeKind, Pause},
 };
 
-use super::{DeletionKind, Power, World, cloud, drainers, kubelet};
-use crate::story::{Event, Kind, Order, SECOND, Span, Time};
+use super::{DeletionKind, Instance, NodeObject, Power, World, cloud, drainers, kubelet};
+use crate::story::{Event, Kind, Order, Reboot, SECOND, Span, Time};
 
 pub const SPOT_NOTICE: Time = 120 * SECOND;
 
@@ -17,14 +17,27 @@ impl World<'_> {
         self.note_notice(host, event);
         let now = self.now;
         match event {
-            Event::SpotWarning { .. } | Event::ShutdownMessage | Event::Maintenance { .. } => {
-                cloud::send(self, host, event)
+            Event::SpotWarning { .. }
+            | Event::ShutdownMessage
+            | Event::Maintenance { .. }
+            | Event::NetworkMaintenance { .. }
+            | Event::UndatedWarning
+            | Event::UndatedMaintenance
+            | Event::RebalanceRecommendation => cloud::send(self, host, event),
+            Event::MaintenanceIsListed { begins } => self.hosts[host].listed_maintenance = Some(begins),
+            Event::GkeMarks { taint, label } => {
+                self.change_node(host, |node| (node.has_gkes_taint, node.has_gkes_label) = (taint, label));
+            }
+            Event::Ails(ailment) => self.change_node(host, |node| node.ailment = Some(ailment)),
+            Event::Heals => {
+                self.end_notices(host, |kind| kind == NoticeKind::Guess);
+                self.change_node(host, |node| node.ailment = None);
             }
             Event::MaintenanceWithdrawn => {
                 self.end_notices(host, |kind| kind == NoticeKind::Maintenance);
                 cloud::send(self, host, event);
             }
-            Event::ScaleIn | Event::AnotherClustersScaleIn => {
+            Event::ScaleIn | Event::AnotherClustersScaleIn | Event::NamedHook(_) | Event::WarmPoolLaunch => {
                 cloud::begin_hook(self, host, event);
                 cloud::send(self, host, event);
             }
@@ -33,7 +46,11 @@ impl World<'_> {
                     message.visible_at = Some(now);
                 }
             }
-            Event::ManualDrain { .. } | Event::RecordsDeleted | Event::Fence => {}
+            Event::ManualDrain { .. }
+            | Event::RecordsDeleted
+            | Event::ManualDrainDeleted
+            | Event::LeaderIsKilled
+            | Event::Fence => {}
             Event::Planned(Order::Drain | Order::Reload) => {}
             Event::Planned(Order::Pause { all, until }) => {
                 self.pauses.push(Pause { span: Span::new(now, until.unwrap_or(FOREVER)), is_of_all_work: all });
@@ -65,6 +82,12 @@ impl World<'_> {
             }
             Event::Scale { workload, replicas } => self.controllers[workload].replicas = replicas,
             Event::Orphan { workload } => self.controllers[workload].is_orphaned = true,
+            Event::Delete { workload } => {
+                self.controllers[workload].is_orphaned = true;
+                self.controllers[workload].replicas = 0;
+            }
+            Event::OpenBudget { workload } => self.controllers[workload].min_available = Some(0),
+            Event::BindBlindly { workload, pods } => self.controllers[workload].blind_bindings = (host, pods),
             Event::Prune => {
                 // A Deployment's pod loses its owner when it is detached. A holder owns any other.
                 let workloads = &self.story.workloads;
@@ -85,6 +108,16 @@ impl World<'_> {
             Event::Start => cloud::start(self, host),
             Event::Reboot(_) if self.objects().any(|pod| pod.is_on(host)) => {}
             Event::Reboot(reboot) => cloud::reboot(self, host, reboot),
+            Event::SystemRestarts => cloud::reboot(self, host, Reboot { takes: Some(2 * SECOND), cuts_power: false }),
+            Event::RuntimeFails => kubelet::fail_runtime(self, host),
+            Event::RuntimeRecovers => self.hosts[host].is_runtime_down = false,
+            Event::LeaseIsDeleted => self.hosts[host].has_lease = false,
+            Event::SuccessorRegisters => cloud::register_successor(self, host),
+            Event::StaleNodeAppears { of } => self.change_node(host, |node| {
+                let (uid, instance) = (node.uid.clone(), Instance::OfHost(of));
+                *node =
+                    NodeObject { exists: true, uid, created: now, ready_since: now, instance, ..NodeObject::default() };
+            }),
             Event::KubeletHangs => self.hosts[host].kubelet_from = None,
             Event::KubeletRecovers if self.hosts[host].power == Power::On => {
                 self.hosts[host].kubelet_from.get_or_insert(now);
@@ -103,9 +136,18 @@ impl World<'_> {
         let (kind, deadline) = match event {
             Event::SpotWarning { .. } => (NoticeKind::Interruption, event.deadline(self.now)),
             Event::SomeoneElseIsWarned => (NoticeKind::InterruptionUnknownToLifeboat, Some(self.now + SPOT_NOTICE)),
-            Event::ShutdownMessage => (NoticeKind::Guess, None),
-            Event::Maintenance { begins } => (NoticeKind::Maintenance, Some(begins)),
-            Event::ScaleIn => (NoticeKind::ScaleIn, None),
+            Event::ShutdownMessage
+            | Event::NetworkMaintenance { .. }
+            | Event::UndatedWarning
+            | Event::UndatedMaintenance
+            | Event::RebalanceRecommendation
+            | Event::GkeMarks { taint: true, .. }
+            | Event::GkeMarks { label: true, .. }
+            | Event::Ails(_) => (NoticeKind::Guess, None),
+            Event::Maintenance { begins } | Event::MaintenanceIsListed { begins } => {
+                (NoticeKind::Maintenance, Some(begins))
+            }
+            Event::ScaleIn | Event::NamedHook("lifeboat") => (NoticeKind::ScaleIn, None),
             Event::SystemShutsDown => (NoticeKind::SystemShutdown, Some(self.now + kubelet::SHUTDOWN_GRACE)),
             // A roll's window applies to every manual drain, and its limit to every drain of its nodes.
             Event::ManualDrain { deadline }

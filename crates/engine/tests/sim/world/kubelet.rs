@@ -42,7 +42,14 @@ pub fn tick(world: &mut World) {
     }
 }
 
-/// Only a kubelet that is shutting down reports that its node is not Ready.
+/// The node is Ready again with the first heartbeat after its runtime has recovered.
+pub fn fail_runtime(world: &mut World, host: usize) {
+    let now = world.now;
+    world.hosts[host].is_runtime_down = true;
+    world.change_node(host, |node| (node.is_ready, node.ready_since) = (Some(false), now));
+}
+
+/// A node that is set to not Ready here is shutting down.
 fn set_ready(node: &mut NodeObject, is_ready: Option<bool>, now: Time) {
     node.is_ready = is_ready;
     node.ready_since = now;
@@ -68,6 +75,7 @@ fn tend_node(world: &mut World, index: usize) {
 fn send_heartbeat(world: &mut World, index: usize) {
     let (now, host) = (world.now, &mut world.hosts[index]);
     host.heartbeat = now;
+    host.has_lease = true;
     host.truth.silent.set(now, false);
     world.changes.push(Change::Heartbeat(index));
     if !host.node.exists {
@@ -76,7 +84,8 @@ fn send_heartbeat(world: &mut World, index: usize) {
         host.node = NodeObject { exists: true, uid, created: now, is_cordoned, ..NodeObject::default() };
     }
     let (boot, instance_id) = (host.boot, host.instance_id.clone());
-    if host.shutdown_began.is_none() && (host.node.is_ready != Some(true) || host.node.boot != boot) {
+    let is_well = host.shutdown_began.is_none() && !host.is_runtime_down;
+    if is_well && (host.node.is_ready != Some(true) || host.node.boot != boot) {
         world.change_node(index, |node| {
             set_ready(node, Some(true), now);
             node.boot = boot;
@@ -93,7 +102,7 @@ fn run_processes(world: &mut World, index: usize, host: usize) {
         let given = pod.object.deletion.map_or(spec.grace, |deletion| deletion.grace);
         let gets = host.shutdown_began.map_or(given, |began| given.min(began + SHUTDOWN_GRACE - told_at));
         let ends_at = told_at + spec.stops_in.min(gets);
-        if world.now >= ends_at {
+        if world.now >= ends_at && !spec.is_unkillable {
             pod.end(ends_at, if spec.stops_in > gets { End::Killed } else { End::Exited });
         }
     } else if matches!(spec.kind, Kind::Job { takes, .. } if world.now >= run.started_at + takes) {

@@ -21,7 +21,7 @@ use self::{
 };
 use crate::{
     lifeboat::stored::{GuardMark, Marks, Taint},
-    story::{SECOND, SET_UP_AT, Story, Time, WorkloadSpec, WrongAnswer},
+    story::{Ailment, SECOND, SET_UP_AT, Story, Time, WorkloadSpec, WrongAnswer},
 };
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -55,6 +55,10 @@ pub struct World<'a> {
 pub struct Host {
     pub node: NodeObject,
     pub heartbeat: Time,
+    pub has_lease: bool,
+    pub is_runtime_down: bool,
+    /// When the maintenance begins that the cloud lists for it.
+    pub listed_maintenance: Option<Time>,
     pub power: Power,
     pub power_since: Time,
     pub started_at: Time,
@@ -94,10 +98,24 @@ pub struct NodeObject {
     pub is_shutting_down: bool,
     pub is_cordoned: bool,
     pub has_autoscalers_taint: bool,
+    pub has_gkes_taint: bool,
+    pub has_gkes_label: bool,
+    pub ailment: Option<Ailment>,
+    pub instance: Instance,
     pub is_excluded_from_balancers: bool,
     /// Only Lifeboat sets these.
     pub taints: Vec<Taint>,
     pub marks: Option<Box<Marks>>,
+}
+
+/// The instance that a Node's providerID names.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Instance {
+    #[default]
+    Own,
+    /// It has taken the name of the host's first instance, which is destroyed.
+    Successor,
+    OfHost(usize),
 }
 
 pub struct Pod {
@@ -309,7 +327,7 @@ impl<'a> World<'a> {
 
     /// How many more pods are Ready than the workload's budget asks for.
     pub fn spare_pods(&self, workload: usize) -> Option<i32> {
-        let desired = self.story.workloads[workload].min_available?;
+        let desired = self.controllers[workload].min_available?;
         Some(self.objects().filter(|pod| pod.workload == workload && pod.is_ready()).count() as i32 - desired as i32)
     }
 

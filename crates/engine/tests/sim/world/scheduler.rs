@@ -11,7 +11,7 @@ const AWAITING_TURN: &str = "lifeboat.sh/awaiting-turn";
 pub fn tick(world: &mut World) {
     for pod in world.pods_where(|pod| pod.host.is_none()) {
         let workload = world.pods[pod].object.workload;
-        match choose(world, workload, |_| true) {
+        match dictated_host(world, workload).map_or_else(|| choose(world, workload, |_| true), Ok) {
             Ok(host) => bind(world, pod, host),
             Err(obstacle) => {
                 let is_detached =
@@ -29,6 +29,16 @@ pub fn tick(world: &mut World) {
             }
         }
     }
+}
+
+/// The host that the story itself has chosen for the workload's next pod, if it has.
+fn dictated_host(world: &mut World, workload: usize) -> Option<usize> {
+    let (host, pods_left) = &mut world.controllers[workload].blind_bindings;
+    if *pods_left > 0 {
+        *pods_left -= 1;
+        return Some(*host);
+    }
+    world.story.workloads[workload].begins_on.filter(|_| world.now < 0)
 }
 
 pub(super) fn takes_pods(world: &World, host: usize) -> bool {
@@ -60,8 +70,10 @@ fn choose(world: &World, workload: usize, count: impl Fn(&PodObject) -> bool) ->
                 == Some(in_zone_of(*host, PodObject::is_active))
         }
     };
+    let is_open =
+        |host: usize| takes_pods(world, host) || (spec.tolerates_cordon && world.hosts[host].is_heard(world.now));
     let with_room: Vec<_> =
-        hosts.clone().filter(|host| takes_pods(world, *host) && free_cpus(world, *host) >= spec.cpus).collect();
+        hosts.clone().filter(|host| is_open(*host) && free_cpus(world, *host) >= spec.cpus).collect();
     let dislike = |host: &usize| (world.hosts[*host].node.has_taint(AWAITING_TURN), world.cpus(|pod| pod.is_on(*host)));
     with_room.iter().copied().filter(suits).min_by_key(dislike).ok_or(match spec.placement {
         Placement::OnlyOn(only) if !takes_pods(world, only) => Obstacle::NodeSelector,

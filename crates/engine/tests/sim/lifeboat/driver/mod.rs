@@ -7,18 +7,22 @@ use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use lifeboat_core::{
-    model::{notice::Notice, pause::Pause, status::Witness},
+    model::{
+        notice::Notice,
+        pause::Pause,
+        status::{Status, Witness},
+    },
     util::time::SignedDuration,
 };
 use lifeboat_engine::{
-    Change, Engine, EngineConfig, Fault, FaultKind, Input, Notes, Now, Output, Request, RequestId, Role, WitnessConfig,
+    Announcement, Change, Engine, EngineConfig, Fault, FaultKind, Input, Notes, Now, Output, RecordView, Request,
+    RequestId, Role, WitnessConfig,
 };
 use lifeboat_judge::{
     History, Spans,
     history::{self, Scope},
 };
-use lifeboat_provider::Abilities;
-use lifeboat_provider::{Disposition, message::Message};
+use lifeboat_provider::{Abilities, Disposition};
 use serde_json::{Value, json};
 
 use super::{
@@ -36,6 +40,8 @@ use crate::{
 
 const REQUEST_TIMEOUT: Time = 12 * SECOND;
 const MESSAGE_LEASE: Time = 10 * SECOND;
+/// A leader stands by once it has not renewed its Lease for so long.
+const RENEW_DEADLINE: Time = 10 * SECOND;
 
 pub struct Run<'a> {
     pub world: World<'a>,
@@ -155,14 +161,29 @@ impl<'a> Run<'a> {
         history
     }
 
-    /// The status of each record that exists, with its host, as a person would read it from the API.
+    /// The status of each record that exists, with its host, as a person would read it from the API. It names the
+    /// machine even where only the record's spec does.
     pub fn statuses(&self) -> Vec<(usize, Value)> {
-        self.records.by_name.values().map(|record| (host_named(&record.node), json!(record.status))).collect()
+        let status =
+            |it: &RecordView| Status { machine: it.machine.clone().or(it.status.machine.clone()), ..it.status.clone() };
+        self.records.by_name.values().map(|record| (host_named(&record.node), json!(status(record)))).collect()
     }
 
     /// The notes on the leader's Lease.
     pub fn notes(&self) -> Value {
         json!(self.notes_on_lease)
+    }
+
+    /// The gauges that stories look at, under the names of their metrics.
+    pub fn gauges(&self) -> Value {
+        let gauges = &self.trace.gauges;
+        json!({
+            "silent_nodes": gauges.silent,
+            "brake_engaged": gauges.braked,
+            "distrusted_machines": gauges.distrusted,
+            "nodes_awaiting_turn": gauges.awaiting_turn,
+            "blocked_turns": gauges.blocked_turns.len(),
+        })
     }
 
     pub fn plans(&self) -> u64 {
@@ -233,6 +254,7 @@ impl<'a> Run<'a> {
                 self.is_reloaded = true;
                 Input::Policy(Ok(Box::new(objects::policy(self.world.story, true))))
             }
+            Event::LeaderIsKilled => return self.kill_the_leader(),
             _ => return,
         };
         self.feed(Feed::Leases, input);
@@ -246,6 +268,9 @@ impl<'a> Run<'a> {
         for pod in drainers::due(&mut self.world) {
             self.schedule(now + 1, Due::Eviction(Box::new(Admission::new(&self.world, pod))));
         }
+        if self.sit_out_an_outage() {
+            return;
+        }
         let Some(leader) = &self.leader else { return };
         self.notes_on_lease.clone_from(&leader.notes);
         self.tell_the_watches();
@@ -255,6 +280,25 @@ impl<'a> Run<'a> {
                 self.deliver(index);
             }
         }
+    }
+
+    /// Takes the lead from the leader while the API server is away, and gives it back. Returns whether it is away.
+    fn sit_out_an_outage(&mut self) -> bool {
+        let (now, Some(outage)) = (self.world.now, self.world.story.outage) else { return false };
+        let role = if now == outage.from + RENEW_DEADLINE {
+            self.world.log("the leader loses its Lease");
+            self.trace.hindered(history::HindranceKind::NoLeader, outage, [Scope::Everything]);
+            Some(Role::Standby)
+        } else if now == outage.to + SECOND {
+            self.world.log("the leader has its Lease again");
+            Some(Role::Leader(self.notes_on_lease.clone()))
+        } else {
+            None
+        };
+        if let Some(role) = role {
+            self.schedule(now, Due::Input(self.leaders, Box::new(Input::Role(role))));
+        }
+        outage.contains(now)
     }
 
     /// Reboots each node whose record says that it is drained, as `lifeboat drain … -- COMMAND` does.
@@ -284,8 +328,7 @@ impl<'a> Run<'a> {
                 self.trace.hindered(cause.kind, wait, [scope]);
             }
         }
-        let signal = cloud::signal(self.world.story, message);
-        let input = Input::Message(index as u64, "queue", Box::new(Ok(Message::Signals(vec![signal]))));
+        let input = Input::Message(index as u64, "queue", Box::new(Ok(cloud::decoded(self.world.story, message))));
         self.schedule(now + 5, Due::Input(self.leaders, Box::new(input)));
     }
 
@@ -299,7 +342,8 @@ impl<'a> Run<'a> {
         let mut stored = self.records.all().flat_map(|record| &record.notices).chain(early.map(|early| &early.notice));
         history::Message {
             name: notice.id.clone(),
-            node: Some(message.host).filter(|_| message.event != Event::AnotherClustersScaleIn),
+            node: Some(message.host)
+                .filter(|_| !matches!(message.event, Event::AnotherClustersScaleIn | Event::WarmPoolLaunch)),
             sent_at: message.sent_at,
             stored_at: stored.any(holds_it).then_some(self.world.now),
             acknowledged_at: None,
@@ -323,6 +367,7 @@ impl<'a> Run<'a> {
         };
         EngineConfig {
             policy: objects::policy(story, self.is_reloaded),
+            dry_run: story.is_dry_run,
             guards: story.has_guard,
             witnesses: vec![witness],
             hook_provider: (!story.reuses_names).then_some("cloud"),
@@ -335,7 +380,9 @@ impl<'a> Run<'a> {
         let (mut engine, now, world) = (Engine::new(self.config()), self.now(), &self.world);
         for (index, host) in world.hosts.iter().enumerate().filter(|(_, host)| host.node.exists) {
             engine.handle(now, Input::Node(Change::Found(Box::new(objects::node_now(world, index)))));
-            engine.handle(now, Input::Heartbeat(node_name(index), stamp(host.heartbeat)));
+            if host.has_lease {
+                engine.handle(now, Input::Heartbeat(node_name(index), stamp(host.heartbeat)));
+            }
         }
         for budget in (0..world.controllers.len()).filter_map(|workload| objects::budget(world, workload)) {
             engine.handle(now, Input::Budget(Change::Found(Box::new(budget))));
@@ -385,6 +432,7 @@ impl<'a> Run<'a> {
                     message.delivered_at = None;
                 }
                 Output::Settle(..) => {}
+                Output::Announce(Announcement::Gauges(gauges)) => self.trace.gauges = gauges,
                 Output::Announce(announcement) => trace::note_announcement(&mut self.world, &announcement),
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lifeboat_core::plan::PodStep;
+use lifeboat_core::{model::reads::Read, plan::PodStep};
 use lifeboat_engine::{Fault, FaultKind, Input, PodWatch, ProviderRequest, Reply, Request, RequestId};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
@@ -13,7 +13,7 @@ use crate::{
         objects::{host_named, pod_with},
         trace::{self, describe},
     },
-    story::{self, SECOND, Span, Time, is_troubled},
+    story::{self, CallKind, Failure, SECOND, Span, Time, is_troubled},
 };
 
 /// How long the engine waits before it repeats a request that failed.
@@ -35,7 +35,27 @@ impl Run<'_> {
             }
             _ => false,
         };
-        hangs && is_troubled(self.world.now)
+        let is_api_away = self.world.story.outage.is_some_and(|outage| outage.contains(self.world.now));
+        (hangs && is_troubled(self.world.now)) || (is_api_away && !matches!(request, Request::Provider(_)))
+    }
+
+    /// How the story has this request fail, if it does.
+    fn scripted_failure(&self, request: &Request) -> Option<(CallKind, FaultKind)> {
+        let call = match request {
+            Request::PatchMarks { .. } => CallKind::PatchNode,
+            Request::Read(Read::Claim(_)) => CallKind::ReadClaim,
+            Request::Provider(ProviderRequest::ReadPower { .. }) => CallKind::ReadPower,
+            Request::Provider(ProviderRequest::ReadHookTimeout(_)) => CallKind::ReadHookTimeout,
+            Request::Provider(ProviderRequest::RenewHook(_)) => CallKind::RenewHook,
+            _ => return None,
+        };
+        let mut failures = self.world.story.failures.iter();
+        let kind = match failures.find(|(of, _, span)| *of == call && span.contains(self.world.now))?.1 {
+            Failure::Error => FaultKind::Other,
+            Failure::Denied => FaultKind::Denied,
+            Failure::Refused => FaultKind::Refused,
+        };
+        Some((call, kind))
     }
 
     pub(super) fn send(&mut self, id: RequestId, request: Arc<Request>) {
@@ -52,8 +72,13 @@ impl Run<'_> {
             span.contains(now) && matches!(&*request, Request::PatchMarks { to, .. } if host_named(&to.name) == host)
         });
         let (hangs, scopes) = (self.hangs(&request), trace::scopes(&self.world, &self.records, &request));
+        let failure = self.scripted_failure(&request);
+        if let Some((call, _)) = failure {
+            self.world.log(format_args!("{call:?} fails"));
+        }
         let fault = match fails.then(|| self.rng.u8(..3)) {
             _ if hangs => Some((now + REQUEST_TIMEOUT, FaultKind::TimedOut)),
+            _ if failure.is_some() => failure.map(|(_, kind)| (arrives_at, kind)),
             _ if is_scripted => Some((arrives_at, FaultKind::Other)),
             Some(0) => Some((arrives_at, FaultKind::Other)),
             Some(1) => Some((arrives_at, FaultKind::Overloaded)),
@@ -111,13 +136,20 @@ impl Run<'_> {
             self.trace.add_to_hash(now, &line);
             self.world.log(line);
         }
-        if let Some(killed) = self.leader.take_if(|_| is_current && left == 0) {
+        if is_current && left == 0 {
+            self.kill_the_leader();
+        }
+        answer
+    }
+
+    pub(super) fn kill_the_leader(&mut self) {
+        let now = self.world.now;
+        if let Some(killed) = self.leader.take() {
             self.plans_of_dead_leaders += killed.engine.plans();
             self.world.log("the leader is killed");
             self.trace.has_leader = self.trace.has_leader.within(Span::new(0, now));
             self.trace.hindered(HindranceKind::NoLeader, Span::new(now, now + FAILOVER), [Scope::Everything]);
             self.schedule(now + FAILOVER, Due::TakeOver);
         }
-        answer
     }
 }

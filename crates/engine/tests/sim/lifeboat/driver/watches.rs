@@ -80,7 +80,8 @@ impl Run<'_> {
         let lag = if lags { self.rng.i64(500..8000) } else { self.rng.i64(1..10) };
         let Some(leader) = &mut self.leader else { return };
         let backlog = leader.backlog.entry(feed).or_default();
-        *backlog = (now + lag).max(*backlog);
+        let outage = self.world.story.outage.filter(|outage| outage.contains(now));
+        *backlog = (outage.map_or(now, |outage| outage.to) + lag).max(*backlog);
         let at = *backlog;
         if lags {
             let host =
