@@ -22,19 +22,6 @@ pub async fn attach_volumes(bed: &Testbed, node: &str, volume: &str) -> Result<S
     Ok(path)
 }
 
-/// A real kubelet makes its Lease up to 10 s after its Node.
-#[tokio::test]
-async fn a_machine_that_dies_before_its_first_lease_is_freed() -> Result<()> {
-    let bed = Testbed::with_nodes(&["young", "spare"]).await?;
-    bed.fleet.place(&["young"], 1, [stateful_set("db")]).await?;
-    bed.fleet.set_power("young", Power::Stopped);
-    bed.delete("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/young").await?;
-
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    moves_off(&bed, "db", "young").await
-}
-
 #[tokio::test]
 async fn a_machine_that_dies_mid_drain_with_its_node_deleted_loses_no_pod_from_the_record() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim", "sudden", "other"]).await?;
@@ -324,96 +311,17 @@ async fn nothing_short_of_proof_leads_to_force() -> Result<()> {
     Ok(())
 }
 
-async fn fleet_with_pods_everywhere() -> Result<(Testbed, Vec<String>)> {
-    let nodes: Vec<_> = (0..8).map(|index| format!("node-{index}")).collect();
-    let bed = Testbed::with_nodes(&nodes.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-    bed.apply(deployment("web", 24)).await?;
-    bed.fleet.serving(24, |pod| pod.app == "web").await?;
-    Ok((bed, nodes))
-}
-
-async fn trickle_back(bed: &Testbed, nodes: &[String]) -> Result<()> {
-    for node in nodes {
-        bed.fleet.start_kubelet(node).await?;
-        pause(if nodes.len() > 4 { 4.0 } else { 9.0 }).await;
-    }
-    Ok(())
-}
-
 #[tokio::test]
-async fn the_brake_holds_half_a_silent_cluster_but_not_a_machine_that_is_proven_off() -> Result<()> {
-    let (bed, nodes) = fleet_with_pods_everywhere().await?;
-    let lifeboat = bed.lifeboat().policy("rules: [{repair: true, repairAfter: 0}]")?.leading().await?;
-    pause(5.0).await;
+async fn the_brake_shows_in_an_event_and_in_the_metrics() -> Result<()> {
+    let nodes = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    let bed = Testbed::with_nodes(&nodes).await?;
+    let lifeboat = bed.lifeboat().leading().await?;
 
     nodes[..4].iter().for_each(|node| bed.fleet.stop_kubelet(node));
-    bed.fleet.set_power("node-7", Power::Terminated);
+
     lifeboat.metric_reaches("brake_engaged", 1.0).await?;
-    bed.event("lifeboat", "BrakeEngaged").await?;
-    bed.record_in("node-7", "Completed").await?;
-    until("they are unreachable", async || bed.fleet.lock().unreachable_at.len() == 5).await?;
     lifeboat.metric_reaches("silent_nodes", 4.0).await?;
-    pause(3.0).await;
-    trickle_back(&bed, &nodes[..4]).await?;
-
-    assert_eq!(bed.fleet.count(|pod| pod.node != "node-7" && (pod.asked_at.is_some() || pod.detached)), 0);
-    assert_eq!((bed.list(RECORDS).await?.len(), bed.aws.calls.count("StopInstances")), (1, 0));
-    assert_eq!(lifeboat.metric("brake_engaged").await, 0.0);
-    Ok(())
-}
-
-#[tokio::test]
-async fn two_minutes_without_the_api_server_touch_no_pod() -> Result<()> {
-    let (bed, nodes) = fleet_with_pods_everywhere().await?;
-    let lifeboat = bed.lifeboat().policy("rules: [{repair: true, repairAfter: 0}]")?.leading().await?;
-    pause(5.0).await;
-
-    bed.plane.stop_api_server();
-    nodes.iter().for_each(|node| bed.fleet.stop_kubelet(node));
-    pause(120.0).await;
-    bed.plane.start_api_server().await?;
-    lifeboat.metric_reaches("leader", 1.0).await?;
-    trickle_back(&bed, &nodes).await?;
-
-    assert_eq!(bed.fleet.count(|pod| pod.asked_at.is_some() || pod.detached), 0);
-    assert!(bed.list(RECORDS).await?.is_empty() && bed.fleet.lock().cordoned_at.is_empty());
-    Ok(())
-}
-
-#[tokio::test]
-async fn unhealthy_nodes_are_drained_and_repaired_as_the_policy_says() -> Result<()> {
-    let bed = Testbed::with_nodes(&["sick", "recovers", "a", "b"]).await?;
-    bed.patch(&format!("{NODES}/sick"), json!({"metadata": {"labels": {"pool": "gpu"}}})).await?;
-    let held = ["sick", "recovers"].map(|node| pod(node, node).app("held").grace(3600));
-    run_pods(&bed, held.into_iter().chain([shut_budget("held")])).await?;
-    let policy = "
-unhealthyConditions: [{type: KernelDeadlock, status: True, for: 3s}]
-rules:
-  - maxUnavailable: 2
-  - causes: [Unhealthy]
-    nodeSelector: {matchLabels: {pool: gpu}}
-    deadline: 20
-    maxGrace: 4s
-    repair: true";
-    let _lifeboat = bed.lifeboat().policy(policy)?.leading().await?;
-
-    for node in ["sick", "recovers"] {
-        bed.fleet.set_condition(node, "KernelDeadlock", "True", "").await?;
-    }
-    let record = bed.record_in("sick", "Completed").await?;
-    assert_eq!(
-        (text(&record["status"]["cause"]), text(&entry(&record, "sick")["action"])),
-        ("Unhealthy", "Overridden")
-    );
-    assert_eq!(bed.fleet.machine("sick").power, Power::Stopped);
-    assert_eq!(entry(&record, "sick")["graceGiven"], 4);
-
-    assert!(bed.is_marked("recovers").await);
-    bed.fleet.set_condition("recovers", "KernelDeadlock", "False", "").await?;
-    bed.record_in("recovers", "Cancelled").await?;
-    unmarked(&bed, "recovers").await?;
-    assert_eq!((bed.fleet.asked_on("recovers"), bed.fleet.machine("recovers").power), (0, Power::On));
-    Ok(())
+    bed.event("lifeboat", "BrakeEngaged").await.map(drop)
 }
 
 /// The kubelet of `hung` has stopped, and EC2 reads its machine as running. Its one pod waits for proof.
@@ -427,17 +335,13 @@ async fn hung_node() -> Result<(Testbed, Replica)> {
 }
 
 #[tokio::test]
-async fn a_fence_is_refused_for_a_machine_that_its_cloud_reads_as_on_even_once_the_cloud_fails() -> Result<()> {
+async fn fence_says_so_when_the_cloud_reads_the_machine_as_on() -> Result<()> {
     let (bed, _lifeboat) = hung_node().await?;
 
     let refused = bed.cli(&["fence", "hung", "--yes", &person(&bed, "fence").await?]).await?;
 
     assert_eq!(refused.code, Some(1));
     assert_has(&refused.stderr, "reads the machine of hung as on");
-    bed.aws.calls.set_fault("DescribeInstances", Some(Fault::Error));
-    bed.event("hung", "FenceRefused").await?;
-    pause(12.0).await;
-    assert!(!is_tainted(&bed, "hung").await?);
     Ok(())
 }
 

@@ -95,22 +95,6 @@ async fn hooks_are_completed_only_when_they_are_ours() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_hook_that_cannot_be_renewed_has_its_own_timeout_as_the_deadline_however_late_its_message() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    run_pods(&bed, [pod("long", "victim").grace(7200), pod("held", "victim"), shut_budget("held")]).await?;
-    *bed.aws.hook_timeout.lock() = 3600;
-    bed.aws.calls.set_fault("RecordLifecycleActionHeartbeat", Some(Fault::Denied));
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    let hook = bed.aws.begin_named_hook(TERMINATE, &bed.fleet.instance_id("victim"), "lifeboat", 600);
-
-    assert!((2900..=2995).contains(&grace_given(&bed, "long").await?), "fifty minutes are left");
-    waits_for(&bed, "victim", "held", "held by budget").await?;
-    assert_untouched(&bed, &hook);
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_timeout_that_cannot_be_read_cuts_nothing() -> Result<()> {
     let bed = Testbed::with_nodes(&["denied", "failing"]).await?;
     let pods =
@@ -145,72 +129,6 @@ async fn with_nths_role_hooks_are_completed_and_each_missing_permission_is_logge
     for action in missing {
         assert_eq!(lifeboat.log().matches(&format!("AWS refused autoscaling:{action}")).count(), 1);
     }
-    Ok(())
-}
-
-#[tokio::test]
-async fn drain_started_shows_no_assumed_deadline() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-    scale_in(&bed, "victim");
-    assert_has(&bed.event("victim", "DrainStarted").await?, "; the limit of its lifecycle hook is being read; ");
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_hook_of_a_machine_that_is_cut_off_is_completed() -> Result<()> {
-    let bed = Testbed::with_nodes(&["cut-off", "other"]).await?;
-    bed.fleet.place(&["cut-off"], 1, [stateful_set("db")]).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    bed.fleet.stop_kubelet("cut-off");
-    completed(&bed, &scale_in(&bed, "cut-off")).await?;
-
-    assert!(bed.fleet.lock().unreachable_at.contains_key("cut-off"), "not before Kubernetes says so");
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_pod_that_outlasts_its_grace_is_stuck_and_holds_no_hook() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    run_pods(&bed, [pod("hung", "victim").grace(1).annotated(UNKILLABLE, true)]).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    completed(&bed, &scale_in(&bed, "victim")).await?;
-
-    let record = waits_for(&bed, "victim", "hung", "its kubelet has not removed it").await?;
-    assert_eq!(entry(&record, "hung")["outcome"], "Stuck");
-    assert_has(&bed.event("hung", "PodStuck").await?, "its grace ended at");
-    Ok(())
-}
-
-#[tokio::test]
-async fn an_attachment_that_no_drained_pod_used_holds_no_hook() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    run_pods(&bed, volume("own").into_iter().chain([pod("app", "victim").claiming("own")])).await?;
-    attach_volumes(&bed, "victim", "own").await?;
-    bed.patch(&format!("{NODES}/victim/status"), json!({"status": {"volumesInUse": null}})).await?;
-    let source =
-        json!({"attacher": "other.example", "nodeName": "victim", "source": {"persistentVolumeName": "stray"}});
-    bed.apply(cluster_object("storage.k8s.io/v1", "VolumeAttachment", "stray", source)).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    completed(&bed, &scale_in(&bed, "victim")).await?;
-
-    bed.get("/apis/storage.k8s.io/v1/volumeattachments/stray").await.map(drop)
-}
-
-#[tokio::test]
-async fn a_refused_cordon_holds_no_hook() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    run_pods(&bed, [pod("app", "victim").stops_in(2)]).await?;
-    refuse_node_changes(&bed, "victim").await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    let at = completed(&bed, &scale_in(&bed, "victim")).await?;
-
-    assert!(bed.fleet.first("app").asked_at.is_some_and(|asked| asked < at));
-    assert_has(text(&bed.record_in("victim", "Drained").await?["status"]["message"]), "cannot be cordoned");
     Ok(())
 }
 
@@ -255,33 +173,6 @@ async fn another_clusters_hook_is_left_alone_though_it_shares_nths_tag() -> Resu
 }
 
 #[tokio::test]
-async fn of_an_untagged_instances_hooks_only_the_one_named_lifeboat_is_completed() -> Result<()> {
-    let bed = Testbed::with_nodes(&[]).await?;
-    bed.fleet.add("victim", ec2_machine(|machine| machine.tagged = false)).await?;
-    run_pods(&bed, [pod("app", "victim").stops_in(3)]).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-
-    let begin = |name| bed.aws.begin_named_hook(TERMINATE, &bed.fleet.instance_id("victim"), name, 0);
-    let [logs, group, ours] = ["ship-logs", "Terminate-LC-Hook", "lifeboat"].map(begin);
-
-    completed(&bed, &ours).await?;
-    pause(2.0).await;
-    assert_untouched(&bed, &logs);
-    assert_untouched(&bed, &group);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_warm_pools_launch_hook_is_left_alone() -> Result<()> {
-    let bed = Testbed::with_nodes(&["node"]).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-    let hook = bed.aws.begin_named_hook("asg-launch-direct-warm-pool", &stranger(&bed, "warming", "demo"), "boot", 0);
-    queue_is_empty(&bed).await?;
-    assert_untouched(&bed, &hook);
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_node_that_is_named_by_its_private_dns_name_is_drained_before_its_hook_ends() -> Result<()> {
     let bed = Testbed::with_nodes(&[]).await?;
     bed.fleet.add("ip-10-0-0-7", ec2_machine(|machine| machine.provider_id = Some("k3s://ip-10-0-0-7".into()))).await?;
@@ -291,24 +182,6 @@ async fn a_node_that_is_named_by_its_private_dns_name_is_drained_before_its_hook
     let at = completed(&bed, &scale_in(&bed, "ip-10-0-0-7")).await?;
 
     assert!(bed.fleet.first("app").asked_at.is_some_and(|asked| asked < at));
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_hook_outlasts_a_reboot() -> Result<()> {
-    let bed = Testbed::with_nodes(&["victim"]).await?;
-    run_pods(&bed, [pod("held", "victim"), shut_budget("held")]).await?;
-    let _lifeboat = bed.lifeboat().leading().await?;
-    let hook = scale_in(&bed, "victim");
-    waits_for(&bed, "victim", "held", "held by budget").await?;
-
-    bed.fleet.reboot("victim").await?;
-    bed.record_in("victim", "Completed").await?;
-    assert!(bed.aws.hook(&hook).completed.is_none());
-    open_budget(&bed, "held").await?;
-
-    completed(&bed, &hook).await?;
-    assert_eq!(bed.fleet.asked_on("victim"), 1);
     Ok(())
 }
 

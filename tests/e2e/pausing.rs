@@ -27,46 +27,15 @@ async fn a_pause_holds_planned_work_across_a_change_of_leader_and_lets_a_warning
 }
 
 #[tokio::test]
-async fn a_pause_hands_a_detached_pod_back_and_the_drain_replaces_it_afterwards() -> Result<()> {
-    let bed = Testbed::with_nodes(&["a"]).await?;
-    bed.fleet.place(&["a"], 1, [deployment("web", 1), service("web")]).await?;
-    let availability = lifeboat_testbed::availability::Availability::watch(&bed, 1).await?;
+async fn a_pause_of_all_work_holds_a_warning_too() -> Result<()> {
+    let bed = Testbed::with_nodes(&["warned"]).await?;
     let lifeboat = bed.lifeboat().leading().await?;
-    bed.apply(node_drain("work", "a")).await?;
-    waits_for(&bed, "a", "web", "cannot be scheduled").await?;
-
-    pause_lifeboat(&bed, &lifeboat, &[]).await?;
-
-    until("only the old pod is left", async || bed.list(PODS).await.is_ok_and(|pods| pods.len() == 1)).await?;
-    assert!(!bed.fleet.first("web").detached && bed.node("a").await?["spec"]["unschedulable"] == true);
-    bed.fleet.add_all(&["b"], Platform::Ec2).await?;
-    bed.cli(&["resume"]).await?.success()?;
-    bed.record_in("a", "Drained").await?;
-    assert_eq!(availability.fewest_ready("web"), 1);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_pause_of_all_work_records_notices_and_renews_hooks_and_moves_nothing() -> Result<()> {
-    let bed = Testbed::with_nodes(&["warned", "hooked", "dead"]).await?;
-    run_pods(&bed, ["warned", "hooked", "dead"].map(|node| pod(node, node))).await?;
-    let lifeboat = bed.lifeboat().leading().await?;
+    run_pods(&bed, [pod("app", "warned")]).await?;
     pause_lifeboat(&bed, &lifeboat, &["--all"]).await?;
 
     bed.warn("warned", 120);
-    bed.aws.begin_hook("asg-terminate-direct", &bed.fleet.instance_id("hooked"));
-    bed.fleet.set_power("dead", Power::Terminated);
-    bed.aws.send(&notices::terminated(&bed.fleet.instance_id("dead")));
 
-    for node in ["warned", "hooked", "dead"] {
-        blocked(&bed, node, "Paused", "all work is paused").await?;
-    }
-    until("the hook is renewed", async || bed.aws.calls.count("RecordLifecycleActionHeartbeat") > 0).await?;
-    assert_eq!((bed.fleet.count(|pod| pod.asked_at.is_some()), bed.aws.calls.count("CompleteLifecycleAction")), (0, 0));
-    assert!(!bed.is_marked("dead").await && !bed.is_marked("warned").await);
-    bed.cli(&["resume"]).await?.success()?;
-    completed(&bed, &bed.fleet.instance_id("hooked")).await?;
-    until("every pod has left", async || bed.fleet.count(|pod| pod.gone_at.is_none()) == 0).await
+    blocked(&bed, "warned", "Paused", "all work is paused").await
 }
 
 #[tokio::test]

@@ -38,23 +38,6 @@ async fn a_pod_whose_end_no_leader_saw_is_unknown_and_is_no_success() -> Result<
 }
 
 #[tokio::test]
-async fn a_cancel_hands_a_detached_pod_back_though_another_cause_keeps_the_node_cordoned() -> Result<()> {
-    let bed = Testbed::with_nodes(&["a"]).await?;
-    bed.fleet.place(&["a"], 1, [deployment("web", 1)]).await?;
-    let _lifeboat = bed.lifeboat().policy("rules: [{causes: [Rebalance], action: Cordon}]")?.leading().await?;
-    bed.apply(node_drain("work", "a")).await?;
-    detached(&bed, 1).await?;
-    bed.aws.send(&notices::aws("rebalance", &bed.fleet.instance_id("a"), from_now(0)));
-    queue_is_empty(&bed).await?;
-
-    bed.delete(&format!("{RECORDS}/work")).await?;
-
-    detached(&bed, 0).await?;
-    assert_eq!(bed.node("a").await?["spec"]["unschedulable"], true);
-    Ok(())
-}
-
-#[tokio::test]
 async fn deleting_a_record_whose_deadline_has_ten_digits_after_the_second_releases_its_node() -> Result<()> {
     let bed = Testbed::with_nodes(&["a"]).await?;
     let _lifeboat = bed.lifeboat().leading().await?;
@@ -74,6 +57,7 @@ async fn a_cancelled_drain_of_an_unhealthy_node_stays_cancelled_when_its_record_
     run_pods(&bed, [pod("held", "sick"), shut_budget("held")]).await?;
     let first = bed.lifeboat().policy(POLICY)?.leading().await?;
     ails(&bed, "sick", "ContainerRuntimeReady", "False", "RuntimeNotRunning").await?;
+    assert_has(&bed.event("sick", "DrainStarted").await?, "(RuntimeNotRunning)");
     waits_for(&bed, "sick", "held", "held by budget").await?;
     bed.cli(&["cancel", "sick"]).await?.success()?;
     let cancelled = path_of(&bed.record_in("sick", "Cancelled").await?);

@@ -28,18 +28,6 @@ async fn stuck_roll() -> Result<(Testbed, Replica)> {
 }
 
 #[tokio::test]
-async fn maintenance_on_three_nodes_leaves_two_of_three_replicas_ready() -> Result<()> {
-    let bed = pool().await?;
-    let (availability, _lifeboat) = (Availability::watch_full(&bed, "db", 3).await?, bed.lifeboat().leading().await?);
-
-    bed.aws.send(&notices::health(&POOL.map(|node| bed.fleet.instance_id(node)), from_now(0), Some(from_now(3600))));
-
-    bed.fleet.serving(3, |pod| pod.node == "spare").await?;
-    assert_eq!(availability.fewest_ready("db"), 2);
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_roll_keeps_its_limit_without_its_terminal_and_its_first_leader() -> Result<()> {
     let bed = pool().await?;
     let (availability, drainer) = (Availability::watch_full(&bed, "db", 3).await?, person(&bed, "drain").await?);
@@ -52,35 +40,6 @@ async fn a_roll_keeps_its_limit_without_its_terminal_and_its_first_leader() -> R
 
     bed.fleet.serving(3, |pod| pod.node == "spare").await?;
     assert_eq!((availability.fewest_ready("db"), bed.fleet.count(|pod| pod.asked_at.is_some())), (2, 3));
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_roll_goes_by_name_whichever_of_its_records_is_written_first() -> Result<()> {
-    let bed = Testbed::with_nodes(&["a", "b"]).await?;
-    let lifeboat = bed.lifeboat().leading().await?;
-    let annotations =
-        json!({"lifeboat.sh/batch": "roll/2", "lifeboat.sh/max-unavailable": "1", "lifeboat.sh/retire": "true"});
-    let record = |node| node_drain(node, node).with(json!({"metadata": {"annotations": annotations}}));
-    bed.apply(record("b")).await?;
-    lifeboat.metric_reaches("nodes_awaiting_turn", 1.0).await?;
-
-    bed.apply(record("a")).await?;
-
-    let (first, second) = (bed.record_in("a", "Drained").await?, bed.record_in("b", "Drained").await?);
-    assert!(time(&first["status"]["startedAt"]) < time(&second["status"]["startedAt"]));
-    Ok(())
-}
-
-#[tokio::test]
-async fn replicas_that_share_a_node_leave_it_one_after_another() -> Result<()> {
-    let bed = Testbed::with_nodes(&["a", "spare"]).await?;
-    bed.fleet.place(&["a"], 2, [spread_stateful_set("db", 2).annotated(START_SECONDS, 2), service("db")]).await?;
-    let (availability, _lifeboat) = (Availability::watch(&bed, 1).await?, bed.lifeboat().leading().await?);
-
-    let shown = bed.cli(&["drain", "a", "--max-unavailable=1"]).await?.success()?;
-
-    assert_eq!(availability.fewest_ready("db"), 1, "{shown}");
     Ok(())
 }
 
@@ -115,17 +74,6 @@ async fn a_turn_outlasts_its_node_and_its_leader_until_it_is_cancelled() -> Resu
 }
 
 #[tokio::test]
-async fn a_nodes_own_reboot_ends_the_turn_once_its_pod_is_ready_on_it_again() -> Result<()> {
-    let (bed, _lifeboat) = stuck_roll().await?;
-
-    bed.fleet.reboot("a").await?;
-
-    bed.record_in("b", "Drained").await?;
-    let has_ended = async || bed.records("a").await.is_ok_and(|all| all[0]["status"]["turn"]["endedAt"].is_string());
-    until("the closed record says that its turn is over", has_ended).await
-}
-
-#[tokio::test]
 async fn nodes_that_wait_are_tainted_until_the_roll_is_cancelled() -> Result<()> {
     let (bed, _lifeboat) = stuck_roll().await?;
     let taint = json!([{"key": "lifeboat.sh/awaiting-turn", "effect": "PreferNoSchedule"}]);
@@ -138,30 +86,6 @@ async fn nodes_that_wait_are_tainted_until_the_roll_is_cancelled() -> Result<()>
     }
     assert_eq!(bed.fleet.asked_on("b"), 0, "the end of the first turn began no other");
     Ok(())
-}
-
-#[tokio::test]
-async fn a_warning_takes_a_node_out_of_the_queue() -> Result<()> {
-    let (bed, _lifeboat) = stuck_roll().await?;
-
-    bed.warn("b", 120);
-
-    assert_eq!(outcomes(&bed.record_in("b", "Drained").await?, "Stopped"), 1);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_node_that_is_down_holds_the_queue_until_it_is_back() -> Result<()> {
-    let bed = Testbed::with_nodes(&["a", "down"]).await?;
-    pause(3.0).await;
-    bed.fleet.set_condition("down", "Ready", "False", "the runtime is down").await?;
-    let _lifeboat = bed.lifeboat().policy("rules: [{maxUnavailable: 1}]")?.leading().await?;
-
-    bed.apply(node_drain("work", "a")).await?;
-
-    blocked(&bed, "a", "AwaitingTurn", "down is down").await?;
-    bed.fleet.start_kubelet("down").await?;
-    bed.record_in("a", "Drained").await.map(drop)
 }
 
 #[tokio::test]

@@ -54,7 +54,7 @@ async fn a_turn_ends_when_the_replication_controller_that_it_waits_for_is_delete
 }
 
 #[tokio::test]
-async fn a_turn_ends_when_an_owner_of_an_unknown_kind_makes_no_other_pod() -> Result<()> {
+async fn a_turn_counts_the_pods_of_an_owner_of_an_unknown_kind() -> Result<()> {
     let bed = Testbed::with_nodes(&["a", "b"]).await?;
     let owner = json!({"apiVersion": "example.com/v1", "kind": "Herd", "name": "herd", "uid": "1", "controller": true});
     run_pods(&bed, [pod("member", "a").with(json!({"metadata": {"ownerReferences": [owner]}}))]).await?;
@@ -62,7 +62,7 @@ async fn a_turn_ends_when_an_owner_of_an_unknown_kind_makes_no_other_pod() -> Re
 
     bed.cli(&RETIRE).await?.success()?;
 
-    bed.record_in("b", "Drained").await.map(drop)
+    blocked(&bed, "a", "WorkloadNotReady", "Herd/herd has 0 of 1 pods Ready").await
 }
 
 #[tokio::test]
@@ -85,19 +85,6 @@ async fn someone_is_told_of_a_roll_that_waits_for_a_workload_which_was_never_who
     bed.cli(&["drain", "a", "--max-unavailable=1", "--no-wait"]).await?.success()?;
 
     someone_is_told(&bed, &lifeboat, &sink, "a", "default/Deployment/pair with no Ready pod").await
-}
-
-#[tokio::test]
-async fn someone_is_told_of_a_sick_node_that_waits_behind_an_old_dead_one() -> Result<()> {
-    let (bed, sink) = (Testbed::on_metal(&["sick", "dead", "a", "b", "c"]).await?, Sink::start().await?);
-    bed.fleet.stop_kubelet("dead");
-    until("it is unreachable", async || bed.fleet.lock().unreachable_at.contains_key("dead")).await?;
-    let launch = bed.lifeboat().cloud(Vec::new()).variable("LIFEBOAT_WEBHOOK_URL", &sink.server.url);
-    let lifeboat = launch.policy(&format!("{NO_BRAKE}healthPresets: [eks-node-agent]"))?.leading().await?;
-
-    ails(&bed, "sick", "ContainerRuntimeReady", "False", "RuntimeNotRunning").await?;
-
-    someone_is_told(&bed, &lifeboat, &sink, "sick", "kubectl delete node dead").await
 }
 
 #[tokio::test]

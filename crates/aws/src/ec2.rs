@@ -166,3 +166,33 @@ fn observe(instance: &Instance) -> PowerReport {
     let may_be_frozen = state == PowerState::Stopped && was_reclaimed;
     PowerReport { state, started_at, spot: is_spot(instance), may_be_frozen, ..PowerReport::default() }
 }
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ec2::types::{HibernationOptions, InstanceState, StateReason};
+
+    use super::*;
+
+    #[test]
+    fn a_stopped_instance_is_off_for_certain_only_if_it_cannot_have_hibernated() {
+        use PowerState::{Frozen, Stopped};
+        for (reason, is_spot, can_hibernate, expected) in [
+            ("Client.UserInitiatedShutdown", false, true, (Stopped, false)),
+            ("Client.UserInitiatedShutdown", true, false, (Stopped, false)),
+            ("Client.UserInitiatedHibernate", false, true, (Frozen, false)),
+            ("", false, true, (Frozen, false)),
+            ("", false, false, (Stopped, false)),
+            ("Server.SpotInstanceShutdown", true, false, (Stopped, true)),
+            ("Server.SpotInstanceShutdown", true, true, (Stopped, true)),
+            ("", true, false, (Stopped, true)),
+        ] {
+            let instance = Instance::builder()
+                .state(InstanceState::builder().name(InstanceStateName::Stopped).build())
+                .state_reason(StateReason::builder().code(reason).build())
+                .hibernation_options(HibernationOptions::builder().configured(can_hibernate).build())
+                .set_instance_lifecycle(is_spot.then_some(InstanceLifecycleType::Spot));
+            let report = observe(&instance.build());
+            assert_eq!((report.state, report.may_be_frozen), expected, "{reason:?}, {is_spot}, {can_hibernate}");
+        }
+    }
+}

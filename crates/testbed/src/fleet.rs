@@ -37,10 +37,6 @@ pub enum Power {
     On,
     Stopped,
     Hibernated,
-    /// A spot instance that EC2 hibernated. It reads as stopped, and its processes can come back.
-    SpotHibernated,
-    /// A spot instance that EC2 stopped, which reads the same.
-    SpotStopped,
     Terminated,
 }
 
@@ -174,7 +170,7 @@ impl State {
             (machine.started_at, machine.boot) = (Timestamp::now(), machine.boot + 1);
         }
         (machine.power, machine.kubelet_runs) = (power, false);
-        if matches!(power, Power::Stopped | Power::SpotStopped | Power::Terminated) {
+        if matches!(power, Power::Stopped | Power::Terminated) {
             self.emulators.remove(node);
             for pod in self.pods.values_mut().filter(|pod| pod.node == node && pod.running) {
                 (pod.running, pod.end) = (false, Some((Timestamp::now(), End::WithItsMachine)));

@@ -259,7 +259,6 @@ fn instance(node: &str, machine: &Machine, clock: &Clock) -> String {
         Power::On => ("running", ""),
         Power::Stopped => ("stopped", "Client.UserInitiatedShutdown"),
         Power::Hibernated => ("stopped", "Client.UserInitiatedHibernate"),
-        Power::SpotStopped | Power::SpotHibernated => ("stopped", "Server.SpotInstanceShutdown"),
         Power::Terminated => ("terminated", "Server.SpotInstanceTermination"),
     };
     let kind = if node.ends_with("ultraserver") { "p6e-gb200.36xlarge" } else { "m5.large" };

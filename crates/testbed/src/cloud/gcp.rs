@@ -92,8 +92,8 @@ async fn compute((fleet, calls, clock): (Fleet, Calls, Clock), request: Request)
         Power::Terminated => return error(StatusCode::NOT_FOUND, format!("The resource '{resource}' was not found")),
         Power::On if machine.stopping_since.is_some() => "PENDING_STOP",
         Power::On => "RUNNING",
-        Power::Stopped | Power::SpotStopped => "TERMINATED",
-        Power::Hibernated | Power::SpotHibernated => "SUSPENDED",
+        Power::Stopped => "TERMINATED",
+        Power::Hibernated => "SUSPENDED",
     };
     if action == "stop" {
         fleet.set_power(node, Power::Stopped);
