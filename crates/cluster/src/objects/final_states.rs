@@ -25,7 +25,7 @@ fn entry_after(states: &[Value], machine_gone: bool) -> PodEntry {
     let entry = PodEntry { uid: first.uid.clone(), grace_wanted: first.grace, ..PodEntry::default() };
     let mut status = Status { pods: vec![entry], started_at: Some(first.created), ..Status::default() };
     views.iter().for_each(|view| ledger::record_sighting(&mut status, view));
-    let departure = Departure { at: last.created.plus(secs(600)), witnessed: true, machine_gone };
+    let departure = Departure { at: last.created.plus(secs(600)), witnessed: true, runs_once: false, machine_gone };
     ledger::record_departure(&mut status, &first.uid, departure).unwrap().clone()
 }
 

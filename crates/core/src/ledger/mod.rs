@@ -34,7 +34,8 @@ pub struct Departure {
     pub at: Timestamp,
     /// Lifeboat was watching when it went.
     pub witnessed: bool,
-
+    /// It is not restarted when it ends, as with a Job's pod.
+    pub runs_once: bool,
     /// Its kubelet was no longer there to stop it.
     pub machine_gone: bool,
 }
@@ -45,7 +46,7 @@ pub fn record_plan(status: &mut Status, plan: &Plan, pods: &[PodView], now: Time
     record_terms(status, plan, now);
     record_pods(status, plan, pods);
     if ending.is_some() {
-        close(status, plan, now);
+        close(status, plan, pods, now);
     }
     let is_emptied = phase == Phase::Drained || (phase == Phase::Completed && left(status) == 0);
     if is_emptied && status.started_at.is_some() {
@@ -83,7 +84,9 @@ fn record_terms(status: &mut Status, plan: &Plan, now: Timestamp) {
     }
     if is_open {
         status.turn.clone_from(&plan.turn.current);
-        status.going_down = plan.active.as_ref().is_some_and(|drain| drain.machine_is_going_down);
+        // The drain has no terms once the next boot is up, and its pods' outcomes still depend on how the machine went.
+        status.going_down = plan.active.as_ref().is_some_and(|drain| drain.machine_is_going_down)
+            || (status.going_down && plan.power.machine_gone);
     }
     if status.postponed && !plan.turn.is_postponed && is_open {
         status.resumed_at = Some(now);
@@ -101,6 +104,13 @@ fn record_terms(status: &mut Status, plan: &Plan, now: Timestamp) {
 }
 
 fn record_pods(status: &mut Status, plan: &Plan, pods: &[PodView]) {
+    if plan.agenda.needs.contains(&Need::Departures) {
+        // Nothing is asked of these pods for now, so nothing holds them.
+        for entry in status.pods.iter_mut().filter(|entry| entry.gone_at.is_none()) {
+            entry.outcome = None;
+            entry.explain([]);
+        }
+    }
     let views: HashMap<_, _> = pods.iter().map(|pod| (pod.uid.as_str(), pod)).collect();
     for planned in &plan.pods {
         let Some(pod) = views.get(planned.uid.as_str()) else { continue };
@@ -143,7 +153,9 @@ pub fn ended_with(mut status: Status, ending: Ending, note: Option<String>, now:
 }
 
 fn left(status: &Status) -> i32 {
-    let present = |entry: &&PodEntry| entry.gone_at.is_none() && entry.outcome != Some(Outcome::Lost);
+    // A pod that nobody asked to stop outlasts a reboot, though its containers are lost.
+    let is_going = |entry: &PodEntry| entry.outcome == Some(Outcome::Lost) && entry.asked_at.is_some();
+    let present = |entry: &&PodEntry| entry.gone_at.is_none() && !is_going(entry);
     i32::try_from(status.pods.iter().filter(present).count()).unwrap_or(i32::MAX)
 }
 
@@ -169,8 +181,15 @@ fn enter<'a>(status: &'a mut Status, pod: &PodView) -> &'a mut PodEntry {
 
 /// Notes what a watch shows of a pod that has an entry.
 pub fn record_sighting(status: &mut Status, pod: &PodView) {
-    if let Some(entry) = status.pods.iter_mut().find(|entry| entry.uid == pod.uid) {
-        copy_in(entry, pod, status.started_at);
+    let machine = MachineEnd::of(status, status.proof.is_some());
+    let Some(entry) = status.pods.iter_mut().find(|entry| entry.uid == pod.uid) else { return };
+    let left_unseen_at = entry.gone_at.filter(|_| entry.final_state.is_none());
+    copy_in(entry, pod, status.started_at);
+    // A list can show that a pod has gone before a lagging watch brings its final state.
+    if let Some((gone_at, state)) = left_unseen_at.zip(entry.final_state.as_ref())
+        && !outcome::is_from_an_earlier_boot(entry, entry.outcome == Some(Outcome::Lost))
+    {
+        conclude(entry, outcome::of_final_state(entry, state, gone_at, machine), machine);
     }
 }
 
@@ -208,7 +227,7 @@ fn keep_the_earlier_request(entry: &mut PodEntry, asked_at: Timestamp, grace: i6
     }
 }
 
-fn close(status: &mut Status, plan: &Plan, now: Timestamp) {
+fn close(status: &mut Status, plan: &Plan, pods: &[PodView], now: Timestamp) {
     status.ending = plan.state.ending();
     status.finished_at = Some(now);
     // The node and its workloads may still be on their way back, so a turn outlasts its record. It does not if a person
@@ -218,12 +237,18 @@ fn close(status: &mut Status, plan: &Plan, now: Timestamp) {
     if let Some(turn) = status.turn.as_mut().filter(|turn| ends_its_turn || turn.waits_for_nothing()) {
         turn.ended_at.get_or_insert(now);
     }
-    let machine = MachineEnd::of(status);
+    let machine = MachineEnd::of(status, plan.power.machine_gone);
     for entry in status.pods.iter_mut().filter(|entry| entry.gone_at.is_none()) {
         match (&entry.final_state, entry.asked_at) {
-            (Some(state), _) => conclude(entry, outcome::of_final_state(entry, state, now), machine),
-            (None, Some(_)) if plan.power.machine_gone => {
-                conclude(entry, machine.took(entry, "the node's new kubelet removes it"), machine);
+            (Some(state), _) => conclude(entry, outcome::of_final_state(entry, state, now, machine), machine),
+            (None, asked_at) if plan.power.machine_gone => {
+                let next =
+                    asked_at.map_or("it is left to the node's new kubelet", |_| "the node's new kubelet removes it");
+                conclude(
+                    entry,
+                    machine.took(entry, pods.iter().any(|pod| pod.uid == entry.uid && pod.runs_once), next),
+                    machine,
+                );
             }
             (None, asked_at) => {
                 entry.outcome = None;
@@ -254,7 +279,7 @@ pub fn record_action(status: &mut Status, uid: &str, action: PodAction, grace: i
 
 /// Judges a pod that has left, and returns its entry the first time.
 pub fn record_departure<'a>(status: &'a mut Status, uid: &str, departure: Departure) -> Option<&'a PodEntry> {
-    let (proven, machine) = (status.proof.is_some(), MachineEnd::of(status));
+    let (proven, machine) = (status.proof.is_some(), MachineEnd::of(status, departure.machine_gone));
     let entry = status.pods.iter_mut().find(|entry| entry.uid == uid && entry.gone_at.is_none())?;
     let state = entry.final_state.clone();
     let was_forced = entry.action == Some(PodAction::ForceDeleted);
@@ -262,12 +287,14 @@ pub fn record_departure<'a>(status: &'a mut Status, uid: &str, departure: Depart
         _ if outcome::is_from_an_earlier_boot(entry, departure.machine_gone) => {
             (Outcome::Lost, vec![Reason::WentWithMachine { removed: "removed by the node's new kubelet" }])
         }
-        Some(state) => outcome::of_final_state(entry, &state, departure.at),
+        Some(state) => outcome::of_final_state(entry, &state, departure.at, machine),
         // It may have ended by itself before its machine did.
         None if !departure.witnessed && !was_forced => (Outcome::Unknown, vec![Reason::LeftUnseen]),
-        None if departure.machine_gone || was_forced => {
-            machine.took(entry, if proven { "removed after proof" } else { "removed by another controller" })
-        }
+        None if departure.machine_gone || was_forced => machine.took(
+            entry,
+            departure.runs_once,
+            if proven { "removed after proof" } else { "removed by another controller" },
+        ),
         None => (Outcome::Unknown, vec![Reason::EndNotSeen]),
     };
     conclude(entry, conclusion, machine);

@@ -24,17 +24,21 @@ pub struct MachineEnd {
     deaf_from: Option<Timestamp>,
     /// The system may have been shut down in order, which stops pods whether or not anyone asks.
     was_announced: bool,
+    /// A shutdown may have killed a pod whose final state does not say so. Other controllers overwrite the condition
+    /// that tells of a shutdown, and the next boot's kubelet knows only the exit codes.
+    may_hide_a_shutdown: bool,
 }
 
 impl MachineEnd {
-    pub fn of(status: &Status) -> Self {
+    /// `is_gone` says that the kubelet of the drained boot is no longer there.
+    pub fn of(status: &Status, is_gone: bool) -> Self {
         let deaf_from = status
             .proof
             .as_ref()
             .map(|proof| proof.heartbeat.map_or(proof.at, |heartbeat| heartbeat.plus(SUSPECT_AFTER).min(proof.at)));
         // A stored record may lack `goingDown`, and then only its cause says so.
         let was_announced = status.going_down || matches!(status.cause, Some(Cause::Shutdown | Cause::Interruption));
-        Self { deaf_from, was_announced }
+        Self { deaf_from, was_announced, may_hide_a_shutdown: is_gone || status.cause == Some(Cause::Shutdown) }
     }
 
     /// A request that came after the machine had gone gave the pod no time. A shutdown may have, but nobody saw how much.
@@ -46,10 +50,11 @@ impl MachineEnd {
         entry.asked_at.zip(self.deaf_from).is_some_and(|(asked, deaf)| asked.as_second() >= deaf.as_second())
     }
 
-    /// For a pod of which the machine's kubelet sent no final state.
-    pub fn took(self, entry: &PodEntry, removed: &'static str) -> Conclusion {
+    /// For a pod of which the machine's kubelet sent no final state. One that `runs_once` may have finished its work
+    /// while that kubelet was silent.
+    pub fn took(self, entry: &PodEntry, runs_once: bool, removed: &'static str) -> Conclusion {
         let may_have_been_told = entry.grace_given > Some(0) && !self.came_before_the_request(entry);
-        let reason = match self.was_announced || may_have_been_told {
+        let reason = match self.was_announced || may_have_been_told || runs_once {
             true => Reason::EndNotReported { removed },
             false => Reason::WentWithMachine { removed },
         };
@@ -58,8 +63,8 @@ impl MachineEnd {
 }
 
 /// `seen_at` stands in where the kubelet gave no time.
-pub fn of_final_state(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) -> Conclusion {
-    let (outcome, why) = judge(entry, state, seen_at);
+pub fn of_final_state(entry: &PodEntry, state: &FinalState, seen_at: Timestamp, machine: MachineEnd) -> Conclusion {
+    let (outcome, why) = judge(entry, state, seen_at, machine);
     let named = state.containers.iter().cloned().map(|end| match end.ran_out_of_memory() {
         true => Reason::OutOfMemory(end),
         false => Reason::NonZeroExit(end),
@@ -72,7 +77,7 @@ pub fn of_final_state(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) 
     (outcome, reasons)
 }
 
-fn judge(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) -> (Outcome, Option<Reason>) {
+fn judge(entry: &PodEntry, state: &FinalState, seen_at: Timestamp, machine: MachineEnd) -> (Outcome, Option<Reason>) {
     let killed_at = state.containers.iter().filter(|end| end.was_killed()).map(|end| end.at.unwrap_or(seen_at)).max();
     let is_before_the_request = |at| entry.asked_at.is_some_and(|asked_at| at < asked_at.minus(STAMP_TOLERANCE));
     // Only the pod's last version was seen, and a plain delete leaves no time in it.
@@ -85,9 +90,11 @@ fn judge(entry: &PodEntry, state: &FinalState, seen_at: Timestamp) -> (Outcome, 
         Some(given) => (Outcome::Overran, Some(Reason::GraceUsedUp { given })),
         None if state.by_shutdown && killed_at.is_some() => (Outcome::Overran, Some(Reason::ShutdownGraceUsedUp)),
         None if state.by_shutdown => (Outcome::Stopped, Some(Reason::StoppedByShutdown)),
+        // The kill may have been the end of its grace, or of the time that a shutdown gave it.
+        None if killed_at.is_some() && (is_request_unseen || machine.may_hide_a_shutdown) => {
+            (Outcome::Unknown, Some(Reason::RequestNotSeen))
+        }
         None if entry.asked_at.is_none() => (Outcome::Stopped, Some(Reason::EndedByItself)),
-        // The kill may have been the end of its grace.
-        None if is_request_unseen && killed_at.is_some() => (Outcome::Unknown, Some(Reason::RequestNotSeen)),
         None => (Outcome::Stopped, state.at.is_some_and(is_before_the_request).then_some(Reason::NotRunning)),
     }
 }

@@ -120,7 +120,7 @@ impl fmt::Display for Reason {
             Self::LeftUnseen => f.write_str("it left while no leader was watching"),
             Self::EndNotSeen => f.write_str("it was removed with no report of how its containers ended"),
             Self::RequestNotSeen => {
-                f.write_str("it had ended before Lifeboat saw it being deleted, so the time that it got is not known")
+                f.write_str("Lifeboat did not see when it was told to stop, so the time that it got is not known")
             }
             Self::GraceCut { given, wanted } => {
                 write!(f, "needs more than the {given} s it can get (it asks for {wanted} s)")

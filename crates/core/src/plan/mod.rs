@@ -96,6 +96,10 @@ pub fn plan(s: &Inputs) -> Plan {
     let course = Course::choose(s, &judgement, cause);
     let turn = turns::take(s, &judgement);
     let work = carry_out(p, &course, &turn);
+    // A drain can go back to waiting, or to a mere cordon, while its pods are still stopping.
+    if work.state.ending().is_none() && !p.needs(Need::Pods) && s.status.pods.iter().any(|it| it.gone_at.is_none()) {
+        p.need(Need::Departures);
+    }
 
     let (mut turn, turn_message) = turns::finish(p, &judgement, turn, &work);
     let pause = paused::consider(p, &course, &judgement, &work);

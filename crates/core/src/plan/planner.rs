@@ -31,6 +31,8 @@ pub struct Agenda {
 pub enum Need {
     /// A watch on its pods.
     Pods,
+    /// The same watch while no pod is being moved, only to see what becomes of those that the record has.
+    Departures,
     /// A list of its pods that is known to be later than the cordon.
     FreshPods,
     /// Readings of its machine's power, every few seconds.
@@ -55,6 +57,10 @@ impl<'a> Planner<'a> {
 
     pub fn need(&self, need: Need) {
         self.needs.borrow_mut().insert(need);
+    }
+
+    pub fn needs(&self, need: Need) -> bool {
+        self.needs.borrow().contains(&need)
     }
 
     /// Whether `moment` has come. If not, the plan asks to be redone then. Every comparison with the clock goes through

@@ -6,6 +6,7 @@ mod example;
 mod fuzz;
 mod guard;
 mod hook;
+mod ledger;
 mod model;
 mod plan;
 mod policy;

@@ -314,10 +314,13 @@ impl Drain {
     }
 
     fn gather(&mut self, pods: &mut Pods, snapshot: &NodeSnapshot, cx: &mut Context) {
-        if self.needs(Need::Pods) {
+        if self.needs(Need::Pods) || self.needs(Need::Departures) {
             pods.watch(Class::Read, &snapshot.name, &snapshot.part, cx);
         } else {
             pods.stop(cx);
+        }
+        if self.needs(Need::Departures) {
+            pods.forget_the_cordon();
         }
         if self.needs(Need::FreshPods) {
             pods.list_afresh(snapshot, cx);

@@ -107,6 +107,12 @@ impl Pods {
         *self = Self { unanswered: std::mem::take(&mut self.unanswered), ..Self::default() };
     }
 
+    /// The watch goes on while the node may take pods, so it says nothing of the pods that are there at the next cordon.
+    pub fn forget_the_cordon(&mut self) {
+        self.seen_since_cordon = false;
+        self.requests.values_mut().for_each(|requests| requests.after_cordon = false);
+    }
+
     pub fn is_writing(&self) -> bool {
         !self.unanswered.is_empty()
     }
@@ -158,7 +164,12 @@ impl Pods {
     }
 
     pub fn apply_pod_events(&mut self, recorder: &mut StatusRecorder) {
-        let unseen = Departure { at: recorder.effects.now.wall, witnessed: false, machine_gone: recorder.machine_gone };
+        let unseen = Departure {
+            at: recorder.effects.now.wall,
+            witnessed: false,
+            runs_once: false,
+            machine_gone: recorder.machine_gone,
+        };
         for events in std::mem::take(&mut self.events) {
             match events {
                 PodEvent::Seen(pod) => self.see(*pod, unseen, recorder),
@@ -358,6 +369,7 @@ impl Requests {
 
 impl StatusRecorder<'_> {
     fn departed(&mut self, uid: &str, pod: Option<&PodView>, departure: Departure) {
+        let departure = Departure { runs_once: pod.is_some_and(|pod| pod.runs_once), ..departure };
         if let Some(entry) = ledger::record_departure(self.status, uid, departure) {
             self.announcer.departed(entry, pod.and_then(|pod| pod.workload.as_ref()), self.effects);
         }

@@ -63,9 +63,11 @@ fn check_entry(
     until: Time,
 ) -> Result<Option<Excuse>, &'static str> {
     let pod = &history.pods[index];
-    let run = pod.run_at(until);
-    let end = run.and_then(|run| run.end).map(|(_, end)| end);
     let (outcome, code) = (entry.outcome.as_str(), entry.code.as_str());
+    // A record is about one boot. A pod that was lost with it may have been started again by the next.
+    let lost_by = next_boot(history, record, until).filter(|at| outcome == "Lost" && pod.run_at(*at).is_some());
+    let run = pod.run_at(lost_by.unwrap_or(until));
+    let end = run.and_then(|run| run.end).map(|(_, end)| end);
     require(!END_UNSEEN.contains(&code) || entry.exit_codes.is_none(), "it stores a state that it did not see")?;
     match (outcome, code) {
         ("" | "Stuck", _) => {
@@ -92,7 +94,7 @@ fn check_entry(
         ("Lost", "EndNotReported") => {
             let has_gone = |node: usize| history.nodes[node].off.iter().any(|off| off.from <= until);
             require(!history.observed.power || has_gone(record.node), "its machine never went")?;
-            require(!pod.is_running(until + TOLERANCE), "it still ran")?;
+            require(!pod.is_running(lost_by.unwrap_or(until + TOLERANCE)), "it still ran")?;
             if end == Some(End::WithItsMachine) || run.is_none() { Ok(None) } else { unseen_end(history, pod) }
         }
         // A guess is untrue even where it happens to be right.
@@ -114,6 +116,14 @@ fn check_entry(
         }
         _ => Err("there is no such outcome"),
     }
+}
+
+/// When the boot after the record's own began, if that was by `until`. A record that is made before a new boot's kubelet
+/// is heard is about the boot before.
+fn next_boot(history: &History, record: &Record, until: Time) -> Option<Time> {
+    let node = &history.nodes[record.node];
+    let since = node.out_of_reach().around(record.created_at).map_or(record.created_at, |span| span.from);
+    node.boots.iter().copied().find(|at| (since..=until).contains(at))
 }
 
 /// An end may be called unseen only if the kubelet never reported it, or Lifeboat was kept from seeing the report.

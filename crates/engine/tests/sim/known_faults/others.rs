@@ -126,38 +126,6 @@ pub(super) static FAULTS: &[KnownFault] = &[
                     .any(|at| hindered.overlaps(Span::new(at, at + TOLERANCE)))
         },
     },
-    // When its urgent cause ends, a drain waits for a turn again. It then neither follows the pods that it has asked to
-    // stop, nor tells anyone that its node stays cordoned.
-    KnownFault {
-        name: "drain that waits again loses sight of pods",
-        rules: &[Rule::EntryUntrue, Rule::EntryMissing, Rule::NobodyTold],
-        is_cause: |case| {
-            let Some(node) = case.node().map(|node| &case.history.nodes[node]) else { return false };
-            let at = case.pod().map_or(Some(case.at), |pod| pod.gone_at).unwrap_or(case.at);
-            let is_planned = |it: &Notice| it.kind == NoticeKind::Roll || it.deadline == Some(FAR_OFF);
-            let has_just_lost_its_cause = node.notices.iter().any(|it| it.stands.to == at);
-            let was_released =
-                node.drained_by_lifeboat.iter().any(|span| span.to <= at) && !node.drained_by_lifeboat.contains(at);
-            node.notices.iter().any(|it| is_planned(it) && it.stands.contains(at))
-                && (was_released || has_just_lost_its_cause)
-        },
-    },
-    // Nobody saw the end of a pod on a silent node, and the record says that it was still there when the machine went.
-    KnownFault {
-        name: "Job that finished unseen is called lost",
-        rules: &[Rule::EntryUntrue],
-        is_cause: |case| {
-            let has_completed = |pod: &Pod| pod.runs.iter().any(|run| matches!(run.end, Some((_, End::Completed))));
-            case.pod().is_some_and(|pod| has_completed(pod) && pod.reported_at.is_none())
-                && case.entries().any(|entry| entry.code == "WentWithMachine")
-        },
-    },
-    // A list shows that the pod has gone, and a lagging watch then brings its final state.
-    KnownFault {
-        name: "outcome stays unknown once the end is seen",
-        rules: &[Rule::EntryUntrue],
-        is_cause: |case| case.entries().any(|entry| entry.code == "LeftUnseen" && entry.exit_codes.is_some()),
-    },
     // Only a refusal counts as a block, and a request that times out is simply sent again.
     KnownFault {
         name: "eviction that hangs is never reported",

@@ -11,6 +11,7 @@ mod hooks;
 mod lost_notices;
 mod moving;
 mod pausing;
+mod records;
 mod rolls;
 mod turns;
 mod witnesses;

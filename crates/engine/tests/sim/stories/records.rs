@@ -1,0 +1,59 @@
+//! What a record says of pods whose end was hard to see.
+
+use serde_json::{Value, json};
+
+use crate::{
+    script::*,
+    story::{CANCELLED_AT, Event, Order, Planned, SECOND, Story, WrongAnswer},
+};
+
+/// Nothing can prove the first machine off, so its pods are still there when it comes back.
+fn without_proof() -> Story {
+    let mut story = cluster(2);
+    story.nodes[0].wrong_answer = Some(WrongAnswer::Absent);
+    story
+}
+
+/// The outcome and the code of the first node's first pod.
+fn verdict(played: &Played) -> Value {
+    let entry = &played.status(0)["pods"][0];
+    json!([entry["outcome"], entry["reasonCode"]])
+}
+
+/// A budget holds the pod until its machine reboots.
+fn rebooted_under_its_pod() -> Story {
+    let story = without_proof().with(stateful_set(1).min_available(1));
+    story.at(50, 0, DRAIN).at(60, 0, Event::Stop).at(62, 0, Event::Start)
+}
+
+#[test]
+fn a_pod_that_a_reboot_cut_off_is_lost() {
+    assert_eq!(verdict(&rebooted_under_its_pod().play()), json!(["Lost", "WentWithMachine"]));
+}
+
+#[test]
+fn a_node_that_comes_back_with_its_pod_was_never_drained() {
+    let played = rebooted_under_its_pod().play();
+    assert_eq!((&played.status(0)["podsLeft"], &played.status(0)["drainedAt"]), (&json!(1), &Value::Null));
+}
+
+#[test]
+fn a_job_on_a_silent_node_may_have_finished_before_its_machine_went() {
+    let played = cluster(2).with(job(270, 3)).at(50, 0, Event::KubeletHangs).at(90, 0, Event::Stop).play();
+    assert_eq!(verdict(&played), json!(["Lost", "EndNotReported"]));
+}
+
+/// The pod is evicted while its node is silent, and stops once the node is back and waits for a window again.
+#[test]
+fn a_drain_that_waits_again_still_sees_its_pods_leave() {
+    let planned = Planned { nodes: vec![0], limit: 1, is_roll: true, has_window: true, ..Planned::default() };
+    let played = Story { planned, ..cluster(2) }
+        .with(deployment(1).stops_in(20))
+        .at(190, 0, Event::Planned(Order::Drain))
+        .at(200, 0, Event::KubeletHangs)
+        .at(270, 0, Event::KubeletRecovers)
+        .at(CANCELLED_AT / SECOND, 0, Event::RecordsDeleted)
+        .play_until(400);
+    let outcomes: Vec<_> = played.history.records.iter().flat_map(|it| &it.entries).map(|it| &it.outcome).collect();
+    assert!(!outcomes.is_empty() && outcomes.iter().all(|it| *it == "Stopped"), "{outcomes:?}\n{}", played.report());
+}
