@@ -165,26 +165,37 @@ pub fn predates(notice: &Notice, report: &PowerReport) -> bool {
         || report.started_at.is_some_and(|start| notice.time.as_second() < start.as_second())
 }
 
-/// How long a fence waits for a reading. A witness that cannot be reached is the usual reason to fence, but a slow BMC
-/// that reads the machine as on must still be heard.
+/// A witness that is down is the usual reason to fence, but one that is slow, or fails now and then, must still be heard.
+/// It counts as down once so many readings in a row have failed, and it has gone on failing for so long after the fence.
+const FAILURES_OF_A_DOWN_WITNESS: u32 = 5;
 const FENCE_PATIENCE: SignedDuration = secs(16);
+
+/// The readings of one machine that have failed or timed out since its witness last answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FailedReadings {
+    pub count: u32,
+    /// When the last of them was asked for, and when it failed.
+    pub asked_at: Timestamp,
+    pub failed_at: Timestamp,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FenceVerdict {
     Accepted,
     /// The witness reads the machine as on.
     Refused,
-    AwaitsReading {
-        until: Timestamp,
-    },
+    AwaitsReading,
 }
 
-/// Holds an operator's word against the machine's witness. Only a reading from after the fence was `seen_at` counts.
-pub fn check_fence(seen_at: Timestamp, latest: Option<&RatedReading>, now: Timestamp) -> FenceVerdict {
-    let until = seen_at.plus(FENCE_PATIENCE);
+/// Holds an operator's word against the machine's witness. Only a reading from after the fence was `seen_at` counts, and
+/// the mere passing of time decides nothing.
+pub fn check_fence(seen_at: Timestamp, latest: Option<&RatedReading>, failed: FailedReadings) -> FenceVerdict {
+    let is_down = failed.count >= FAILURES_OF_A_DOWN_WITNESS
+        && failed.asked_at >= seen_at
+        && failed.failed_at >= seen_at.plus(FENCE_PATIENCE);
     match latest.filter(|latest| latest.reading.asked_at >= seen_at) {
         Some(latest) if latest.says_running() => FenceVerdict::Refused,
-        None if now < until => FenceVerdict::AwaitsReading { until },
+        None if !is_down => FenceVerdict::AwaitsReading,
         _ => FenceVerdict::Accepted,
     }
 }

@@ -129,6 +129,10 @@ impl Drain {
         self.fencing.accepted.as_ref()
     }
 
+    pub fn has_fence_that_awaits_reading(&self) -> bool {
+        self.fencing.awaits_reading()
+    }
+
     pub fn depends_on_other_nodes(&self) -> bool {
         self.asker.depends_on_other_nodes()
     }
@@ -174,7 +178,6 @@ impl Drain {
         if let Some(at) = self.plan.agenda.wake_at {
             cx.effects.wake_at_wall(&snapshot.part, at);
         }
-        self.plan.agenda.needs.extend(self.fencing.awaits_reading().then_some(Need::PowerNow));
         self.gather(pods, snapshot, cx);
         if !cx.config.dry_run {
             self.carry_out(&notices, &budgets, pods, marks, snapshot, cx);

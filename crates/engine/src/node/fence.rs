@@ -28,7 +28,7 @@ impl Fencing {
         status: &mut Status,
         readings: &Readings,
         snapshot: &NodeSnapshot,
-        cx: &mut Context,
+        cx: &Context,
     ) {
         let pending = self.pending.take();
         let fence = record.and_then(|it| it.status.fence.as_ref()).filter(|it| Some(it.at) > status.refused_fence);
@@ -38,16 +38,13 @@ impl Fencing {
         let has_witness = snapshot.known.as_ref().is_some_and(|known| cx.config.witness_for(&known.view).is_some());
         let seen_at = pending.filter(|(at, _)| *at == fence.at).map_or(snapshot.now, |(_, seen_at)| seen_at);
         let verdict = match !was_accepted && has_witness && !record.is_some_and(|record| record.overrules_witness) {
-            true => proof::check_fence(seen_at, readings.latest(), snapshot.now),
+            true => proof::check_fence(seen_at, readings.latest(), readings.failed),
             false => FenceVerdict::Accepted,
         };
         self.accepted = (verdict == FenceVerdict::Accepted).then(|| fence.clone());
         match verdict {
             FenceVerdict::Refused => status.refused_fence = Some(fence.at),
-            FenceVerdict::AwaitsReading { until } => {
-                self.pending = Some((fence.at, seen_at));
-                cx.effects.wake_at_wall(&snapshot.part, until);
-            }
+            FenceVerdict::AwaitsReading => self.pending = Some((fence.at, seen_at)),
             FenceVerdict::Accepted => {}
         }
     }

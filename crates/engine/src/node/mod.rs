@@ -166,7 +166,9 @@ impl Node {
             drain.advance(inputs, &mut self.pods, &mut self.marks, snapshot, cx);
         }
         drain.write_status(snapshot, cx);
-        if drain.needs(Need::PowerNow) {
+        if drain.has_fence_that_awaits_reading() {
+            self.readings.insist(cx.effects.now);
+        } else if drain.needs(Need::PowerNow) {
             self.readings.hurry();
         }
         self.wants_budgets = drain.needs(Need::BudgetChanges);

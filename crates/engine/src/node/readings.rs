@@ -5,10 +5,10 @@ use std::time::Duration;
 use lifeboat_core::{
     model::notice::Notice,
     proof::{
-        Reading,
+        FailedReadings, Reading,
         trust::{Doubt, RatedReading},
     },
-    util::time::{Shift, Timestamp, secs},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
 use super::snapshot::NodeSnapshot;
@@ -18,6 +18,7 @@ use crate::{cache::CachedNode, context::Context, io::Now, power::Ticket};
 const EAGER_READINGS: u32 = 60;
 /// The same for a witness that allows a machine only a few reads a minute.
 const EAGER_WITH_FEW_READS: u32 = 12;
+const INSISTENT_PAUSE: SignedDuration = secs(2);
 
 #[derive(Default)]
 pub struct Readings {
@@ -27,7 +28,8 @@ pub struct Readings {
     ticket: Option<Ticket>,
     due: Duration,
     asked: u32,
-    failures: u32,
+    asked_at: Timestamp,
+    pub failed: FailedReadings,
     has_few_reads: bool,
 }
 
@@ -56,9 +58,17 @@ impl Readings {
     }
 
     pub fn hurry(&mut self) {
-        if self.failures == 0 {
+        if self.failed.count == 0 {
             self.due = Duration::ZERO;
         }
+    }
+
+    /// Someone waits for the answer, so even a witness that keeps failing is asked again soon.
+    pub fn insist(&mut self, now: Now) {
+        self.due = match self.failed.count {
+            0 => Duration::ZERO,
+            _ => self.due.min(now.steady_at(self.failed.failed_at.plus(INSISTENT_PAUSE))),
+        };
     }
 
     pub fn answered(&mut self, ticket: Ticket, rated: Option<RatedReading>, now: Now) {
@@ -83,6 +93,7 @@ impl Readings {
             self.has_few_reads = cx.config.abilities_for(&subject.view).has_few_reads;
             self.ticket = cx.ask_power(subject, snapshot.part.clone());
             self.asked = self.asked.saturating_add(1);
+            self.asked_at = snapshot.now;
         }
     }
 
@@ -93,12 +104,15 @@ impl Readings {
     }
 
     fn take(&mut self, answer: Option<RatedReading>, now: Now) {
-        self.failures = if answer.is_some() { 0 } else { self.failures + 1 };
+        self.failed = match answer {
+            Some(_) => FailedReadings::default(),
+            None => FailedReadings { count: self.failed.count + 1, asked_at: self.asked_at, failed_at: now.wall },
+        };
         let is_newer =
             |new: &RatedReading| self.latest().is_none_or(|known| known.reading.asked_at < new.reading.asked_at);
         self.latest = answer.filter(is_newer).or(self.latest.take());
         // Always within a reading's life, unless calls fail.
-        let seconds = match self.failures {
+        let seconds = match self.failed.count {
             0 if self.has_few_reads && self.asked >= EAGER_WITH_FEW_READS => 8,
             0 if self.asked < EAGER_READINGS => 2,
             0 => 6,

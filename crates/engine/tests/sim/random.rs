@@ -45,8 +45,8 @@ fn weather(rng: &mut Rng) -> Weather {
         slow: pick(rng, [0, 10, 60]),
         lagging: pick(rng, [0, 10, 50]),
         record_updates_hang,
-        node_patches_fail: None,
         writes_per_leader: (0..rng.u8(0..4)).map(|_| rng.usize(1..15)).collect(),
+        ..Weather::default()
     }
 }
 

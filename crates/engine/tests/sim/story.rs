@@ -361,6 +361,10 @@ pub struct Weather {
     pub record_updates_hang: bool,
     /// Every patch of this Node fails within this span.
     pub node_patches_fail: Option<(usize, Span)>,
+    /// Every reading of a machine's power that is asked for within this span times out.
+    pub power_reads_hang: Option<Span>,
+    /// A record is closed, and the request then times out.
+    pub closings_go_unanswered: bool,
     /// Each leader in turn is killed right after so many writes.
     pub writes_per_leader: Vec<usize>,
 }

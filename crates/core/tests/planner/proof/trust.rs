@@ -8,7 +8,7 @@ use lifeboat_core::{
         status::{Status, Witness},
     },
     proof::{
-        self, Evidence, FenceVerdict, PowerReport, PowerState, Reading,
+        self, Evidence, FailedReadings, FenceVerdict, PowerReport, PowerState, Reading,
         trust::{Coverage, RatedReading, Trust},
     },
     util::time::Timestamp,
@@ -261,18 +261,28 @@ fn healthy_nodes_are_read_at_two_a_second_at_most_unless_something_is_unsettled(
 fn a_fence_is_refused_only_on_a_later_reading_of_this_very_machine_as_on() {
     let mut view = node("a", "zone");
     view.machine.instance_id = Some("1".into());
-    let (node, waits) =
-        (Candidate::new(&view, true, Liveness::default(), None), FenceVerdict::AwaitsReading { until: at(26) });
-    for (reading, now, expected) in [
-        (Some((On, 10)), 11, FenceVerdict::Refused),
-        (Some((Off, 10)), 11, FenceVerdict::Accepted),
-        (Some((Another, 10)), 11, FenceVerdict::Accepted),
-        (Some((On, 9)), 11, waits),
-        (None, 25, waits),
-        (None, 26, FenceVerdict::Accepted),
+    let node = Candidate::new(&view, true, Liveness::default(), None);
+    for (said, second, expected) in [
+        (On, 10, FenceVerdict::Refused),
+        (Off, 10, FenceVerdict::Accepted),
+        (Another, 10, FenceVerdict::Accepted),
+        (On, 9, FenceVerdict::AwaitsReading),
     ] {
-        let latest =
-            reading.map(|(said, second)| testify(&mut Trust::default(), &node, observation(said, second), second));
-        assert_eq!(proof::check_fence(at(10), latest.as_ref(), at(now)), expected, "{reading:?} at {now}");
+        let latest = testify(&mut Trust::default(), &node, observation(said, second), second);
+        let verdict = proof::check_fence(at(10), Some(&latest), FailedReadings::default());
+        assert_eq!(verdict, expected, "{said:?} at {second}");
+    }
+}
+
+#[test]
+fn a_fence_holds_without_a_reading_only_if_the_witness_keeps_failing() {
+    for (count, asked, failed, expected) in [
+        (5, 10, 26, FenceVerdict::Accepted),
+        (4, 100, 115, FenceVerdict::AwaitsReading),
+        (9, 24, 25, FenceVerdict::AwaitsReading),
+        (9, 9, 30, FenceVerdict::AwaitsReading),
+    ] {
+        let failed = FailedReadings { count, asked_at: at(asked), failed_at: at(failed) };
+        assert_eq!(proof::check_fence(at(10), None, failed), expected, "{failed:?}");
     }
 }

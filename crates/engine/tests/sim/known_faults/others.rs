@@ -9,27 +9,6 @@ use super::KnownFault;
 use crate::story::{Event, FAR_OFF, Kind};
 
 pub(super) static FAULTS: &[KnownFault] = &[
-    // The fence waits only so long for a reading, and is then taken at the operator's word.
-    KnownFault {
-        name: "fence is believed if its witness is slow",
-        rules: &[
-            Rule::RemovedWhileRunning,
-            Rule::ForceWithoutProof,
-            Rule::EntryUntrue,
-            Rule::MorePodsMoved,
-            Rule::MoreDowntime,
-        ],
-        is_cause: |case| {
-            case.played.story.events.iter().any(|&(at, node, event)| {
-                let is_taint = |write: &Write| write.at > at && write.action == Action::TaintOutOfService { node };
-                event == Event::Fence
-                    && case.node().is_none_or(|it| it == node)
-                    && case.history.nodes[node].off.is_empty()
-                    && case.history.hindered(Some(node), None).overlaps(Span::new(at, at + 10 * SECOND))
-                    && case.history.writes.iter().any(is_taint)
-            })
-        },
-    },
     // Its replacement cannot start until the machine wakes and the old pod has stopped, whereas it would just resume.
     KnownFault {
         name: "pod is evicted only to hibernate",

@@ -5,6 +5,7 @@ mod claims;
 mod dead_nodes;
 mod drains;
 mod dry_run;
+mod fences;
 mod grace;
 mod health;
 mod hooks;

@@ -33,6 +33,9 @@ impl Run<'_> {
             Request::AddNotice { .. } | Request::WriteStatus { .. } | Request::CloseRecord { .. } => {
                 self.world.story.weather.record_updates_hang
             }
+            Request::Provider(ProviderRequest::ReadPower { .. }) => {
+                self.world.story.weather.power_reads_hang.is_some_and(|span| span.contains(self.world.now))
+            }
             _ => false,
         };
         let is_api_away = self.world.story.outage.is_some_and(|outage| outage.contains(self.world.now));
@@ -71,6 +74,8 @@ impl Run<'_> {
         let is_scripted = weather.node_patches_fail.is_some_and(|(host, span)| {
             span.contains(now) && matches!(&*request, Request::PatchMarks { to, .. } if host_named(&to.name) == host)
         });
+        let is_unanswered =
+            weather.closings_go_unanswered && is_troubled(now) && matches!(*request, Request::CloseRecord { .. });
         let (hangs, scopes) = (self.hangs(&request), trace::scopes(&self.world, &self.records, &request));
         let failure = self.scripted_failure(&request);
         if let Some((call, _)) = failure {
@@ -97,9 +102,10 @@ impl Run<'_> {
                 let reply = Input::Reply(id, Err(Fault::new(kind, "bad weather")));
                 self.schedule(at, Due::Input(leader, Box::new(reply)));
             }
-            None => {
-                self.schedule(arrives_at, Due::Arrival { leader, id, request, sent_at: now, is_answer_lost: fails })
-            }
+            None => self.schedule(
+                arrives_at,
+                Due::Arrival { leader, id, request, sent_at: now, is_answer_lost: fails || is_unanswered },
+            ),
         }
     }
 
