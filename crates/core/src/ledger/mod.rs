@@ -17,7 +17,7 @@ use crate::{
     model::{
         pod::PodView,
         pod_entry::{Outcome, PodAction, PodEntry},
-        reason::Reason,
+        reason::{Code, Reason},
         status::{Ending, Phase, ProofRecord, Status},
     },
     plan::{Decision, Message, Need, Plan, State},
@@ -128,7 +128,8 @@ fn record_pods(status: &mut Status, plan: &Plan, pods: &[PodView]) {
             entry.unreplaced = pod.detached_at.is_some() && !planned.is_replaced;
         }
         // A retry keeps the reason for which the pod was waiting.
-        let is_retry = planned.blocked_by.is_some() && matches!(planned.decision, Decision::Send(_) | Decision::Queued);
+        let has_failed = planned.blocked_by.is_some() || entry.code() == Some(Code::Retrying);
+        let is_retry = has_failed && matches!(planned.decision, Decision::Send(_) | Decision::Queued);
         if !is_retry {
             entry.explain(planned.decision.reason());
         }

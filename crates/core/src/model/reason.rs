@@ -59,6 +59,8 @@ impl Code {
                 | Self::AwaitingReplacement
                 | Self::LastReadyReplica
                 | Self::ReadFailed
+                | Self::Retrying
+                | Self::NodeSilent
                 | Self::NotRemoved
                 | Self::ToleratesCordon
                 | Self::KeepsComingBack

@@ -199,7 +199,8 @@ fn apply_policy<'a>(s: &Inputs, notice: &'a Notice) -> AppliedNotice<'a> {
     let begins = own.zip(lead).map_or(notice.time, |(at, lead)| at.minus(lead).max(notice.time));
     // A notice that is stamped slightly ahead of our clock is still for now.
     let ahead = Some(begins).filter(|at| *at > now && *at > notice.time);
-    let scheduler = Scheduler { fleet, status, policy, labels, now };
+    let is_marked = s.node.is_some_and(|node| node.marks.is_some());
+    let scheduler = Scheduler { fleet, status, policy, labels, is_marked, now };
     let mut ruling = scheduler.rule(notice, &settings, ahead);
     if notice.cause == Cause::Unhealthy && status.started_at.is_none() && fleet.brakes.health && ahead.is_none() {
         ruling.hold = Some(Hold::Brake);

@@ -113,6 +113,8 @@ pub(crate) struct Scheduler<'a> {
     pub status: &'a Status,
     pub policy: &'a Policy,
     pub labels: &'a Labels,
+    /// The Node has Lifeboat's cordon, which the status may not show yet.
+    pub is_marked: bool,
     pub now: Timestamp,
 }
 
@@ -190,6 +192,7 @@ impl Scheduler<'_> {
             Some(at) if Some(at) == ahead => Some(Hold::Lead(at)),
             Some(at) => Some(Hold::Window(at)),
             None if fleet.pause_at(now).is_some() => Some(Hold::Pause),
+            None if self.stored_turn().is_some() => None,
             None => limit.map(|limit| Hold::Turn(TurnRequest { limit, deadline: notice.deadline })),
         };
         ruling
@@ -197,10 +200,16 @@ impl Scheduler<'_> {
 
     /// When the node was let through for this action. A node that was only cordoned, or only silent, has not been.
     fn began(&self, action: Action) -> Option<Timestamp> {
-        let Status { turn, started_at, phase, cause, .. } = self.status;
+        let Status { started_at, phase, cause, .. } = self.status;
         let has_got_that_far = action == Action::Cordon || !matches!(phase, Some(Phase::Cordoned | Phase::Pending));
         let started = started_at.filter(|_| has_got_that_far && *cause != Some(Cause::Unreachable));
-        turn.as_ref().filter(|_| self.fleet.is_turn_stored).map(|turn| turn.taken_at).or(started)
+        // Until the node has been touched, its turn gives way to a pause, and to the closing of its window.
+        let used_turn = self.stored_turn().filter(|_| started_at.is_some() || self.is_marked);
+        used_turn.map(|turn| turn.taken_at).or(started)
+    }
+
+    fn stored_turn(&self) -> Option<&Turn> {
+        self.status.turn.as_ref().filter(|_| self.fleet.is_turn_stored)
     }
 
     /// From when the policy's `deadline` counts for planned work, or `None` while the work is held.

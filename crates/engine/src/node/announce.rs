@@ -28,8 +28,9 @@ pub struct Announcer {
     evicted_one: bool,
     last_summary: Option<String>,
     asked_for_fence: bool,
-    /// Whether people have been told that the drain is blocked. It is not known before the first plan.
-    told_blocked: Option<bool>,
+    /// These are not taken over from an earlier leader, which may have gone before it could tell anyone.
+    notified_of_block: bool,
+    warned_of_block: bool,
     /// The deadline with which people were told that the drain waits.
     scheduled_for: Option<Option<Timestamp>>,
     /// By UID, with whether the metrics have counted the pod.
@@ -47,7 +48,8 @@ impl Announcer {
             evicted_one: status.started_at.is_some(),
             last_summary: matches!(status.phase, Some(Phase::Drained | Phase::Stuck)).then(|| status.summary()),
             asked_for_fence: status.phase == Some(Phase::NeedsFence),
-            told_blocked: None,
+            notified_of_block: false,
+            warned_of_block: false,
             stuck: status.pods_with(Outcome::Stuck).map(|pod| (pod.uid.clone(), !awaits_proof(pod))).collect(),
             scheduled_for: (status.phase == Some(Phase::Pending)).then_some(status.deadline),
             fenced_by: None,
@@ -138,28 +140,21 @@ impl Announcer {
         }
     }
 
-    /// Notifies once for each drain. A wait for a turn or a pause is meant to be, and the brake has its own notification.
+    /// Each leader tells of it once. A wait for a turn or a pause is meant to be, so that does not count.
     pub fn tell_if_blocked(&mut self, status: &Status, part: &Part, effects: &mut Effects) {
-        let (blocked, due) = (status.held_pod(), status.held_too_long_at());
-        let is_due = due.is_some_and(|at| at <= effects.now.wall);
-        // If it was due before this leader came, the last one has told of it.
-        if *self.told_blocked.get_or_insert(is_due) {
-            return;
+        let Some((blocked, due)) = status.held_pod().zip(status.held_too_long_at()) else { return };
+        if effects.now.wall < due {
+            return effects.wake_at_wall(part, due);
         }
-        match blocked.zip(due) {
-            Some((blocked, _)) if is_due => {
-                self.told_blocked = Some(true);
-                // Under a deadline, the wait ends by itself.
-                if status.deadline.is_none() {
-                    let (what, node) = (&blocked.message, &self.node);
-                    let message = format!("{what}. Mend that, or end the drain with: lifeboat cancel {node}");
-                    self.say(Severity::Warning, Reason::DrainBlocked, &message, effects);
-                }
-                let text = format!("The drain of {} is blocked. {}", self.node, blocked.message);
-                self.milestone(Occasion::Blocked, text, status, effects);
-            }
-            Some((_, at)) => effects.wake_at_wall(part, at),
-            None => {}
+        // Under a deadline, the wait ends by itself. A deadline can be withdrawn, though.
+        if status.deadline.is_none() && !std::mem::replace(&mut self.warned_of_block, true) {
+            let (what, node) = (&blocked.message, &self.node);
+            let message = format!("{what}. Mend that, or end the drain with: lifeboat cancel {node}");
+            self.say(Severity::Warning, Reason::DrainBlocked, &message, effects);
+        }
+        if !std::mem::replace(&mut self.notified_of_block, true) {
+            let text = format!("The drain of {} is blocked. {}", self.node, blocked.message);
+            self.milestone(Occasion::Blocked, text, status, effects);
         }
     }
 

@@ -9,7 +9,7 @@ use lifeboat_core::{
         marking::MarkRequest,
         marks::{AWAITING_TURN, OUT_OF_SERVICE},
         node::{Machine, NodeView},
-        notice::{self, Notice},
+        notice::{self, Cause, Notice},
         pod::{BudgetView, PodView},
         pod_entry::PodAction,
         reads::Answer,
@@ -404,8 +404,10 @@ impl Drain {
 
     /// One command's records arrive one by one. Until each node is cordoned or tainted, a pod could be moved onto it.
     fn awaits_its_batch(&self, snapshot: &NodeSnapshot, cx: &Context) -> bool {
-        let is_urgent = self.plan.active.as_ref().is_some_and(|drain| {
-            drain.machine_is_going_down
+        let cannot_wait = self.plan.active.as_ref().is_some_and(|drain| {
+            // Only the command's own drain waits for the rest of the command.
+            drain.cause != Cause::Manual
+                || drain.machine_is_going_down
                 || drain.deadline.is_some_and(|deadline| deadline < snapshot.now.plus(BATCH_PATIENCE * 2))
         });
         let is_incomplete = |record: &RecordView| {
@@ -421,7 +423,7 @@ impl Drain {
         };
         let has_begun =
             self.status.pods.iter().any(|pod| pod.action.is_some_and(|it| it != PodAction::AlreadyTerminating));
-        !is_urgent
+        !cannot_wait
             && !has_begun
             && self.plan.power.proof.is_none()
             && self.records.iter().any(|record| is_incomplete(&record.view))

@@ -35,6 +35,8 @@ pub struct NodeMarks {
     failures: u32,
     /// Detached pods may be left on the node.
     may_have_strays: bool,
+    /// Some were found while the node was silent, and stay detached until it is heard again.
+    strays_await_heartbeat: bool,
     listing: Call,
     handing_back: Vec<RequestId>,
 }
@@ -45,7 +47,7 @@ impl NodeMarks {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.patch.is_busy() && !self.listing.is_busy() && self.handing_back.is_empty() && !self.may_have_strays
+        !self.patch.is_busy() && !self.is_handing_back() && !self.may_have_strays && !self.strays_await_heartbeat
     }
 
     pub fn apply(
@@ -103,6 +105,9 @@ impl NodeMarks {
     }
 
     pub fn hand_back(&mut self, is_writing: bool, snapshot: &NodeSnapshot, cx: &mut Context) {
+        if !is_silent(&snapshot.name, cx) {
+            self.may_have_strays |= std::mem::take(&mut self.strays_await_heartbeat);
+        }
         if self.may_have_strays
             && !is_writing
             && self.handing_back.is_empty()
@@ -179,8 +184,13 @@ impl NodeMarks {
             // The guard hands back the pods that have its mark.
             let guards = cx.config.guards;
             let pods = pods.into_iter().filter(|pod| !guards || pod.guarded.is_none());
+            // On a silent node a pod still looks as well as it last was, so its ReplicaSet would keep it and stop the
+            // replacement.
+            let (kept, pods): (Vec<_>, Vec<_>) =
+                pods.partition(|pod| !pod.finished && pod.termination.is_none() && is_silent(&pod.node, cx));
+            self.strays_await_heartbeat = !kept.is_empty();
             let hand_back = |pod| cx.effects.submit(part.clone(), Request::HandBack { pod: Box::new(pod) }, Class::Pod);
-            self.handing_back = pods.filter_map(hand_back).collect();
+            self.handing_back = pods.into_iter().filter_map(hand_back).collect();
         } else {
             self.may_have_strays |= complain_of(result, cx).is_some();
         }
@@ -195,6 +205,11 @@ impl NodeMarks {
         self.refusal = None;
         self.failures = 0;
     }
+}
+
+fn is_silent(name: &str, cx: &Context) -> bool {
+    let liveness = cx.cache.heartbeats.of(name, cx.effects.now.wall);
+    cx.cache.node(name).is_some_and(|node| liveness.overdue || node.unreachable_since().is_some())
 }
 
 /// Logs and returns the fault, if there is one. That the object is gone is no fault here.

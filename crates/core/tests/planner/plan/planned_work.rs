@@ -62,6 +62,14 @@ fn a_node_is_not_touched_until_its_turn_is_stored() {
 }
 
 #[test]
+fn a_turn_that_has_not_been_used_does_not_outlast_its_window() {
+    let mut example = Example::new(WINDOW, notice(Cause::Unhealthy, None)).granted();
+    let plan = example.advance(3 * HOUR - 1);
+    assert!(plan.turn.current.is_some() && plan.marks.wanted.is_none());
+    assert!(!evicts(&mut example, 3 * HOUR + 30));
+}
+
+#[test]
 fn a_node_that_is_cordoned_for_one_notice_still_waits_for_its_turn_for_another() {
     let mut example = Example::new("rules: [{causes: [Rebalance], action: cordon}]", notice(Cause::Rebalance, None));
     assert_eq!(example.settle(0).state.phase(), Phase::Cordoned);

@@ -2,7 +2,7 @@
 
 use lifeboat_judge::{
     SECOND, Span, Subject, TOLERANCE, Time,
-    history::{Actor, Entry, History, NoticeKind, Obstacle, Pod, Workload},
+    history::{Actor, History, NoticeKind, Obstacle, Pod, Workload},
 };
 
 use crate::{
@@ -53,16 +53,6 @@ impl Case<'_> {
 
     pub fn pod(&self) -> Option<&Pod> {
         if let Subject::Pod(pod) = self.subject { Some(&self.history.pods[pod]) } else { None }
-    }
-
-    pub fn node(&self) -> Option<usize> {
-        if let Subject::Node(node) = self.subject { Some(node) } else { self.pod()?.node }
-    }
-
-    /// What the records say of its pod.
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let entries = self.history.records.iter().flat_map(|record| &record.entries);
-        entries.filter(|entry| self.pod().is_some_and(|pod| pod.uid == entry.uid))
     }
 
     /// The pods of its workload, or all pods if it is about the whole cluster.

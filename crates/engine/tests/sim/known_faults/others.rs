@@ -1,12 +1,12 @@
 //! The faults that are neither of replace first nor of the guard, the gravest first.
 
 use lifeboat_judge::{
-    Rule, SECOND, Span, Spans, Subject, TOLERANCE,
-    history::{Action, Actor, End, Hindrance, HindranceKind, Notice, NoticeKind, Obstacle, Pod, Stop, Write},
+    Rule, Span, Spans, Subject, TOLERANCE,
+    history::{Actor, End, Hindrance, HindranceKind, NoticeKind, Obstacle, Pod, Stop},
 };
 
 use super::KnownFault;
-use crate::story::{Event, FAR_OFF, Kind};
+use crate::story::Kind;
 
 pub(super) static FAULTS: &[KnownFault] = &[
     // Its replacement cannot start until the machine wakes and the old pod has stopped, whereas it would just resume.
@@ -63,18 +63,6 @@ pub(super) static FAULTS: &[KnownFault] = &[
             pairs.filter(|(pod, _)| pod.created_at < 0 && Some(pod.workload) == case.workload()).any(is_late)
         },
     },
-    // The old pod still looks Ready, so its ReplicaSet keeps it and stops the replacement.
-    KnownFault {
-        name: "pod is handed back on a silent node",
-        rules: &[Rule::MoreDowntime, Rule::MorePodsMoved],
-        is_cause: |case| {
-            let is_handed_back = |pod: &Pod| {
-                let is_silent = |at| pod.node.is_some_and(|node| case.history.nodes[node].silent.contains(at));
-                pod.detached.iter().any(|span| is_silent(span.to) && pod.unasked().contains(span.to))
-            };
-            case.pods_at_stake().any(is_handed_back)
-        },
-    },
     // The status follows the requests, so the next leader never learns of a pod that has gone by the time it looks.
     KnownFault {
         name: "leader dies before it records a pod",
@@ -104,11 +92,5 @@ pub(super) static FAULTS: &[KnownFault] = &[
                     .filter_map(|record| record.deleted_at)
                     .any(|at| hindered.overlaps(Span::new(at, at + TOLERANCE)))
         },
-    },
-    // Only a refusal counts as a block, and a request that times out is simply sent again.
-    KnownFault {
-        name: "eviction that hangs is never reported",
-        rules: &[Rule::NobodyTold],
-        is_cause: |case| case.waiting_workloads().any(|workload| workload.evictions_hang.contains(case.at)),
     },
 ];

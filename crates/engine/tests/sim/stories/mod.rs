@@ -15,6 +15,7 @@ mod pausing;
 mod records;
 mod rolls;
 mod turns;
+mod waits;
 mod witnesses;
 
 use crate::{
