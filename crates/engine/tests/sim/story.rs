@@ -361,8 +361,6 @@ pub struct Weather {
     pub record_updates_hang: bool,
     /// Every patch of this Node fails within this span.
     pub node_patches_fail: Option<(usize, Span)>,
-    /// Every reading of a machine's power that is asked for within this span times out.
-    pub power_reads_hang: Option<Span>,
     /// A record is closed, and the request then times out.
     pub closings_go_unanswered: bool,
     /// Each leader in turn is killed right after so many writes.
@@ -381,6 +379,7 @@ pub enum CallKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {
     Error,
+    TimesOut,
     /// Lifeboat lacks the permission.
     Denied,
     /// Admission control refuses it.

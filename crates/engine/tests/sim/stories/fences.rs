@@ -2,13 +2,14 @@
 
 use crate::{
     script::*,
-    story::{Event, SECOND, Span},
+    story::{CallKind, Event, Failure, SECOND, Span},
 };
 
 /// The first node is fenced at second 150. Each reading that is asked for between these seconds times out.
 fn fenced(trouble: Event, witness_hangs: [i64; 2]) -> Played {
     let mut story = cluster(2).with(stateful_set(1)).at(50, 0, trouble).at(150, 0, Event::Fence);
-    story.weather.power_reads_hang = Some(Span::new(witness_hangs[0] * SECOND, witness_hangs[1] * SECOND));
+    let span = Span::new(witness_hangs[0] * SECOND, witness_hangs[1] * SECOND);
+    story.failures.push((CallKind::ReadPower, Failure::TimesOut, span));
     story.play_until(250)
 }
 

@@ -33,9 +33,6 @@ impl Run<'_> {
             Request::AddNotice { .. } | Request::WriteStatus { .. } | Request::CloseRecord { .. } => {
                 self.world.story.weather.record_updates_hang
             }
-            Request::Provider(ProviderRequest::ReadPower { .. }) => {
-                self.world.story.weather.power_reads_hang.is_some_and(|span| span.contains(self.world.now))
-            }
             _ => false,
         };
         let is_api_away = self.world.story.outage.is_some_and(|outage| outage.contains(self.world.now));
@@ -55,6 +52,7 @@ impl Run<'_> {
         let mut failures = self.world.story.failures.iter();
         let kind = match failures.find(|(of, _, span)| *of == call && span.contains(self.world.now))?.1 {
             Failure::Error => FaultKind::Other,
+            Failure::TimesOut => FaultKind::TimedOut,
             Failure::Denied => FaultKind::Denied,
             Failure::Refused => FaultKind::Refused,
         };
@@ -82,7 +80,9 @@ impl Run<'_> {
             self.world.log(format_args!("{call:?} fails"));
         }
         let fault = match fails.then(|| self.rng.u8(..3)) {
-            _ if hangs => Some((now + REQUEST_TIMEOUT, FaultKind::TimedOut)),
+            _ if hangs || matches!(failure, Some((_, FaultKind::TimedOut))) => {
+                Some((now + REQUEST_TIMEOUT, FaultKind::TimedOut))
+            }
             _ if failure.is_some() => failure.map(|(_, kind)| (arrives_at, kind)),
             _ if is_scripted => Some((arrives_at, FaultKind::Other)),
             Some(0) => Some((arrives_at, FaultKind::Other)),
