@@ -855,7 +855,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [lifeboat, lifeboat-standby, lifeboat-policy]
+    resourceNames: [lifeboat, lifeboat-standby, lifeboat-notes, lifeboat-policy]
     verbs: [get, patch]
 ---
 # Source: lifeboat/templates/rbac.yaml

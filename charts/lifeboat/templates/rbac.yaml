@@ -51,7 +51,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     {{- $lease := ternary "lifeboat-dry-run" "lifeboat" .Values.dryRun }}
-    resourceNames: [{{ $lease }}, {{ $lease }}-standby, {{ $lease }}-policy{{ if (.Values.redfish).secretName }}, {{ $lease }}-machines{{ end }}]
+    resourceNames: [{{ $lease }}, {{ $lease }}-standby, {{ $lease }}-notes, {{ $lease }}-policy{{ if (.Values.redfish).secretName }}, {{ $lease }}-machines{{ end }}]
     verbs: [get, patch]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---

@@ -49,7 +49,9 @@ pub const DRY_RUN_LEASE: &str = "lifeboat-dry-run";
 pub const STANDBY_SUFFIX: &str = "-standby";
 /// Lease annotation: JSON with the holder's node and the health of its providers.
 pub const REPORT: &str = "lifeboat.sh/report";
-/// Lease annotation: JSON with what a leader has learnt that no record holds, for its successor and for `doctor`.
+/// Added to a Lease's name for the one that holds what a leader has learnt and no record holds, and its annotation with
+/// that as JSON.
+pub const NOTES_SUFFIX: &str = "-notes";
 pub const NOTES: &str = "lifeboat.sh/notes";
 /// The Lease that exists during a pause, beside the leader's, and its annotation with the pause as JSON.
 pub const PAUSE_LEASE: &str = "lifeboat-pause";

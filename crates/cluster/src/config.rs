@@ -34,7 +34,11 @@ impl Config {
         if self.dry_run { names::DRY_RUN_LEASE } else { names::LEASE }
     }
 
-    pub(crate) fn machines_lease_name(&self) -> String {
+    pub(crate) fn notes_lease_name(&self) -> String {
+        format!("{}{}", self.lease_name(), names::NOTES_SUFFIX)
+    }
+
+pub(crate) fn machines_lease_name(&self) -> String {
         format!("{}{}", self.lease_name(), names::MACHINES_SUFFIX)
     }
 

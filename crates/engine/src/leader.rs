@@ -25,7 +25,7 @@ use crate::{
     },
     node::{self, Node},
     periodic::{
-        bindings::BindingStore,
+        bindings::BindingStore, notes::NoteStore,
         retention::Retention,
         strays::{Found, Strays},
         witness_checks::WitnessChecks,
@@ -35,7 +35,7 @@ use crate::{
 
 /// The fleet is reviewed after each renewal of the Lease, which is when silence grows, and this often without one.
 const REVIEW_EVERY: Duration = Duration::from_millis(1500);
-/// The Lease is written every second, so its notes must stay small.
+/// All the notes must fit into one annotation.
 const MOST_DISTRUSTED_NOTED: usize = 1000;
 
 #[derive(Default)]
@@ -52,14 +52,18 @@ pub struct Leader {
     watches: BTreeMap<RequestId, String>,
     next_review: Duration,
     gauges: Gauges,
-    published_notes: Notes,
+    notes: NoteStore,
     pub plans: u64,
 }
 
 impl Leader {
-    pub fn start(parked: &mut Parked, cx: &mut Context) -> Self {
-        let mut leader =
-            Self { guard: Guard::start(cx), bindings: BindingStore::new(cx.cache.bindings.clone()), ..Self::default() };
+    pub fn start(stored_notes: Notes, parked: &mut Parked, cx: &mut Context) -> Self {
+        let mut leader = Self {
+            guard: Guard::start(cx),
+            bindings: BindingStore::new(cx.cache.bindings.clone()),
+            notes: NoteStore::new(stored_notes),
+            ..Self::default()
+        };
         // A signal whose drain was cancelled may have ceased while no leader watched.
         let digests = cx.cache.all_closed().map(|closed| &closed.digest).filter(|it| cx.cache.node(&it.node).is_some());
         let standing = digests.filter(|digest| receipts::has_standing(&digest.receipts));
@@ -74,8 +78,9 @@ impl Leader {
         leader
     }
 
-    pub fn renewed(&mut self, notes: &Notes, cx: &mut Context) {
-        self.intake.notes_stored(notes, cx);
+    pub fn renewed(&mut self, cx: &mut Context) {
+        // A message that comes a second time changes no notes, so no write would answer it.
+        self.intake.notes_stored(&self.notes.stored, cx);
         self.review_now(cx);
     }
 
@@ -132,7 +137,11 @@ impl Leader {
                 self.review_now(cx);
             }
             Part::Bindings => self.bindings.replied(id, &request, result, cx),
-            Part::Guard => self.guard.replied(id, result, cx),
+            Part::Notes => {
+                self.notes.replied(id, &request, result, cx);
+                self.intake.notes_stored(&self.notes.stored, cx);
+            }
+Part::Guard => self.guard.replied(id, result, cx),
             Part::Retention => self.retention.replied(id, &request, result, cx),
             Part::Strays => match self.strays.replied(id, result, cx) {
                 Found::DetachedPods(nodes) => {
@@ -174,11 +183,9 @@ impl Leader {
             self.note_changes(cx);
             match cx.effects.next_due() {
                 Some(part) => self.run(part, parked, cx),
-                None if self.published_notes != cx.shared.notes => {
-                    self.published_notes.clone_from(&cx.shared.notes);
-                    return Some(Output::Notes(cx.shared.notes.clone()));
-                }
                 None => {
+                    // Any part may have changed the notes.
+                    self.notes.reconcile(cx);
                     if let Some(output) = cx.effects.outputs.pop_front() {
                         return Some(output);
                     }
@@ -240,7 +247,7 @@ impl Leader {
             Part::Retention => self.retention.reconcile(cx),
             Part::WitnessChecks => self.witness_checks.reconcile(cx),
             Part::FleetReview if cx.effects.reached(&Part::FleetReview, self.next_review) => self.review(parked, cx),
-            Part::FleetReview | Part::Reads | Part::Events => {}
+            Part::FleetReview | Part::Notes | Part::Reads | Part::Events => {}
         }
     }
 

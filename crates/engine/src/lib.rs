@@ -104,10 +104,10 @@ impl Engine {
                     self.cache.changed.insert(node);
                 }
             }
-            Input::Renewal(notes, sent_at) => {
+            Input::Renewal { sent_at, leader_guards } => {
                 self.cache.heartbeats.watch_is_live(sent_at, now.wall);
-                self.cache.leader_guards = notes.guards;
-                self.lead(now, |leader, _, cx| leader.renewed(&notes, cx));
+                self.cache.leader_guards = leader_guards;
+                self.lead(now, |leader, _, cx| leader.renewed(cx));
             }
             Input::Budget(change) => {
                 self.cache.budget_changed(change);
@@ -186,19 +186,22 @@ impl Engine {
         self.lead(now, |leader, _, cx| leader.wake_all(cx));
     }
 
-    fn take_the_lead(&mut self, notes: Notes, now: Now) {
+    fn take_the_lead(&mut self, stored: Notes, now: Now) {
         self.stand_by();
-        self.trust.inherit(notes.distrusted);
-        self.parked.inherit(&notes.early_notices);
+        self.trust.inherit(stored.distrusted.clone());
+        self.parked.inherit(&stored.early_notices);
         // The hooks that were left alone are not taken over, since this leader may have another policy.
-        let guards = self.config.guards && !self.config.dry_run;
-        let notes = Notes { early_notices: notes.early_notices, guards, ..Notes::default() };
+        let notes = Notes {
+            distrusted: stored.distrusted.clone(),
+            early_notices: stored.early_notices.clone(),
+            ..Notes::default()
+        };
         let outbox = Outbox::new(if self.config.dry_run { Mode::DryRun } else { Mode::Live }, self.last_id);
         let fleet = Fleet::new(self.cache.pause.clone().filter(|pause| pause.holds(now.wall)));
         let power = Power::new(self.cache.bindings.clone());
         let shared = Shared { notes, fleet, power, ..Shared::default() };
         self.leading = Some(Box::new((Leader::default(), shared, Effects::new(outbox, now))));
-        self.lead(now, |leader, parked, cx| *leader = Leader::start(parked, cx));
+        self.lead(now, |leader, parked, cx| *leader = Leader::start(stored, parked, cx));
     }
 
     fn stand_by(&mut self) {

@@ -67,7 +67,7 @@ impl Guard {
 pub async fn leader_guards(bed: &Testbed) -> Result<()> {
     let renewal = async || {
         let lease = bed.get(LEASE).await.ok()?;
-        text(&lease["metadata"]["annotations"]["lifeboat.sh/notes"])
+        text(&lease["metadata"]["annotations"]["lifeboat.sh/report"])
             .contains("guards")
             .then(|| lease["spec"]["renewTime"].clone())
     };

@@ -14,7 +14,7 @@ use lifeboat_core::{
     policy::Policy,
     proof::binding::Bindings,
 };
-use lifeboat_engine::Notes;
+
 use lifeboat_provider::device::Inventory;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -94,7 +94,10 @@ fn a_nodes_stored_marks_open_whole() -> Result<()> {
 
 #[test]
 fn the_notes_pause_bindings_and_devices_on_leases_open_whole() -> Result<()> {
-    opens_whole::<Notes>("notes")?;
+    for (lease, annotation) in annotated("notes") {
+        let lease: Lease = serde_json::from_value(lease)?;
+        assert_keeps(json!(lease.notes()).with(json!({"guards": lease.guards()})), serde_json::from_str(&annotation)?);
+    }
     opens_whole::<Pause>("pause")?;
     opens_whole::<Bindings>("bindings")?;
     opens_whole::<Inventory>("devices")

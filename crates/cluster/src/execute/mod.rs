@@ -124,7 +124,11 @@ impl Executor {
                     ((&*config.namespace, &*config.machines_lease_name()), json!(json!(bindings).to_string()));
                 leases::annotate(kube, lease, names::BINDINGS, text).await.map(done)
             }
-            Request::Read(read) => Box::pin(reads::read(kube, read, &self.policy)).await.map(Reply::Read),
+            Request::StoreNotes(notes) => {
+                let lease = (&*config.namespace, &*config.notes_lease_name());
+                leases::annotate(kube, lease, names::NOTES, json!(json!(notes).to_string())).await.map(done)
+            }
+Request::Read(read) => Box::pin(reads::read(kube, read, &self.policy)).await.map(Reply::Read),
             Request::Event { about, severity, reason, message, at } => {
                 events::publish(kube, events::reference(about, config), *severity, *reason, message, *at)
                     .await

@@ -6,6 +6,7 @@ use lifeboat_core::{model::pause::Pause, proof::binding::Bindings, util::time::T
 use lifeboat_engine::Notes;
 use lifeboat_provider::device::Inventory;
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::ReplicaReport;
 
@@ -58,8 +59,14 @@ impl Lease {
         self.annotation(names::PAUSE).unwrap_or_default()
     }
 
-    pub fn notes(&self) -> Notes {
-        self.annotation(names::NOTES).unwrap_or_default()
+    /// They are on a Lease of their own, unless the last leader was of commit eb706ce, which keeps them on the leader's.
+    pub fn notes(&self) -> Option<Notes> {
+        self.annotation(names::NOTES)
+    }
+
+    /// Whether its holder replaces the pods that the guard holds. Commit eb706ce says so in its notes.
+    pub fn guards(&self) -> bool {
+        self.report().guards || self.annotation::<Value>(names::NOTES).is_some_and(|notes| notes["guards"] == true)
     }
 
     pub fn bindings(&self) -> Bindings {

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::runtime::watcher;
-use lifeboat_engine::{DeliveryId, Engine, Input, Notes, Now, Output, PodWatch, Reply, Request, RequestId, Role};
+use lifeboat_engine::{DeliveryId, Engine, Input, Now, Output, PodWatch, Reply, Request, RequestId, Role};
 use lifeboat_provider::Disposition;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -56,7 +56,7 @@ pub fn start(
     watchdog: &Arc<Watchdog>,
 ) -> (Handle, JoinSet<()>) {
     let (commands, received) = mpsc::channel(MOST_WAITING);
-    let handle = Handle { commands, notes: Arc::default() };
+    let handle = Handle { commands };
     let driver = Driver {
         engine: Engine::new(executor.config.for_engine(&executor.providers)),
         handle: handle.clone(),
@@ -137,7 +137,6 @@ impl Driver {
     fn begin_leading(&mut self) {
         self.leading = CancellationToken::new();
         self.telemetry.metrics.leader.set(1);
-        *self.handle.notes.lock() = Notes::default();
         for source in self.executor.providers.sources.clone() {
             let inbox =
                 SourceInbox { name: source.name(), engine: self.handle.clone(), telemetry: self.telemetry.clone() };
@@ -160,7 +159,6 @@ impl Driver {
             Output::Send(id, request) => self.send(id, request),
             Output::StopWatch(id) => drop(self.pod_watches.remove(&id)),
             Output::Settle(id, disposition) => drop(self.deliveries.remove(&id).map(|settle| settle.send(disposition))),
-            Output::Notes(notes) => *self.handle.notes.lock() = notes,
             Output::Announce(announcement) => self.telemetry.announce(announcement),
         }
     }

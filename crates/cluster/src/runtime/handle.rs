@@ -1,14 +1,11 @@
 //! How other tasks reach the engine.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use lifeboat_engine::{Input, Notes, Review, ReviewStep};
 use lifeboat_provider::{
     Disposition, Error, Inbox,
     message::{Message, Undecodable},
 };
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::telemetry::Telemetry;
@@ -26,9 +23,7 @@ pub enum DriverCommand {
 #[derive(Clone)]
 pub struct Handle {
     pub commands: mpsc::Sender<DriverCommand>,
-    /// What the engine wants on the Lease.
-    pub notes: Arc<Mutex<Notes>>,
-}
+    }
 
 /// Where one source delivers.
 pub struct SourceInbox {

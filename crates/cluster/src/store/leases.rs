@@ -1,5 +1,5 @@
-//! Leases that nobody holds, and that only carry an annotation: the pause, and the published policy. Every replica
-//! already watches Leases, so they cost no further watch and no right outside Lifeboat's namespace.
+//! Leases that nobody holds, and that only carry an annotation: the pause, the published policy and the leader's notes.
+//! Every replica already watches Leases, so they cost no further watch and no right outside Lifeboat's namespace.
 
 use k8s_openapi::{ByteString, api::coordination::v1::Lease};
 use kube::{
@@ -8,6 +8,7 @@ use kube::{
 };
 use lifeboat_api::names;
 use lifeboat_core::{model::pause::Pause, policy::MAX_POLICY_BYTES};
+use lifeboat_engine::Notes;
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     objects,
 };
 
-/// Base64 takes a larger file past the limit of an object's annotations, so such a file is published as text, under a key of its own.
+/// Base64 takes a larger file past the limit on annotations, so such a file is published as text, under its own key.
 const MOST_BASE64_BYTES: usize = MAX_POLICY_BYTES / 4 * 3;
 const POLICY_TEXT: &str = "lifeboat.sh/policy-text";
 
@@ -55,6 +56,16 @@ pub(crate) async fn publish_policy(kube: &Kube, namespace: &str, dry_run: bool, 
 
 fn policy_lease_name(dry_run: bool) -> String {
     format!("{}{}", if dry_run { names::DRY_RUN_LEASE } else { names::LEASE }, names::POLICY_SUFFIX)
+}
+
+/// The notes of whoever holds the Lease `leaders`.
+pub async fn notes(kube: &Kube, leaders: &objects::Lease) -> Result<Notes, Failure> {
+    if let Some(notes) = leaders.notes() {
+        return Ok(notes);
+    }
+    let api = kube.within::<objects::Lease>(&leaders.namespace().unwrap_or_default());
+    let lease = kube.get(&api, &(leaders.name_any() + names::NOTES_SUFFIX)).await?;
+    Ok(lease.and_then(|lease| lease.notes()).unwrap_or_default())
 }
 
 pub async fn pause(kube: &Kube, namespace: &str, pause: &Pause) -> Result<(), Failure> {

@@ -3,6 +3,5 @@
 //! It may import `config`, `kube` and `objects`.
 
 pub mod leases;
-pub mod notes;
 pub(crate) mod policy;
 pub mod records;

@@ -25,7 +25,7 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(node: Option<String>, sources: &[Arc<dyn Source>]) -> Self {
+    pub fn new(node: Option<String>, guards: bool, sources: &[Arc<dyn Source>]) -> Self {
         let report = ReplicaReport {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             node,
@@ -34,6 +34,7 @@ impl Health {
             queues: sources.iter().filter_map(|source| source.queue()).collect(),
             has_published_policy: false,
             has_devices: false,
+            guards,
             policy_problem: None,
             webhook_problem: None,
         };

@@ -17,5 +17,6 @@ pub enum Part {
     Ec2Status,
     Bindings,
     FleetReview,
+    Notes,
     Events,
 }

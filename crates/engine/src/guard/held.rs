@@ -52,10 +52,7 @@ struct Held {
 
 impl Guard {
     pub fn start(cx: &mut Context) -> Self {
-        let watch = cx
-            .shared
-            .notes
-            .guards
+        let watch = (cx.config.guards && !cx.config.dry_run)
             .then(|| cx.effects.submit(Part::Guard, Request::Watch(PodWatch::Guarded), Class::Read));
         Self { watch: watch.flatten(), held: BTreeMap::new() }
     }

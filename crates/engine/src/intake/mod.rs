@@ -46,7 +46,7 @@ use crate::{
 const LAUNCH_PATIENCE: SignedDuration = secs(3600);
 /// How long a notice waits for a reading that it can do without.
 const HELPFUL_WAIT: Duration = Duration::from_secs(2);
-/// The Lease is renewed every second.
+/// The notes are stored at most once a second.
 const NOTES_WAIT: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
@@ -239,7 +239,7 @@ impl Intake {
         cx.effects.wake_now(&Part::Job(id));
     }
 
-    /// The Lease now carries these notes.
+    /// These notes are now stored.
     pub fn notes_stored(&mut self, notes: &Notes, cx: &mut Context) {
         // One that has given way to newer ones will never be stored, and would only push others out if it came again.
         let is_settled =

@@ -47,9 +47,13 @@ pub enum Input {
     Node(Change<NodeView>),
     /// A node's Lease, with its `renewTime`.
     Heartbeat(String, Timestamp),
-    /// The leader's Lease was renewed with these notes, at this time. It comes through the watch that carries the
-    /// heartbeats, and so shows that this watch works.
-    Renewal(Notes, Timestamp),
+    /// The leader's Lease was renewed. This comes through the watch that carries the heartbeats, and so shows that the
+    /// watch works.
+    Renewal {
+        sent_at: Timestamp,
+        /// The leader replaces the pods that the guard holds. During an upgrade, a standby may guard while it does not.
+        leader_guards: bool,
+    },
     Budget(Change<BudgetView>),
     Record(Change<RecordView>),
     Closed(Change<ClosedRecord>),
@@ -96,8 +100,6 @@ pub enum Output {
     Send(RequestId, Arc<Request>),
     StopWatch(RequestId),
     Settle(DeliveryId, Disposition),
-    /// To go on the Lease with its next renewal.
-    Notes(Notes),
     Announce(Announcement),
 }
 

@@ -20,7 +20,7 @@ use lifeboat_provider::Subject;
 
 use super::{
     announcement::{About, EventReason, Severity},
-    stored::{ClosedRecord, RecordView},
+    stored::{ClosedRecord, Notes, RecordView},
 };
 
 /// One request may take several HTTP calls. Each comment ends with the [`Reply`](super::reply::Reply) that it gets. A storm
@@ -133,6 +133,8 @@ pub enum Request {
     /// `Done`.
     StoreBindings(Bindings),
     /// `Done`.
+    StoreNotes(Box<Notes>),
+    /// `Done`.
     Event {
         about: About,
         severity: Severity,
@@ -201,6 +203,7 @@ impl Request {
             | Self::DeleteRecord { .. }
             | Self::EndTurn { .. }
             | Self::StoreBindings(_)
+            | Self::StoreNotes(_)
             | Self::Event { .. } => Impact::Bookkeeping,
             Self::GetRecord { .. }
             | Self::Watch(_)

@@ -1,4 +1,4 @@
-//! What Lifeboat has stored in the cluster, as the engine sees it: records, and the notes on its Lease.
+//! What Lifeboat has stored in the cluster, as the engine sees it: records, and the leader's notes.
 
 use lifeboat_core::{
     model::{
@@ -59,7 +59,7 @@ pub struct ClosedRecord {
     pub turn: Option<Turn>,
 }
 
-/// What a leader has learnt that no record holds. It is kept on the Lease, for the next leader and for `doctor`.
+/// What a leader has learnt that no record holds. It is kept on a Lease, for the next leader and for the commands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Notes {
@@ -73,9 +73,6 @@ pub struct Notes {
     pub early_notices: Vec<EarlyNotice>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks_left_alone: Vec<HookLeftAlone>,
-    /// The leader replaces the pods that the guard holds. During an upgrade, a standby may guard while it does not.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub guards: bool,
     /// Why the brake is on, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub brake: Option<String>,

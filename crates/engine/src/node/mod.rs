@@ -275,6 +275,7 @@ impl Node {
             | Request::ListPlaceholders
             | Request::Read(_)
             | Request::StoreBindings(_)
+            | Request::StoreNotes(_)
             | Request::Event { .. } => return,
         }
         cx.effects.wake_now(&self.part);

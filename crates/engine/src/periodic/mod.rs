@@ -3,6 +3,7 @@
 //! It imports only the modules from `io` to `context`.
 
 pub mod bindings;
+pub mod notes;
 pub mod retention;
 pub mod strays;
 pub mod witness_checks;

@@ -12,7 +12,7 @@ use lifeboat_core::{
 
 use crate::{cache::Cache, io::stored::Roll};
 
-/// The Lease is written every second, so its notes must stay small.
+/// All the notes must fit into one annotation.
 const MOST_ROLLS: usize = 5;
 const MOST_NODES_NAMED: usize = 5;
 /// A roll that gave up on a node is still shown for this long after that, since someone has to go back to the node.

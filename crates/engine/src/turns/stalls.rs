@@ -12,7 +12,7 @@ use crate::{
     io::announcement::{Announcement, BlockedTurn, EventReason, Occasion, Severity},
 };
 
-/// The Lease is written every second, so its notes must stay small.
+/// All the notes must fit into one annotation.
 const MOST_NOTED: usize = 10;
 
 #[derive(Default)]

@@ -224,7 +224,7 @@ impl<'a> Storm<'a> {
         let node = self.node(role);
         let is_noted = |lease: Value| lease["metadata"]["annotations"]["lifeboat.sh/notes"].to_string().contains(&node);
         until(&format!("1: the witness of {node} is distrusted"), async || {
-            self.bed.get(LEASE).await.is_ok_and(is_noted)
+            self.bed.get(&format!("{LEASE}-notes")).await.is_ok_and(is_noted)
         })
         .await
     }

@@ -90,10 +90,9 @@ impl<'a> Election<'a> {
     }
 
     pub async fn run(mut self, shutdown: &CancellationToken) {
-        while let Some(mut lease) = shutdown.run_until_cancelled(self.campaign()).await {
+        while let Some((mut lease, notes)) = shutdown.run_until_cancelled(self.campaign()).await {
             tracing::info!(identity = self.identity, "leading");
-            *self.engine.notes.lock() = lease.notes();
-            self.engine.send(DriverCommand::Lead(lease.notes())).await;
+            self.engine.send(DriverCommand::Lead(notes)).await;
             let step_down = self.hold(&mut lease, shutdown).await;
             let is_willing = !matches!(step_down, StepDown::Lost);
             if is_willing {
@@ -116,7 +115,8 @@ impl<'a> Election<'a> {
         }
     }
 
-    async fn campaign(&mut self) -> Lease {
+    /// Gives the Lease, with the last leader's notes.
+    async fn campaign(&mut self) -> (Lease, Notes) {
         let mut changes = self.inputs.leader_lease.subscribe();
         let mut seen = (changes.borrow_and_update().clone(), Instant::now());
         let mut announce_at = Instant::now();
@@ -133,7 +133,7 @@ impl<'a> Election<'a> {
                 sleep(RENEW_EVERY).await;
             } else if Instant::now() >= due {
                 match self.try_to_take(&mut seen).await {
-                    Ok(Some(lease)) => return lease,
+                    Ok(Some(taken)) => return taken,
                     Ok(None) => continue,
                     Err(failure) => {
                         self.complain(&failure);
@@ -174,7 +174,7 @@ impl<'a> Election<'a> {
     }
 
     /// Takes the Lease if it is still as it was seen. The watch may be behind, so this reads it afresh.
-    async fn try_to_take(&mut self, seen: &mut (Option<Lease>, Instant)) -> Result<Option<Lease>, Failure> {
+    async fn try_to_take(&mut self, seen: &mut (Option<Lease>, Instant)) -> Result<Option<(Lease, Notes)>, Failure> {
         let (sent, name) = (Instant::now(), self.config.lease_name());
         let live = bounded(self.latency.call_timeout(), self.api.get_opt(name)).await;
         let live = live.inspect_err(|_| self.latency.observe(sent.elapsed()))?;
@@ -183,19 +183,39 @@ impl<'a> Election<'a> {
             *seen = (live, Instant::now());
             return Ok(None);
         }
-        match self.claim(live.as_ref(), None).await {
+        let notes = self.last_notes(live.as_ref()).await?;
+        self.watched.turn();
+        match self.claim(live.as_ref()).await {
             Err(failure) if failure.is_conflict() || failure.is_already_there() => Ok(None),
-            result => result.map(Some),
+            result => result.map(|lease| Some((lease, notes))),
         }
     }
 
-    /// Without `notes`, the last leader's stay on the Lease.
-    async fn claim(&mut self, current: Option<&Lease>, notes: Option<Notes>) -> Result<Lease, Failure> {
+    /// Notes that are on the leader's Lease are the newer ones. They are moved, since a claim removes them there.
+    async fn last_notes(&self, leaders: Option<&Lease>) -> Result<Notes, Failure> {
+        let (name, to_move) = (self.config.notes_lease_name(), leaders.and_then(Lease::notes));
+        let stored = match &to_move {
+            Some(notes) => {
+                let metadata = json!({"name": name, "annotations": {names::NOTES: json!(notes).to_string()}});
+                let body = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+                self.put(&name, body).await.map(Some)
+            }
+            None => bounded(self.latency.call_timeout(), self.api.get_opt(&name)).await,
+        };
+        match stored {
+            Ok(lease) => Ok(lease.as_ref().and_then(Lease::notes).unwrap_or_default()),
+            // A role that lacks this Lease must not leave the cluster without a leader.
+            Err(failure) if failure.is_forbidden_by_rbac() => {
+                self.complain(&failure);
+                Ok(to_move.unwrap_or_default())
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn claim(&mut self, current: Option<&Lease>) -> Result<Lease, Failure> {
         let (name, sent) = (self.config.lease_name(), Instant::now());
         let mut body = self.body(name);
-        if let Some(notes) = notes {
-            body["metadata"]["annotations"][names::NOTES] = json!(json!(notes).to_string());
-        }
         if current.and_then(Lease::holder) != Some(&self.identity) {
             body["spec"]["acquireTime"] = body["spec"]["renewTime"].clone();
         }
@@ -205,6 +225,7 @@ impl<'a> Election<'a> {
         let result = match current {
             Some(current) => {
                 body["metadata"]["resourceVersion"] = json!(current.resource_version());
+                body["metadata"]["annotations"][names::NOTES] = Value::Null;
                 self.patch(name, body).await
             }
             None => self.create(&body).await,
@@ -242,8 +263,7 @@ impl<'a> Election<'a> {
 
     /// Returns whether the Lease is still ours.
     async fn renew(&mut self, lease: &mut Lease) -> Result<bool, Failure> {
-        let notes = self.engine.notes.lock().clone();
-        *lease = match self.claim(Some(lease), Some(notes)).await {
+        *lease = match self.claim(Some(lease)).await {
             // A renewal that timed out may have landed after all.
             Err(failure) if failure.is_conflict() => {
                 bounded(self.latency.call_timeout(), self.api.get(self.config.lease_name())).await?
@@ -259,8 +279,7 @@ impl<'a> Election<'a> {
         let released = async {
             let lease = bounded(self.latency.call_timeout(), self.api.get(name)).await?;
             if lease.holder() == Some(&self.identity) {
-                let notes = json!({names::NOTES: json!(*self.engine.notes.lock()).to_string()});
-                let metadata = json!({"resourceVersion": lease.resource_version(), "annotations": notes});
+                let metadata = json!({"resourceVersion": lease.resource_version()});
                 self.patch(name, json!({"metadata": metadata, "spec": {"holderIdentity": null}})).await?;
             }
             Ok(())
@@ -271,10 +290,7 @@ impl<'a> Election<'a> {
     /// Tells the leader that it has somewhere to hand over to.
     async fn announce(&self) -> Result<(), Failure> {
         let name = format!("{}{}", self.config.lease_name(), names::STANDBY_SUFFIX);
-        match self.patch(&name, self.body(&name)).await {
-            Err(failure) if failure.is_not_found() => self.create(&self.body(&name)).await.map(drop),
-            result => result.map(drop),
-        }
+        self.put(&name, self.body(&name)).await.map(drop)
     }
 
     /// A dry run has no drain of its own to hand over.
@@ -307,7 +323,15 @@ impl<'a> Election<'a> {
         })
     }
 
-    async fn patch(&self, name: &str, body: Value) -> Result<Lease, Failure> {
+    /// Patches a Lease, or creates it if there is none.
+    async fn put(&self, name: &str, body: Value) -> Result<Lease, Failure> {
+        match self.patch(name, body.clone()).await {
+            Err(failure) if failure.is_not_found() => self.create(&body).await,
+            result => result,
+        }
+    }
+
+async fn patch(&self, name: &str, body: Value) -> Result<Lease, Failure> {
         bounded(self.latency.call_timeout(), self.api.patch(name, &PatchParams::default(), &Patch::Merge(body))).await
     }
 

@@ -92,6 +92,11 @@ impl Call<'_, '_> {
                 };
                 Ok(Reply::Done)
             }
+            Request::StoreNotes(notes) => {
+                self.write()?;
+                self.records.notes.clone_from(notes);
+                Ok(Reply::Done)
+            }
             Request::Event { about, reason, message, .. } => {
                 self.world.log(format_args!("Event {reason} on {}: {message}", name_of(about)));
                 self.trace.add_to_hash(self.world.now, &format!("{reason}: {message}"));

@@ -11,7 +11,7 @@ use lifeboat_core::{
     },
     policy::MaxUnavailable,
 };
-use lifeboat_engine::{Change, ClosedRecord, Input, RecordView, StatusChange};
+use lifeboat_engine::{Notes,Change, ClosedRecord, Input, RecordView, StatusChange};
 use lifeboat_judge::history::{Entry, NoticeKind, Record};
 use serde_json::{Map, Value, json};
 
@@ -35,6 +35,8 @@ pub struct Records {
     created_at: BTreeMap<String, Time>,
     /// The UIDs of those that were made in place of a deleted one.
     pub tombstones: Vec<String>,
+    /// What the leaders have noted besides.
+    pub notes: Notes,
 }
 
 impl Records {

@@ -12,8 +12,9 @@ use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{
     kube::{Kube, MISSING_CRD},
     objects::{Lease, Node, ReplicaReport},
-    store::notes::Notes,
+    store::leases,
 };
+use lifeboat_engine::Notes;
 use lifeboat_core::{model::provider_id::provider_key, util::text::count};
 use serde::Serialize;
 use serde_json::json;
@@ -73,10 +74,10 @@ pub async fn doctor(kube: &Kube, args: DoctorArgs) -> anyhow::Result<Exit> {
                 machines::check(kube, &lease).await.unwrap_or_else(|it| vec![CheckResult::unchecked("BMCs")(it)]),
             );
         }
-        if lease.notes().guards {
+        if lease.guards() {
             findings.push(guard::check(kube).await.unwrap_or_else(CheckResult::unchecked("eviction guard")));
         }
-        findings.extend(noted(lease.notes()));
+        findings.extend(noted(leases::notes(kube, &lease).await?));
         findings.push(provider_ids(kube, report).await.unwrap_or_else(CheckResult::unchecked("provider ids")));
     }
     findings.extend(rivals::check(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("other handlers")(it)]));

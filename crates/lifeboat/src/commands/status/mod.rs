@@ -9,7 +9,8 @@ use std::{
 
 use kube::{ResourceExt, core::DeserializeGuard};
 use lifeboat_api::{NodeDrain, names};
-use lifeboat_cluster::{kube::Kube, objects::Lease, store::notes::Roll};
+use lifeboat_cluster::{kube::Kube, objects::Lease, store::leases};
+use lifeboat_engine::Roll;
 use lifeboat_core::{
     model::{notice::Cause, pause::Pause, pod_entry::PodEntry, status::Phase},
     util::time::Timestamp,
@@ -153,11 +154,11 @@ impl Overview {
             return Ok(Self { pause: controller::pause(kube).await, ..Self::default() });
         };
         let (standby, namespace) = (lease.name_any() + names::STANDBY_SUFFIX, lease.namespace().unwrap_or_default());
-        let (standby, pause) = tokio::try_join!(held_lease(kube, &standby), controller::pause_in(kube, &namespace))?;
+        let (standby, pause, notes) = tokio::try_join!(held_lease(kube, &standby), controller::pause_in(kube, &namespace), leases::notes(kube, &lease))?;
         let provider =
             |(name, problem): (String, String)| Provider { name, problem: Some(problem).filter(|it| !it.is_empty()) };
         let providers = lease.report().providers.into_iter().map(provider);
-        let ((sources, witnesses), notes) = (providers.partition(|it| SOURCES.contains(&&*it.name)), lease.notes());
+        let (sources, witnesses) = providers.partition(|it| SOURCES.contains(&&*it.name));
         Ok(Self {
             leader: Some(Replica::of(&lease)),
             standby: standby.filter(|it| it.holder() != lease.holder()).as_ref().map(Replica::of),

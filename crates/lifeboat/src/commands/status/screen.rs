@@ -1,6 +1,6 @@
 //! Lays the overview out in 80 columns.
 
-use lifeboat_cluster::store::notes::Roll;
+use lifeboat_engine::Roll;
 use lifeboat_core::util::{
     text::{count, span},
     time::Timestamp,

@@ -15,7 +15,7 @@ use lifeboat_core::{
     util::time::SignedDuration,
 };
 use lifeboat_engine::{
-    Announcement, Change, Engine, EngineConfig, Fault, FaultKind, Input, Notes, Now, Output, RecordView, Request,
+    Announcement, Change, Engine, EngineConfig, Fault, FaultKind, Input, Now, Output, RecordView, Request,
     RequestId, Role, WitnessConfig,
 };
 use lifeboat_judge::{
@@ -58,7 +58,6 @@ pub struct Run<'a> {
     trace: Trace,
     pause: Option<Pause>,
     is_reloaded: bool,
-    notes_on_lease: Notes,
     plans_of_dead_leaders: u64,
     rng: Rng,
     agenda: BTreeMap<(Time, u64), Due>,
@@ -69,7 +68,6 @@ pub struct Run<'a> {
 
 struct Leader {
     engine: Engine,
-    notes: Notes,
     writes_left: usize,
     /// The host of each pod watch, or `None` for the one on guarded pods.
     pod_watches: BTreeMap<RequestId, Option<usize>>,
@@ -110,7 +108,7 @@ impl<'a> Run<'a> {
             trace: Trace::default(),
             pause: None,
             is_reloaded: false,
-            notes_on_lease: Notes::default(),
+
             plans_of_dead_leaders: 0,
             rng: Rng::with_seed(!story.seed),
             agenda: BTreeMap::new(),
@@ -135,7 +133,7 @@ impl<'a> Run<'a> {
             let mut is_renewal = false;
             while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.world.now) {
                 let due = entry.remove();
-                is_renewal |= matches!(&due, Due::Input(_, input) if matches!(**input, Input::Renewal(..)));
+                is_renewal |= matches!(&due, Due::Input(_, input) if matches!(**input, Input::Renewal { .. }));
                 let may_change_the_world = !matches!(due, Due::Input(..));
                 self.take(due);
                 if may_change_the_world {
@@ -169,9 +167,9 @@ impl<'a> Run<'a> {
         self.records.by_name.values().map(|record| (host_named(&record.node), json!(status(record)))).collect()
     }
 
-    /// The notes on the leader's Lease.
+    /// The leader's notes, as they are stored.
     pub fn notes(&self) -> Value {
-        json!(self.notes_on_lease)
+        json!(self.records.notes)
     }
 
     /// The gauges that stories look at, under the names of their metrics.
@@ -268,13 +266,11 @@ impl<'a> Run<'a> {
         for pod in drainers::due(&mut self.world) {
             self.schedule(now + 1, Due::Eviction(Box::new(Admission::new(&self.world, pod))));
         }
-        if self.sit_out_an_outage() {
+        if self.sit_out_an_outage() || self.leader.is_none() {
             return;
         }
-        let Some(leader) = &self.leader else { return };
-        self.notes_on_lease.clone_from(&leader.notes);
         self.tell_the_watches();
-        self.feed(Feed::Leases, Input::Renewal(self.notes_on_lease.clone(), stamp(now)));
+        self.feed(Feed::Leases, Input::Renewal { sent_at: stamp(now), leader_guards: self.world.story.has_guard });
         for index in 0..self.world.queue.len() {
             if self.world.queue[index].visible_at.is_some_and(|at| at <= now) {
                 self.deliver(index);
@@ -338,7 +334,7 @@ impl<'a> Run<'a> {
         let notice = cloud::signal(self.world.story, message).notice;
         let holds_it = |stored: &Notice| stored.id == notice.id && stored.source_time() >= notice.time;
         // While a machine has no Node, the leader's Lease is where its notice is stored.
-        let early = self.notes_on_lease.early_notices.iter().filter(|_| !self.world.hosts[message.host].node.exists);
+        let early = self.records.notes.early_notices.iter().filter(|_| !self.world.hosts[message.host].node.exists);
         let mut stored = self.records.all().flat_map(|record| &record.notices).chain(early.map(|early| &early.notice));
         history::Message {
             name: notice.id.clone(),
@@ -400,10 +396,10 @@ impl<'a> Run<'a> {
             engine.handle(now, Input::Clock(provider, SignedDuration::from_millis(world.story.cloud_ahead_by - error)));
         }
         engine.handle(now, Input::Pause(self.pause.clone()));
-        engine.handle(now, Input::Role(Role::Leader(self.notes_on_lease.clone())));
+        engine.handle(now, Input::Role(Role::Leader(self.records.notes.clone())));
         let writes_left = world.story.weather.writes_per_leader.get(self.leaders).copied().unwrap_or(usize::MAX);
-        let (notes, pod_watches, backlog) = Default::default();
-        self.leader = Some(Leader { engine, notes, writes_left, pod_watches, backlog });
+        let (pod_watches, backlog) = Default::default();
+        self.leader = Some(Leader { engine, writes_left, pod_watches, backlog });
         self.leaders += 1;
         // The guard knows of a leader only once that one's renewal of the Lease has come back through the watch.
         self.trace.has_leader.set(self.world.now + 2 * SECOND, true);
@@ -423,7 +419,7 @@ impl<'a> Run<'a> {
                     self.send(id, request);
                 }
                 Output::StopWatch(id) => _ = leader.pod_watches.remove(&id),
-                Output::Notes(notes) => leader.notes = notes,
+
                 Output::Settle(index, Disposition::Acknowledge) => {
                     let message = self.message(index as usize);
                     self.trace.messages.push(history::Message { acknowledged_at: Some(self.world.now), ..message });
