@@ -119,3 +119,19 @@ async fn on_a_terminal_a_drain_of_several_nodes_asks_first() -> Result<()> {
     assert_eq!(bed.list(RECORDS).await?.len(), 4);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_drain_whose_limit_cannot_be_read_waits_until_it_is_corrected() -> Result<()> {
+    let bed = Testbed::with_nodes(&["a", "b"]).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+    let with_limit =
+        |limit| node_drain("a", "a").with(json!({"metadata": {"annotations": {"lifeboat.sh/max-unavailable": limit}}}));
+
+    bed.apply(with_limit("1O%")).await?;
+
+    blocked(&bed, "a", "UnreadableLimit", "`1O%` is not a limit").await?;
+    assert!(!bed.is_marked("a").await);
+    assert!(bed.cli(&["status"]).await?.success().is_err(), "the drain needs a person");
+    bed.apply(with_limit("10%")).await?;
+    bed.record_in("a", "Drained").await.map(drop)
+}

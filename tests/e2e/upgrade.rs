@@ -211,3 +211,22 @@ async fn a_dead_node_stays_marked_until_it_is_back_and_a_cancelled_drain_stays_c
     assert!(!bed.is_marked("signalled").await && bed.records("signalled").await?.len() == 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_last_leaders_notes_move_to_a_lease_of_their_own() -> Result<()> {
+    let bed = cluster::restore("leaders-notes", &[], &["misread", "dead"]).await?;
+    bed.fleet.change("misread", |machine| machine.misreported_as = Some(Power::Stopped));
+    let notes_on = async |name: &str| -> Result<Value> {
+        let lease = bed.get(&format!("/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases/{name}")).await?;
+        Ok(lease["metadata"]["annotations"]["lifeboat.sh/notes"].clone())
+    };
+    let before: Value = serde_json::from_str(text(&notes_on("lifeboat").await?))?;
+
+    let _lifeboat = bed.lifeboat().policy(NO_BRAKE)?.leading().await?;
+
+    let after: Value = serde_json::from_str(text(&notes_on("lifeboat-notes").await?))?;
+    assert_eq!(after["earlyNotices"], before["earlyNotices"]);
+    assert!(after["distrusted"].to_string().contains("misread"), "{after}");
+    assert_eq!(notes_on("lifeboat").await?, Value::Null);
+    Ok(())
+}

@@ -38,7 +38,7 @@ impl Config {
         format!("{}{}", self.lease_name(), names::NOTES_SUFFIX)
     }
 
-pub(crate) fn machines_lease_name(&self) -> String {
+    pub(crate) fn machines_lease_name(&self) -> String {
         format!("{}{}", self.lease_name(), names::MACHINES_SUFFIX)
     }
 

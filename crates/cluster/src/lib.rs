@@ -65,7 +65,8 @@ impl Controller {
         notifications: Option<Outlet>,
     ) -> anyhow::Result<Arc<Self>> {
         let metrics = Arc::new(Metrics::new(&providers));
-        let health = Arc::new(Health::new(config.node_name.clone(), config.guards && !config.dry_run, &providers.sources));
+        let health =
+            Arc::new(Health::new(config.node_name.clone(), config.guards && !config.dry_run, &providers.sources));
         let telemetry = Telemetry { metrics, health, notifications };
         let leadership = Leadership::default();
         let kube = Kube::for_leader(kube_config.clone(), leadership.clone(), telemetry.on_call_failure())?;

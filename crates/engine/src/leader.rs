@@ -25,7 +25,8 @@ use crate::{
     },
     node::{self, Node},
     periodic::{
-        bindings::BindingStore, notes::NoteStore,
+        bindings::BindingStore,
+        notes::NoteStore,
         retention::Retention,
         strays::{Found, Strays},
         witness_checks::WitnessChecks,
@@ -141,7 +142,7 @@ impl Leader {
                 self.notes.replied(id, &request, result, cx);
                 self.intake.notes_stored(&self.notes.stored, cx);
             }
-Part::Guard => self.guard.replied(id, result, cx),
+            Part::Guard => self.guard.replied(id, result, cx),
             Part::Retention => self.retention.replied(id, &request, result, cx),
             Part::Strays => match self.strays.replied(id, result, cx) {
                 Found::DetachedPods(nodes) => {

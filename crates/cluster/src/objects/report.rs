@@ -25,7 +25,7 @@ pub struct ReplicaReport {
     /// Whether the replica, when it leads, replaces the pods that the guard holds.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub guards: bool,
-/// Why the policy file as it is now was refused.
+    /// Why the policy file as it is now was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_problem: Option<String>,
     /// What is wrong with the template, the URL or the headers of the webhook for notifications.

@@ -166,7 +166,8 @@ impl Feed {
             return Some(Input::Bindings(lease.bindings()));
         }
         if is_ours && name == config.lease_name() {
-            let renewal = Input::Renewal { sent_at: lease.renewed().unwrap_or_default(), leader_guards: lease.guards() };
+            let renewal =
+                Input::Renewal { sent_at: lease.renewed().unwrap_or_default(), leader_guards: lease.guards() };
             self.election_inputs.leader_lease.send_replace(Some(*lease));
             is_renewal.then_some(renewal)
         } else if is_ours && name.strip_suffix(names::STANDBY_SUFFIX) == Some(config.lease_name()) {

@@ -23,7 +23,7 @@ pub enum DriverCommand {
 #[derive(Clone)]
 pub struct Handle {
     pub commands: mpsc::Sender<DriverCommand>,
-    }
+}
 
 /// Where one source delivers.
 pub struct SourceInbox {

@@ -17,7 +17,6 @@ use lifeboat_core::{
         status::{Ending, Status},
         turn::Turn,
     },
-    policy::MaxUnavailable,
     util::time::Timestamp,
 };
 use lifeboat_engine::{ClosedRecord, RecordRef, RecordView};
@@ -44,8 +43,7 @@ pub(crate) fn view(record: NodeDrain) -> RecordView {
         labelled_finished: record.labels().contains_key(names::FINISHED),
         digest: digest_of(&record),
         batch: batch_of(&record),
-        // Whoever wrote a limit that cannot be read still wanted a limit, so the strictest one applies.
-        max_unavailable: annotation(names::MAX_UNAVAILABLE).map(|text| text.parse().unwrap_or(MaxUnavailable::ONE)),
+        max_unavailable: annotation(names::MAX_UNAVAILABLE).map(|text| text.parse()),
         retires: flag(names::RETIRE),
         ignores_windows: flag(names::NOW) == Some(true),
         overrules_witness: flag(names::OVERRULES_WITNESS) == Some(true),

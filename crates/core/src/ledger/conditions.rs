@@ -57,6 +57,7 @@ fn blocker(status: &Status, plan: &Plan) -> Option<(String, String)> {
     match plan.hold {
         Some(Hold::Turn(_) | Hold::Pause) => of_the_drain("AwaitingTurn"),
         Some(Hold::Brake) => of_the_drain("BrakeEngaged"),
+        Some(Hold::UnreadableLimit(_)) => of_the_drain("UnreadableLimit"),
         Some(Hold::Lead(_) | Hold::Window(_)) => None,
         None if plan.turn.request.is_some() || plan.turn.awaits_late_turn => of_the_drain("AwaitingTurn"),
         None => first_blocked_pod(status),

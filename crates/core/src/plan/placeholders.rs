@@ -48,7 +48,7 @@ pub(super) fn ahead_of_a_drain(p: &Planner, waiting: &Waiting, turn: &TurnPlan) 
         // The queue has not answered yet, or has just given the turn. Leave the placeholders as they are, so that they
         // are not deleted and made again.
         Hold::Turn(_) if !turn.is_queued || turn.current.is_some() => return Placeholders::Unchanged,
-        Hold::Turn(_) | Hold::Pause | Hold::Brake => false,
+        Hold::Turn(_) | Hold::Pause | Hold::Brake | Hold::UnreadableLimit(_) => false,
     };
     if !is_near {
         return Placeholders::default();

@@ -112,6 +112,9 @@ pub(super) fn explain_wait(hold: &Hold) -> Message {
     match hold {
         Hold::Lead(begins) | Hold::Window(begins) => Message::new(format_args!("begins at {}", to_second(*begins))),
         Hold::Turn(_) | Hold::Pause => Message::new("waits for its turn"),
+        Hold::UnreadableLimit(problem) => {
+            Message::new(format_args!("waits until its annotation lifeboat.sh/max-unavailable is corrected. {problem}"))
+        }
         Hold::Brake => Message::new("held by the brake: too many nodes are unhealthy at once"),
     }
 }

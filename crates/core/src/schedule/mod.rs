@@ -45,6 +45,8 @@ pub struct FleetView {
     pub pause: Option<Pause>,
     /// The limit that came with a manual drain, which takes the place of the policy's.
     pub manual_limit: Option<Limit>,
+    /// What is wrong with that limit, if it cannot be read.
+    pub limit_problem: Option<String>,
     /// The manual drain came with `--retire`: the node is not coming back.
     pub retires: bool,
     /// It came with `--now`.
@@ -86,6 +88,8 @@ pub enum Hold {
     Brake,
     Pause,
     Turn(TurnRequest),
+    /// Whoever wrote the limit wanted one, and any guess could take too many nodes. It has what is wrong.
+    UnreadableLimit(String),
 }
 
 /// Whether one notice may be acted on now, and on which terms.
@@ -188,7 +192,9 @@ impl Scheduler<'_> {
             return ruling;
         }
         ruling.started_anyway = opens.is_none().then_some("no window opens before its deadline");
+        let problem = fleet.limit_problem.as_ref().filter(|_| is_manual && action == Action::Drain);
         ruling.hold = match opens.or(ahead).filter(|at| *at > now) {
+            _ if let Some(problem) = problem => Some(Hold::UnreadableLimit(problem.clone())),
             Some(at) if Some(at) == ahead => Some(Hold::Lead(at)),
             Some(at) => Some(Hold::Window(at)),
             None if fleet.pause_at(now).is_some() => Some(Hold::Pause),

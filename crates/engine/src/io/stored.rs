@@ -33,8 +33,8 @@ pub struct RecordView {
     pub digest: Option<Digest>,
     /// The id and the number of the records that one command made together with this one.
     pub batch: Option<(String, usize)>,
-    /// The limit that came with a manual drain.
-    pub max_unavailable: Option<MaxUnavailable>,
+    /// The limit that came with a manual drain, or why it cannot be read.
+    pub max_unavailable: Option<Result<MaxUnavailable, String>>,
     /// Whether its node is not coming back, if the record says.
     pub retires: Option<bool>,
     /// It does not wait for a window.

@@ -19,7 +19,7 @@ use lifeboat_core::{
         turn::Turn,
     },
     plan::{self, Inputs, Need, Plan, PowerAction},
-    policy::Limit,
+    policy::{Limit, MaxUnavailable},
     predict::{self, PodForecast},
     schedule::{FleetView, Place},
     util::{
@@ -283,13 +283,15 @@ impl Drain {
         let roll = command.filter(|it| it.retires.is_none()).and_then(|it| it.batch.as_ref()).filter(|_| has_turn);
         let repaired = snapshot.node().filter(|_| self.status.repaired_at.is_some());
         let nodes = cx.cache.nodes().filter_map(CachedNode::live);
+        // Whoever asked for a limit may reboot the node once it is drained, so a later command without one keeps it.
+        let limit = commands().find_map(|it| Some((it.max_unavailable.clone()?, it.batch.clone().map(|(id, _)| id))));
         FleetView {
             brakes: fleet.brakes,
             may_repair: fleet.may_repair(policy, snapshot.now),
             pause: cx.cache.pause.clone(),
-            // Whoever asked for a limit may reboot the node once it is drained, so a later command without one keeps it.
-            manual_limit: commands()
-                .find_map(|it| Some(Limit::of_command(it.max_unavailable?, it.batch.clone().map(|(id, _)| id)))),
+            limit_problem: limit.as_ref().and_then(|(max, _)| max.clone().err()),
+            // A drain that has begun, or whose deadline cannot wait for a correction, has the strictest limit meanwhile.
+            manual_limit: limit.map(|(max, batch)| Limit::of_command(max.unwrap_or(MaxUnavailable::ONE), batch)),
             retires: command.is_some_and(|it| it.retires == Some(true)),
             ignores_windows: commands().any(|it| it.ignores_windows),
             is_roll_without_returns: roll.is_some_and(|(id, _)| cx.cache.is_roll_without_returns(id)),

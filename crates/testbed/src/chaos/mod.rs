@@ -24,7 +24,8 @@ const RECOVERY: Time = 30 * SECOND;
 
 /// Plays one round for each seed, which picks the trouble and its timing.
 pub async fn play(seeds: impl IntoIterator<Item = u64>) -> Result<()> {
-    let bed = Testbed::start(Options { values: guard::ENABLED, audit: true, is_test: false, ..Options::default() }).await?;
+    let bed =
+        Testbed::start(Options { values: guard::ENABLED, audit: true, is_test: false, ..Options::default() }).await?;
     bed.fleet.add_all(&STABLE, Platform::Ec2).await?;
     let (mut crew, mut audit) = (Crew::start(&bed).await?, Audit::default());
     let mut total = Verdict::default();

@@ -331,7 +331,7 @@ impl<'a> Election<'a> {
         }
     }
 
-async fn patch(&self, name: &str, body: Value) -> Result<Lease, Failure> {
+    async fn patch(&self, name: &str, body: Value) -> Result<Lease, Failure> {
         bounded(self.latency.call_timeout(), self.api.patch(name, &PatchParams::default(), &Patch::Merge(body))).await
     }
 

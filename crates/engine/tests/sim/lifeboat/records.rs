@@ -11,7 +11,7 @@ use lifeboat_core::{
     },
     policy::MaxUnavailable,
 };
-use lifeboat_engine::{Notes,Change, ClosedRecord, Input, RecordView, StatusChange};
+use lifeboat_engine::{Change, ClosedRecord, Input, Notes, RecordView, StatusChange};
 use lifeboat_judge::history::{Entry, NoticeKind, Record};
 use serde_json::{Map, Value, json};
 
@@ -81,7 +81,7 @@ impl Records {
         let mut record = self.new_record(world, &format!("roll-{host}"), &node_name(host));
         record.implied = Some(Notice::new("roll", Cause::Manual, OPERATOR_SOURCE, record.created, ""));
         record.machine = Some(objects::node_now(world, host).machine);
-        record.max_unavailable = Some(MaxUnavailable::Nodes(planned.limit));
+        record.max_unavailable = Some(Ok(MaxUnavailable::Nodes(planned.limit)));
         record.retires = Some(planned.reboots.is_empty());
         record.batch = Some(("roll".to_owned(), planned.nodes.len()));
         self.put(world, record);

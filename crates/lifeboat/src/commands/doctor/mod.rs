@@ -14,8 +14,8 @@ use lifeboat_cluster::{
     objects::{Lease, Node, ReplicaReport},
     store::leases,
 };
-use lifeboat_engine::Notes;
 use lifeboat_core::{model::provider_id::provider_key, util::text::count};
+use lifeboat_engine::Notes;
 use serde::Serialize;
 use serde_json::json;
 

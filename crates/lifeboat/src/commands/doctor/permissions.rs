@@ -60,7 +60,14 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Vec<CheckResult>> {
     let lease = if is_dry_run { names::DRY_RUN_LEASE } else { names::LEASE };
     let for_policy = format!("{lease}{}", names::POLICY_SUFFIX);
     let for_notes = format!("{lease}{}", names::NOTES_SUFFIX);
-    let own = [("get", lease), ("patch", lease), ("patch", &for_policy), ("get", &for_notes), ("patch", &for_notes), ("create", "")];
+    let own = [
+        ("get", lease),
+        ("patch", lease),
+        ("patch", &for_policy),
+        ("get", &for_notes),
+        ("patch", &for_notes),
+        ("create", ""),
+    ];
     let own = own.map(|(verb, lease)| (LEASES, "leases", verb, namespace.as_str(), lease));
     let lacks = async |right @ (_, path, verb, ..): Right| {
         anyhow::Ok((!account.may(kube, right).await?).then(|| format!("{verb} {path}")))

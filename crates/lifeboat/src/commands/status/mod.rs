@@ -10,11 +10,11 @@ use std::{
 use kube::{ResourceExt, core::DeserializeGuard};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{kube::Kube, objects::Lease, store::leases};
-use lifeboat_engine::Roll;
 use lifeboat_core::{
     model::{notice::Cause, pause::Pause, pod_entry::PodEntry, status::Phase},
     util::time::Timestamp,
 };
+use lifeboat_engine::Roll;
 use serde::Serialize;
 use serde_json::json;
 
@@ -132,6 +132,7 @@ impl Overview {
             let status = record.status.clone().unwrap_or_default();
             let list = match status.condition("Blocked") {
                 Some(blocked) if blocked.reason == "AwaitingTurn" => &mut overview.queue,
+                _ if status.has_unreadable_limit() => &mut overview.drains,
                 _ if status.phase == Some(Phase::Pending) && status.cause != Some(Cause::Unreachable) => {
                     &mut overview.ahead
                 }
@@ -154,7 +155,11 @@ impl Overview {
             return Ok(Self { pause: controller::pause(kube).await, ..Self::default() });
         };
         let (standby, namespace) = (lease.name_any() + names::STANDBY_SUFFIX, lease.namespace().unwrap_or_default());
-        let (standby, pause, notes) = tokio::try_join!(held_lease(kube, &standby), controller::pause_in(kube, &namespace), leases::notes(kube, &lease))?;
+        let (standby, pause, notes) = tokio::try_join!(
+            held_lease(kube, &standby),
+            controller::pause_in(kube, &namespace),
+            leases::notes(kube, &lease)
+        )?;
         let provider =
             |(name, problem): (String, String)| Provider { name, problem: Some(problem).filter(|it| !it.is_empty()) };
         let providers = lease.report().providers.into_iter().map(provider);
@@ -202,6 +207,7 @@ impl DrainRow {
         // Under a deadline, a pod's wait ends by itself.
         let is_held = status.deadline.is_none() && status.held_too_long_at().is_some_and(|at| at <= Kube::now());
         let needs_a_person = is_held
+            || status.has_unreadable_limit()
             || matches!(status.phase, Some(Phase::NeedsFence | Phase::Stuck))
             || status.pending_pods.as_ref().is_some_and(|pods| !pods.is_empty());
         Self {

@@ -1,10 +1,10 @@
 //! Lays the overview out in 80 columns.
 
-use lifeboat_engine::Roll;
 use lifeboat_core::util::{
     text::{count, span},
     time::Timestamp,
 };
+use lifeboat_engine::Roll;
 
 use super::{DrainRow, Overview, Provider, Replica};
 use crate::{

@@ -287,7 +287,7 @@ impl<'a> Run<'a> {
             Some(Role::Standby)
         } else if now == outage.to + SECOND {
             self.world.log("the leader has its Lease again");
-            Some(Role::Leader(self.notes_on_lease.clone()))
+            Some(Role::Leader(self.records.notes.clone()))
         } else {
             None
         };
