@@ -9,7 +9,7 @@ use lifeboat_cluster::{Occasion, kube::Kube};
 use lifeboat_core::{
     model::{notice::Cause, pause::Author},
     policy::MaxUnavailable,
-    util::time::{SignedDuration, parse_duration},
+    util::time::{SignedDuration, parse_any_duration, parse_duration},
 };
 
 /// Gets pods off Kubernetes nodes that are about to die, or already have.
@@ -434,7 +434,6 @@ fn one_of<T: strum::VariantArray + Display + Copy>(text: &str) -> Result<T, Stri
 }
 
 fn period(text: &str) -> Result<SignedDuration, String> {
-    let with_days = || text.trim().parse::<jiff::Span>()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
-    let period = parse_duration(text).ok().or_else(|| with_days().ok()).filter(SignedDuration::is_positive);
+    let period = parse_any_duration(text).filter(SignedDuration::is_positive);
     period.ok_or_else(|| "write a length of time such as 90m, 24h or 7d".to_owned())
 }

@@ -47,7 +47,7 @@ impl JsonSchema for Span {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["integer", "string"], "minimum": 0, "pattern": r"^([0-9]+|([0-9]+(\.[0-9]+)?(h|m|s|ms) ?)+)$"})
+        json_schema!({"type": ["integer", "string"], "minimum": 0, "pattern": r"^([0-9]+|([0-9]+d ?|[0-9]+(\.[0-9]+)?(h|m|s|ms) ?)+)$"})
     }
 }
 

@@ -1,6 +1,7 @@
 //! Time arithmetic that cannot overflow, since timestamps come from messages.
 
 pub use jiff::{SignedDuration, Timestamp};
+use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 pub const fn secs(seconds: i64) -> SignedDuration {
@@ -25,12 +26,18 @@ impl Shift for Timestamp {
 
 const LONGEST: SignedDuration = SignedDuration::from_hours(366 * 24);
 
-/// Reads `90`, `90s` or `1m30s`.
-pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
+/// Reads `90`, `90s`, `1m30s` or `7d`, which is 7 times 24 hours.
+pub fn parse_any_duration(text: &str) -> Option<SignedDuration> {
     let text = text.trim();
-    let parsed = text.parse().map(secs).or_else(|_| text.parse::<SignedDuration>());
-    parsed.ok().filter(|duration| !duration.is_negative() && *duration <= LONGEST).ok_or_else(|| {
-        format!("`{text}` is not a duration: write seconds (90) or h, m and s (90s, 1m30s, 48h), from 0 to a year")
+    let with_units = |_| text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
+    text.parse().map(secs).or_else(with_units).ok()
+}
+
+/// The same for a duration that Lifeboat is to wait, which is from 0 to a year.
+pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
+    parse_any_duration(text).filter(|duration| !duration.is_negative() && *duration <= LONGEST).ok_or_else(|| {
+        let how = "write seconds (90) or d, h, m and s (90s, 1m30s, 2d), from 0 to a year";
+        format!("`{}` is not a duration: {how}", text.trim())
     })
 }
 
@@ -65,11 +72,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_day_is_24_hours() {
+        assert_eq!(parse_duration("2d 1h"), Ok(secs(49 * 3600)));
+    }
+
+    #[test]
     fn durations_read_in_all_three_forms() {
         for text in ["90", "90s", "1m30s", "1m 30s", " 90 "] {
             assert_eq!(parse_duration(text), Ok(secs(90)), "{text}");
         }
-        for text in ["", "-5", "5s ago", "soon", "2d", "1,5", "9999999999999"] {
+        for text in ["", "-5", "5s ago", "soon", "2mo", "367d", "1,5", "9999999999999"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }
