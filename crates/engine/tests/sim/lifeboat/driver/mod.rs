@@ -15,8 +15,8 @@ use lifeboat_core::{
     util::time::SignedDuration,
 };
 use lifeboat_engine::{
-    Announcement, Change, Engine, EngineConfig, Fault, FaultKind, Input, Now, Output, RecordView, Request,
-    RequestId, Role, WitnessConfig,
+    Announcement, Change, Engine, EngineConfig, Fault, FaultKind, Input, Now, Output, RecordView, Request, RequestId,
+    Role, WitnessConfig,
 };
 use lifeboat_judge::{
     History, Spans,
