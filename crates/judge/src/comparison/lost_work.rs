@@ -54,8 +54,9 @@ fn check_time_to_stop(history: &History, index: usize, pod: &Pod, counterpart: &
 }
 
 fn check_job(history: &History, twin: &History, job: usize, verdict: &mut Verdict) {
-    // A pod that is stopped before it has started counts against the Job's `backoffLimit` too.
-    let is_lost = |pod: &&Pod| pod.disrupted_at().is_some() || (pod.runs.is_empty() && pod.stop.is_some());
+    // A pod that is stopped, or collected, before it has started counts against the Job's `backoffLimit` too.
+    let never_ran = |pod: &Pod| pod.runs.is_empty() && (pod.stop.is_some() || pod.gone_at.is_some());
+    let is_lost = |pod: &&Pod| pod.disrupted_at().is_some() || never_ran(pod);
     let lost = |run: &History| run.pods_of(job).filter(is_lost).count();
     let (with, without) = (lost(history), lost(twin));
     let has_failed = history.workloads[job].has_failed && !twin.workloads[job].has_failed;
