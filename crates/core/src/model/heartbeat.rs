@@ -163,6 +163,16 @@ impl Heartbeats {
         self.nodes.retain(|node, signs| keep(node, signs.last_at));
     }
 
+    /// Whether nothing speaks for the node's last heartbeat being recent. Unlike an overdue heartbeat, this is no sign
+    /// that the node has failed: it also holds until a new leader sees a kubelet with a wrong clock renew its Lease.
+    pub fn may_be_stale(&self, node: &str, now: Timestamp) -> bool {
+        let signs = self.nodes.get(node).copied().unwrap_or_default();
+        let is_recent = |at: Timestamp| now.duration_since(at).abs() < OVERDUE_AFTER;
+        signs
+            .own_heartbeat()
+            .is_some_and(|stamp| !(is_recent(stamp) || (signs.has_renewed && is_recent(signs.last_at))))
+    }
+
     pub fn of(&self, node: &str, now: Timestamp) -> Liveness {
         let watch_live = self.is_live(now);
         let (since, until) = self.live.filter(|_| watch_live).unwrap_or((now, now));

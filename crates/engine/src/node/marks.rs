@@ -105,7 +105,7 @@ impl NodeMarks {
     }
 
     pub fn hand_back(&mut self, is_writing: bool, snapshot: &NodeSnapshot, cx: &mut Context) {
-        if !is_silent(&snapshot.name, cx) {
+        if !may_be_silent(&snapshot.name, cx) {
             self.may_have_strays |= std::mem::take(&mut self.strays_await_heartbeat);
         }
         if self.may_have_strays
@@ -187,7 +187,7 @@ impl NodeMarks {
             // On a silent node a pod still looks as well as it last was, so its ReplicaSet would keep it and stop the
             // replacement.
             let (kept, pods): (Vec<_>, Vec<_>) =
-                pods.partition(|pod| !pod.finished && pod.termination.is_none() && is_silent(&pod.node, cx));
+                pods.partition(|pod| !pod.finished && pod.termination.is_none() && may_be_silent(&pod.node, cx));
             self.strays_await_heartbeat = !kept.is_empty();
             let hand_back = |pod| cx.effects.submit(part.clone(), Request::HandBack { pod: Box::new(pod) }, Class::Pod);
             self.handing_back = pods.into_iter().filter_map(hand_back).collect();
@@ -207,9 +207,9 @@ impl NodeMarks {
     }
 }
 
-fn is_silent(name: &str, cx: &Context) -> bool {
-    let liveness = cx.cache.heartbeats.of(name, cx.effects.now.wall);
-    cx.cache.node(name).is_some_and(|node| liveness.overdue || node.unreachable_since().is_some())
+fn may_be_silent(name: &str, cx: &Context) -> bool {
+    let is_stale = cx.cache.heartbeats.may_be_stale(name, cx.effects.now.wall);
+    cx.cache.node(name).is_some_and(|node| is_stale || node.unreachable_since().is_some())
 }
 
 /// Logs and returns the fault, if there is one. That the object is gone is no fault here.

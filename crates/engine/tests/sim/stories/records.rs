@@ -32,6 +32,12 @@ fn a_pod_that_a_reboot_cut_off_is_lost() {
 }
 
 #[test]
+fn it_is_lost_even_if_it_runs_again_before_a_leader_sees_the_reboot() {
+    let played = rebooted_under_its_pod().at(81, 0, Event::LeaderIsKilled).play();
+    assert_eq!(verdict(&played), json!(["Lost", "WentWithMachine"]));
+}
+
+#[test]
 fn a_node_that_comes_back_with_its_pod_was_never_drained() {
     let played = rebooted_under_its_pod().play();
     assert_eq!((&played.status(0)["podsLeft"], &played.status(0)["drainedAt"]), (&json!(1), &Value::Null));
