@@ -51,6 +51,9 @@ pub struct NodeReport {
     /// Its turn while that goes on, and how far the drain has got with it.
     pub turn: Option<Turn>,
     pub turn_phase: Option<Phase>,
+    /// The ids of the commands that made its records. For a moment after a record is closed, the cache has it neither as
+    /// open nor as closed.
+    pub batches: Vec<String>,
     /// A person has drained it, and means it to come back.
     pub awaits_return: bool,
     /// Which pod holds its drain, and why.

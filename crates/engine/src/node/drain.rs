@@ -502,6 +502,7 @@ impl Drain {
             // A node that is only cordoned for another notice has not used its turn yet.
             turn_phase: self.status.phase.filter(|_| turn.is_some() && !self.awaits_storing_its_turn()),
             turn,
+            batches: self.records.iter().filter_map(|it| Some(it.view.batch.as_ref()?.0.clone())).collect(),
             hook_since: hook::pending(&notices, &self.status.hooks).map(|notice| notice.time).min(),
             proven_off: false,
             awaits_return: self.plan.turn.awaits_return && !self.status.is_final(),

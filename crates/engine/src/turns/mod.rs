@@ -269,9 +269,10 @@ fn members<'a>(pool: &Pool, cx: &'a Context) -> (BTreeSet<&'a str>, usize) {
 
 /// Whether this node's turn counts against a pool's limit, even if the node is not one of its members.
 fn counts_from_outside(pool: &Pool, node: &str, cx: &Context) -> bool {
+    let reported = cx.shared.fleet.reports.get(node).into_iter().flat_map(|it| &it.batches).map(String::as_str);
     match pool {
         // A roll that is begun again for the nodes that were left must wait for those that the first one took out.
-        Pool::Batch(id) => cx.cache.batches_in_turn(node).any(|other| {
+        Pool::Batch(id) => cx.cache.batches_in_turn(node).chain(reported).any(|other| {
             let nodes = || cx.cache.batch(other).map(|(node, _)| node).collect::<BTreeSet<_>>();
             other == id || !nodes().is_disjoint(&members(pool, cx).0)
         }),

@@ -361,7 +361,7 @@ pub struct Weather {
     pub record_updates_hang: bool,
     /// Every patch of this Node fails within this span.
     pub node_patches_fail: Option<(usize, Span)>,
-    /// A record is closed, and the request then times out.
+    /// A record is closed, and the request then times out. The watch on closed records is as late.
     pub closings_go_unanswered: bool,
     /// Each leader in turn is killed right after so many writes.
     pub writes_per_leader: Vec<usize>,

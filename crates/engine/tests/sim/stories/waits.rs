@@ -3,7 +3,7 @@
 use super::kill_the_leader_after_each_write;
 use crate::{
     script::*,
-    story::{Admission, Event, Order, Planned, SECOND, Story, WorkloadSpec},
+    story::{Admission, Event, Order, Planned, Reboot, SECOND, Story, WorkloadSpec},
 };
 
 /// The first node has had a Warning Event and a notification by this second.
@@ -52,6 +52,15 @@ fn a_detached_pod_is_handed_back_only_once_its_node_is_heard_again() {
     assert!((95..99).contains(&played.time_of("Lifeboat: hand w0")), "{}", played.report());
 }
 
+/// The new leader has not watched the node for long enough to call it silent.
+#[test]
+fn a_new_leader_does_not_hand_a_pod_back_on_a_node_that_it_has_not_heard() {
+    let story = cluster(2).with(deployment(1).starts_in(100)).at(50, 0, DRAIN).at(55, 0, Event::KubeletHangs);
+    let story = story.at(70, 0, Event::LeaderIsKilled).at(80, 0, Event::RecordsDeleted);
+    let played = story.at(95, 0, Event::KubeletRecovers).play_until(150);
+    assert!((95..99).contains(&played.time_of("Lifeboat: hand w0")), "{}", played.report());
+}
+
 /// Two of three nodes are rolled, one at a time.
 fn roll(planned: Planned) -> Story {
     let story = Story { planned: Planned { nodes: vec![0, 1], limit: 1, is_roll: true, ..planned }, ..cluster(3) };
@@ -63,4 +72,14 @@ fn roll(planned: Planned) -> Story {
 fn a_scale_in_does_not_wait_for_the_other_nodes_of_a_roll() {
     let played = roll(Planned { has_window: true, ..Planned::default() }).at(52, 0, Event::ScaleIn).play_until(100);
     assert!(played.time_of("Lifeboat: evict w0-0") < 55, "{}", played.report());
+}
+
+#[test]
+fn a_roll_waits_for_a_node_whose_record_was_closed_with_no_answer() {
+    let reboot = Some(Reboot { takes: Some(35 * SECOND), cuts_power: false });
+    let mut story = roll(Planned { reboots: vec![reboot; 2], ..Planned::default() });
+    story.weather.closings_go_unanswered = true;
+    let played = story.play_until(300);
+    let released_at = played.time_of("mark node-0: own marks false, cordon false, taints 0");
+    assert!(played.time_of("mark node-1: own marks true") >= released_at, "{}", played.report());
 }

@@ -4,7 +4,7 @@ use lifeboat_core::model::pod::{Key, PodView};
 use lifeboat_engine::{Change, Input, RequestId};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
-use super::{Due, Feed, Run};
+use super::{Due, Feed, REQUEST_TIMEOUT, Run};
 use crate::{
     lifeboat::objects::{self, node_name, stamp},
     story::Span,
@@ -78,6 +78,8 @@ impl Run<'_> {
     pub(super) fn feed(&mut self, feed: Feed, input: Input) {
         let (now, lags) = (self.world.now, self.chance(self.world.story.weather.lagging, 1000));
         let lag = if lags { self.rng.i64(500..8000) } else { self.rng.i64(1..10) };
+        let is_late = feed == Feed::ClosedRecords && self.world.story.weather.closings_go_unanswered;
+        let lag = if is_late { REQUEST_TIMEOUT } else { lag };
         let Some(leader) = &mut self.leader else { return };
         let backlog = leader.backlog.entry(feed).or_default();
         let outage = self.world.story.outage.filter(|outage| outage.contains(now));
