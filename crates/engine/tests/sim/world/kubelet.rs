@@ -7,7 +7,7 @@ use crate::story::{Kind, SECOND, Time};
 
 const HEARTBEAT: Time = 10 * SECOND;
 const NODE_GRACE: Time = 50 * SECOND;
-/// From a kubelet's first heartbeat to its first container.
+/// From a kubelet's first heartbeat until it starts the pods that it finds on its node.
 const WARM_UP: Time = 5 * SECOND;
 /// From a machine's destruction until the cloud's controller deletes its Node.
 const NODE_LINGERS: Time = 70 * SECOND;
@@ -117,7 +117,9 @@ fn tend_pod(world: &mut World, index: usize, host: usize) {
     }
     let (end, by_shutdown) = (pod.truth.runs.last().and_then(|run| run.end), host.shutdown_began.is_some());
     let is_job = matches!(world.spec_of(index).kind, Kind::Job { .. });
-    let may_start = host.is_heard(now - WARM_UP) && !host.node.has_taint(OUT_OF_SERVICE);
+    // A node that is Ready enough to be given a pod can start it.
+    let is_new = pod.truth.placed_at.is_some_and(|at| host.is_heard(at));
+    let may_start = (is_new || host.is_heard(now - WARM_UP)) && !host.node.has_taint(OUT_OF_SERVICE);
     match (pod.object.deletion.is_some(), pod.is_alive()) {
         (true, true) => world.pods[index].send_sigterm(now),
         (true, false) => {
