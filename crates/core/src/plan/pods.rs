@@ -15,7 +15,7 @@ use crate::{
         pod::{BudgetView, PodView, Termination},
         reads::Read,
         reason::Reason,
-        workload::{Obstacle, Size, WorkloadState},
+        workload::{Obstacle, Size, WorkloadRef, WorkloadState},
     },
     replace,
     schedule::recovery,
@@ -216,16 +216,32 @@ impl Decider<'_> {
         let serves = |node: &str| s.keeps_serving(node);
         // A Deployment has been read already, which saves a second read in the usual case.
         let deployment = pod.lineage.as_ref().and_then(|_| replacing::replicator(p, pod).ok().flatten());
-        if deployment.is_some_and(|it| it.is_ready_on(serves) || it.replicas().is_some_and(|replicas| replicas < 2)) {
+        if deployment.is_some_and(|it| it.is_ready_on(serves) || matches!(it.size, Size::Replicas(..2))) {
             return None;
         }
         p.answers.refresh_every(Read::Workload(key.clone()), Duration::from_secs(1));
-        match known(p.answers.workload(key), "its workload") {
-            Err(waiting) => Some(waiting),
-            Ok(workload) => (recovery::pod_to_keep(workload, serves, s.turn_of) == Some(&pod.name))
-                .then_some(Decision::Wait(Reason::LastReadyReplica)),
-        }
+        let workload = match known(p.answers.workload(key.clone()), "its workload") {
+            Ok(workload) => workload,
+            Err(waiting) => return Some(waiting),
+        };
+        let expected = workload.replicas().is_none().then(|| expected_size(p, &key, workload)).flatten();
+        let kept = recovery::pod_to_keep(workload, expected, serves, s.turn_of);
+        (kept == Some(&pod.name)).then_some(Decision::Wait(Reason::LastReadyReplica))
     }
+}
+
+/// For a workload whose size cannot be read: how many pods were Ready when the turn began. It is `None` once the owner
+/// has had its time to make another pod and has made none, since it may have been deleted or scaled down.
+fn expected_size(p: &Planner, key: &WorkloadRef, workload: &WorkloadState) -> Option<usize> {
+    let (status, label) = (p.inputs.status, key.label());
+    let turn = status.turn.as_ref()?;
+    let ready_before = turn.workloads.iter().find(|it| it.key() == *key)?.ready_before?;
+    let own = || status.pods.iter().filter(|it| it.namespace == key.namespace && it.workload.as_ref() == Some(&label));
+    let is_one_stopping = own().any(|it| it.asked_at.is_some() && it.gone_at.is_none());
+    let last_left_at = own().filter_map(|it| it.gone_at).max().unwrap_or(turn.taken_at);
+    let may_make_another =
+        is_one_stopping || !workload.unready.is_empty() || !p.reached(last_left_at.plus(recovery::OWNER_PATIENCE));
+    usize::try_from(ready_before).ok().filter(|_| may_make_another)
 }
 
 /// What refused the pod's eviction, in words for the record.

@@ -13,7 +13,7 @@ use crate::{
 /// A pod that has run for this long without becoming Ready may be waiting for its workload's leader to go.
 const STANDBY_AFTER: SignedDuration = secs(30);
 /// How long an owner whose size Lifeboat cannot read gets to make its pods again.
-const OWNER_PATIENCE: SignedDuration = secs(60);
+pub const OWNER_PATIENCE: SignedDuration = secs(60);
 
 /// How many pods it wants or, where that cannot be read, how many are Ready.
 pub(super) fn size(workload: &WorkloadState) -> usize {
@@ -21,19 +21,24 @@ pub(super) fn size(workload: &WorkloadState) -> usize {
 }
 
 /// Whether it has several replicas, and none of them is Ready, or stands by, on a node that `stays`.
-pub(super) fn is_at_risk(workload: &WorkloadState, stays: impl Fn(&str) -> bool) -> bool {
-    size(workload) > 1 && workload.ready_count_on(&stays) == 0 && !standbys(workload).any(|pod| stays(&pod.node))
+pub(super) fn is_at_risk(workload: &WorkloadState, size: usize, stays: impl Fn(&str) -> bool) -> bool {
+    size > 1 && workload.ready_count_on(&stays) == 0 && !standbys(workload).any(|pod| stays(&pod.node))
 }
 
 /// The pod that has to stay until another is Ready on a node that `stays`. Nodes that hold turns must agree on it from
 /// readings of different ages, so it is on the node whose turn began last: that one has evicted the least.
+///
+/// `expected` stands in for a size that cannot be read. The Ready pods alone would not do, since they are down to one
+/// just when that one has to be kept.
 pub fn pod_to_keep(
     workload: &WorkloadState,
+    expected: Option<usize>,
     stays: impl Fn(&str) -> bool,
     turn_of: impl Fn(&str) -> Option<Timestamp>,
 ) -> Option<&str> {
     let in_turns = workload.ready.iter().filter_map(|pod| Some((Reverse(turn_of(&pod.node)?), pod.name.as_str())));
-    in_turns.min().map(|(_, pod)| pod).filter(|_| is_at_risk(workload, stays))
+    let size = workload.replicas().unwrap_or(workload.ready_count().max(expected.unwrap_or(0)));
+    in_turns.min().map(|(_, pod)| pod).filter(|_| is_at_risk(workload, size, stays))
 }
 
 /// Says what a turn still waits for, if this workload is not back to where it was after the turn has `waited`.

@@ -7,8 +7,8 @@ use lifeboat_core::{
         reads::{Read, Value},
         reason::Reason,
         status::Status,
-        turn::Turn,
-        workload::WorkloadRef,
+        turn::{Turn, TurnWorkload},
+        workload::{Size, UnreadyPod, WorkloadRef, WorkloadState},
     },
     plan::{Decision, PodStep},
     schedule::Outlook,
@@ -61,6 +61,31 @@ fn a_turn_keeps_a_last_replica_unless_its_peer_is_on_a_node_that_keeps_serving()
         in_its_turn.decision(3) == Decision::Wait(Reason::LastReadyReplica)
     };
     assert_eq!(OUTLOOKS.map(is_kept), [false, false, true, true]);
+}
+
+/// Two pods of an operator's own kind were Ready when the turn began, and one is left.
+fn last_of_an_unknown_size(size: Size, unready: Vec<UnreadyPod>) -> Example {
+    let key = WorkloadRef::new("", "Database", "db");
+    let state = WorkloadState { size, unready, ..workload(2, &[("db", NODE)]) };
+    let turn = Turn { workloads: vec![TurnWorkload::new(&key, Some(2))], ..Turn::new(at(0)) };
+    let drain = beside(Outlook::Stays, pod_of("Database", "db")).knowing(Read::Workload(key), Value::Workload(state));
+    Example { status: Status { turn: Some(turn), ..drain.status }, ..drain }
+}
+
+#[test]
+fn a_turn_keeps_the_last_pod_of_a_workload_of_unknown_size_while_its_owner_may_make_another() {
+    for size in [Size::Unknown, Size::Deleted] {
+        let example = last_of_an_unknown_size(size, Vec::new());
+        let is_kept = |second| example.decision(second) == Decision::Wait(Reason::LastReadyReplica);
+        assert_eq!([3, 59, 60].map(is_kept), [true, true, false], "{size:?}");
+    }
+}
+
+#[test]
+fn it_keeps_that_pod_for_as_long_as_another_is_starting() {
+    let starting = UnreadyPod { node: "other".to_owned(), has_run_for: Default::default() };
+    let example = last_of_an_unknown_size(Size::Unknown, vec![starting]);
+    assert_eq!(example.decision(3600), Decision::Wait(Reason::LastReadyReplica));
 }
 
 #[test]

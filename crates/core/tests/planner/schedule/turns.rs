@@ -166,7 +166,7 @@ fn a_leader_may_go_if_a_standby_runs_elsewhere_and_its_rollout_accepts_a_gap() {
         let (key, leader_only) = db(2, &["a"]);
         let unready = vec![UnreadyPod { node: on.into(), has_run_for: secs(has_run_for) }];
         let replicas = WorkloadState { accepts_a_gap, unready, ..leader_only };
-        let is_kept = recovery::pod_to_keep(&replicas, |node| node == "b", |_| Some(at(0))).is_some();
+        let is_kept = recovery::pod_to_keep(&replicas, None, |node| node == "b", |_| Some(at(0))).is_some();
         let gets_a_turn = matches!(Inspection::of("a", &[(key, replicas)], |node| node == "b"), Inspection::Clear(_));
         assert_eq!((gets_a_turn, is_kept), (may_go, !may_go), "{accepts_a_gap} {on} {has_run_for}");
     }
@@ -199,7 +199,7 @@ fn the_pod_that_stays_is_on_the_node_whose_turn_began_last() {
         (1, &["early"], None),
     ] {
         assert_eq!(
-            recovery::pod_to_keep(&db(wanted, ready_on).1, |node| node == "stays", turn_of),
+            recovery::pod_to_keep(&db(wanted, ready_on).1, None, |node| node == "stays", turn_of),
             expected,
             "{ready_on:?}"
         );
