@@ -109,9 +109,14 @@ fn availability_without_overlap(
     let mut budgets = index.budgets_of[pod].iter().map(|budget| &index.cluster.budgets[*budget]);
     let keeps_a_pod = |budget: &&BudgetView| usize::try_from(budget.allowed).is_ok_and(|allowed| allowed < replicas);
     // Without a deadline, nothing takes the pod that a turn or a budget keeps.
-    let is_one_kept = (scenario.supposition.takes_turns && replicas > 1) || budgets.clone().any(|it| keeps_a_pod(&it));
+    let is_kept_by_the_turn = scenario.supposition.takes_turns && replicas > 1;
+    let is_one_kept = is_kept_by_the_turn || budgets.clone().any(|it| keeps_a_pod(&it));
     if is_one_kept && !forecast.has_deadline {
         return Availability::Serves;
+    }
+    if is_kept_by_the_turn {
+        let doubt = "whether a replacement is Ready before the deadline takes the last pod";
+        return Availability::Unknown(doubt.to_owned());
     }
     if let Some(budget) = budgets.find(|budget| budget.allowed > 0 && keeps_a_pod(budget)) {
         let name = &budget.name;

@@ -11,6 +11,7 @@ use crate::{
     plan::Inputs,
     policy::Policy,
     schedule::{FleetView, Outlook},
+    util::time::Shift,
 };
 
 /// What is supposed to happen to each group of nodes.
@@ -53,6 +54,10 @@ impl<'a> Scenario<'a> {
         let budgets: BTreeSet<_> = moved.clone().flat_map(|pod| &index.budgets_of[pod]).collect();
         let budgets: Vec<_> = budgets.into_iter().map(|budget| cluster.budgets[*budget].clone()).collect();
         let (node, now) = (&cluster.hosts[host].view, notice.time);
+        // Under a `lead`, the drain begins that long before the deadline, however early the notice comes.
+        let lead = policy.settings(notice.cause, &node.labels).lead;
+        let deadline = notice.deadline.map(|at| lead.map_or(at, |lead| at.min(now.plus(lead))));
+        let notice = &Notice { deadline, ..notice.clone() };
         // The question is what happens once the drain begins, so the node has been let through its window and its queue.
         let let_through = Turn { ended_at: Some(now), ..Turn::new(now) };
         let (_, forecasts) = look_ahead(&Inputs {
@@ -80,6 +85,8 @@ impl<'a> Scenario<'a> {
             answers: &index.answers,
         });
         let mut forecasts: HashMap<_, _> = forecasts.into_iter().map(|it| (it.uid.clone(), it)).collect();
-        moved.map(|pod| (pod, forecasts.remove(&cluster.pods[pod].view.uid))).collect()
+        let planned = moved.map(|pod| (pod, forecasts.remove(&cluster.pods[pod].view.uid)));
+        // A pod that the policy does not move leaves only if its machine goes.
+        planned.filter(|(_, forecast)| forecast.is_some() || deadline.is_some()).collect()
     }
 }

@@ -30,23 +30,20 @@ pub fn forecast_turns(
     let mut steps = Vec::new();
     loop {
         let mut granted = BTreeSet::new();
-        let round = QueuePass::new(limit, unavailable(down), Timestamp::UNIX_EPOCH);
-        let places = round.beside(BTreeSet::new(), unavailable(control_plane_down)).admit(
-            &queue,
-            &mut granted,
-            |node, going| {
+        let pass = QueuePass::new(limit, unavailable(down), Timestamp::UNIX_EPOCH);
+        let places =
+            pass.beside(BTreeSet::new(), unavailable(control_plane_down)).admit(&queue, &mut granted, |node, going| {
                 let own = workloads.get(node).map_or(&[][..], Vec::as_slice);
                 Inspection::of(node, own, |other| stays(other) && !going.contains(other))
-            },
-        );
+            });
         if granted.is_empty() {
-            let why = |(applicant, place): (QueuedNode, Place)| match place {
-                Place::Waiting(why) => Some((applicant.node, why)),
+            let why = |(queued, place): (QueuedNode, Place)| match place {
+                Place::Waiting(why) => Some((queued.node, why)),
                 _ => None,
             };
             return TurnForecast { steps, held: queue.into_iter().zip(places).filter_map(why).collect() };
         }
-        queue.retain(|applicant| !granted.contains(&applicant.node));
+        queue.retain(|queued| !granted.contains(&queued.node));
         steps.push(granted.into_iter().collect());
     }
 }

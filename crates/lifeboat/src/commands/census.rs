@@ -7,7 +7,7 @@ use lifeboat_cluster::{kube::Kube, tools::census};
 use lifeboat_core::{
     model::{
         reads::{Answer, Read, Value},
-        workload::{Obstacle, WorkloadRef},
+        workload::{Obstacle, WorkloadRef, WorkloadState},
     },
     policy::Policy,
     predict::Cluster,
@@ -28,10 +28,13 @@ pub async fn as_the_controller(kube: &Kube, policy: &Policy, may_go: impl Fn(&st
         if !rights.contains_key(&kind) {
             rights.insert(kind.clone(), may_replace(kube, workload).await);
         }
-        match (&rights[&kind], answer) {
-            (Ok(false), Answer::Known(Value::Workload(state))) => state.obstacle = Some(Obstacle::UnknownOwner),
-            (Ok(_), _) => {}
-            (Err(error), answer) => *answer = Answer::Failed(error.to_string().into()),
+        match &rights[&kind] {
+            Ok(true) => {}
+            Ok(false) => {
+                let state = WorkloadState { obstacle: Some(Obstacle::UnknownOwner), ..WorkloadState::default() };
+                *answer = Answer::Known(Value::Workload(state));
+            }
+            Err(error) => *answer = Answer::Failed(error.to_string().into()),
         }
     }
     Ok(cluster)

@@ -49,14 +49,14 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
     // One pod of each owner, to hold against the quotas.
     let (mut samples, mut leaving) = (BTreeMap::<WorkloadRef, Pod>::new(), Vec::new());
     let (mut mounts, mut moves_volumes) = (Mounts::new(), false);
-    let resident = |whole: WholePod| {
+    let placed = |whole: WholePod| {
         let (pod, spec) = match whole.split() {
             Ok(parts) => parts,
             Err(error) => return Some(Err(Failure::from(kube::Error::SerdeError(error)))),
         };
         let host = *numbers.get(pod.node_name())?;
         let view = Some(pod.view()).filter(|it| !it.finished)?;
-        let resident = PlacedPod {
+        let placed = PlacedPod {
             host,
             needs: needs::of(&spec, &view.namespace),
             priority: spec.priority.unwrap_or(0),
@@ -64,19 +64,19 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
             local_data: needs::local_data(&spec, pod.annotations()),
             view,
         };
-        let (number, leaves) = (leaving.len(), may_go(pod.node_name()) && !resident.view.stays());
+        let (number, leaves) = (leaving.len(), may_go(pod.node_name()) && !placed.view.stays());
         leaving.push(leaves);
-        for claim in volume_limits::claims(&resident.view.name, &spec).collect::<BTreeSet<_>>() {
-            mounts.entry((resident.view.namespace.clone(), claim)).or_default().push(number);
+        for claim in volume_limits::claims(&placed.view.name, &spec).collect::<BTreeSet<_>>() {
+            mounts.entry((placed.view.namespace.clone(), claim)).or_default().push(number);
             moves_volumes |= leaves;
         }
-        if let Some(owner) = resident.view.replicator().filter(|_| may_go(pod.node_name())) {
+        if let Some(owner) = placed.view.replicator().filter(|_| may_go(pod.node_name())) {
             samples.entry(owner).or_insert(pod);
         }
-        Some(Ok(resident))
+        Some(Ok(placed))
     };
     let running = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let mut pods = kube.list(&kube.all(), running, resident).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let mut pods = kube.list(&kube.all(), running, placed).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
     let leaving = pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
     let (workloads, claims) = tokio::try_join!(replicators(kube, &samples), add_volumes(kube, leaving))?;
     let workloads = workloads.into_iter().map(|(key, it)| (Read::Workload(key), it.map(Value::Workload)));

@@ -50,3 +50,23 @@ fn several_replicas_of_a_stateful_set_are_not_down_if_the_drain_takes_turns() {
 fn a_stateful_sets_single_replica_is_down_even_if_the_drain_takes_turns() {
     assert_eq!(risks(&cluster_with("StatefulSet"), None, true), "Downtime");
 }
+
+#[test]
+fn under_a_deadline_the_last_of_several_replicas_is_not_judged_if_the_drain_takes_turns() {
+    assert_eq!(risks(&two_replicas(), Some(3 * 3600), true), "?");
+}
+
+#[test]
+fn a_pod_that_the_policy_does_not_move_is_down_only_if_its_machine_goes() {
+    let risks = |deadline| {
+        let supposition = Supposition { notice: &notice(Cause::Manual, deadline), takes_turns: false };
+        risks_of_web(&cluster_with("Deployment"), "rules: [{action: cordon}]", supposition)
+    };
+    assert_eq!([None, Some(120)].map(risks), ["", "Downtime"]);
+}
+
+#[test]
+fn a_drain_that_begins_with_its_lead_is_judged_from_then() {
+    let supposition = Supposition { notice: &notice(Cause::Manual, Some(3 * 3600)), takes_turns: false };
+    assert_eq!(risks_of_web(&cluster_with("Deployment"), "rules: [{lead: 1h}]", supposition), "");
+}
