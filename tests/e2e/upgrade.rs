@@ -230,3 +230,19 @@ async fn the_last_leaders_notes_move_to_a_lease_of_their_own() -> Result<()> {
     assert_eq!(notes_on("lifeboat").await?, Value::Null);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_replica_leads_though_a_quota_leaves_no_room_for_the_lease_of_the_notes() -> Result<()> {
+    let bed = cluster::restore("leaders-notes", &[], &["dead"]).await?;
+    let hard = json!({"hard": {"count/leases.coordination.k8s.io": "0"}});
+    let metadata = json!({"name": "full", "namespace": "lifeboat"});
+    bed.apply(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": hard})).await?;
+    let has_counted = |quota: Value| quota["status"]["used"].is_object();
+    let quota = "/api/v1/namespaces/lifeboat/resourcequotas/full";
+    until("the quota applies", async || bed.get(quota).await.is_ok_and(has_counted)).await?;
+
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    assert!(bed.get("/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases/lifeboat-notes").await.is_err());
+    Ok(())
+}

@@ -83,6 +83,20 @@ pub struct Notes {
     pub rolls: Vec<Roll>,
 }
 
+impl Notes {
+    /// Adds what an earlier leader noted for its successors, and the leader of these notes never read.
+    pub fn with_earlier(mut self, earlier: Self) -> Self {
+        self.distrusted.extend(earlier.distrusted);
+        self.distrusted.sort();
+        self.distrusted.dedup();
+        // Either list may be as long as a Lease allows.
+        if self.early_notices.is_empty() {
+            self.early_notices = earlier.early_notices;
+        }
+        self
+    }
+}
+
 /// How far the drains of one command have got.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

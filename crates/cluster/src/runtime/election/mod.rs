@@ -191,26 +191,26 @@ impl<'a> Election<'a> {
         }
     }
 
-    /// Notes that are on the leader's Lease are the newer ones. They are moved, since a claim removes them there.
+    /// A leader of commit eb706ce leaves its notes on the leader's Lease. Those are moved, since a claim removes them.
+    /// No refusal may leave the cluster without a leader, who stores the notes again in any case.
     async fn last_notes(&self, leaders: Option<&Lease>) -> Result<Notes, Failure> {
-        let (name, to_move) = (self.config.notes_lease_name(), leaders.and_then(Lease::notes));
-        let stored = match &to_move {
-            Some(notes) => {
-                let metadata = json!({"name": name, "annotations": {names::NOTES: json!(notes).to_string()}});
-                let body = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
-                self.put(&name, body).await.map(Some)
-            }
-            None => bounded(self.latency.call_timeout(), self.api.get_opt(&name)).await,
-        };
-        match stored {
-            Ok(lease) => Ok(lease.as_ref().and_then(Lease::notes).unwrap_or_default()),
-            // A role that lacks this Lease must not leave the cluster without a leader.
+        let name = self.config.notes_lease_name();
+        let stored = match bounded(self.latency.call_timeout(), self.api.get_opt(&name)).await {
             Err(failure) if failure.is_forbidden_by_rbac() => {
                 self.complain(&failure);
-                Ok(to_move.unwrap_or_default())
+                Notes::default()
             }
-            Err(failure) => Err(failure),
+            result => result?.and_then(|lease| lease.notes()).unwrap_or_default(),
+        };
+        let Some(newer) = leaders.and_then(Lease::notes) else { return Ok(stored) };
+        self.watched.turn();
+        let notes = newer.with_earlier(stored);
+        let metadata = json!({"name": name, "annotations": {names::NOTES: json!(notes).to_string()}});
+        let body = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+        if let Err(failure) = self.put(&name, body).await {
+            self.complain(&failure);
         }
+        Ok(notes)
     }
 
     async fn claim(&mut self, current: Option<&Lease>) -> Result<Lease, Failure> {
