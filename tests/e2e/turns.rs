@@ -131,7 +131,7 @@ async fn a_drain_whose_limit_cannot_be_read_waits_until_it_is_corrected() -> Res
 
     blocked(&bed, "a", "UnreadableLimit", "`1O%` is not a limit").await?;
     assert!(!bed.is_marked("a").await);
-    assert!(bed.cli(&["status"]).await?.success().is_err(), "the drain needs a person");
+
     bed.apply(with_limit("10%")).await?;
     bed.record_in("a", "Drained").await.map(drop)
 }

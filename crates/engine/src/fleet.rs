@@ -60,6 +60,8 @@ pub struct NodeReport {
     pub held_pod: Option<String>,
     /// During a pause, the pods that left it and cannot run elsewhere.
     pub pending_pods: Vec<String>,
+    /// What is wrong with its limit, if its drain waits for that to be corrected.
+    pub limit_problem: Option<String>,
     /// When the oldest lifecycle hook that is still held began.
     pub hook_since: Option<Timestamp>,
 }

@@ -54,11 +54,13 @@ fn blocker(status: &Status, plan: &Plan) -> Option<(String, String)> {
     if let Some(absence) = plan.turn.absence.as_ref().filter(|_| plan.state.phase() == Phase::Drained) {
         return Some(("AwaitingReturn".to_owned(), absence.clone()));
     }
+    if plan.turn.limit_problem.is_some() {
+        return of_the_drain("UnreadableLimit");
+    }
     match plan.hold {
         Some(Hold::Turn(_) | Hold::Pause) => of_the_drain("AwaitingTurn"),
         Some(Hold::Brake) => of_the_drain("BrakeEngaged"),
-        Some(Hold::UnreadableLimit(_)) => of_the_drain("UnreadableLimit"),
-        Some(Hold::Lead(_) | Hold::Window(_)) => None,
+        Some(Hold::Lead(_) | Hold::Window(_) | Hold::UnreadableLimit(_)) => None,
         None if plan.turn.request.is_some() || plan.turn.awaits_late_turn => of_the_drain("AwaitingTurn"),
         None => first_blocked_pod(status),
     }

@@ -295,11 +295,6 @@ impl Status {
         self.drained_at.is_none() && (is_called_off || matches!(self.ending, Some(Ending::Returned | Ending::Outlived)))
     }
 
-    /// The drain waits until a person corrects its limit.
-    pub fn has_unreadable_limit(&self) -> bool {
-        self.condition("Blocked").is_some_and(|blocked| blocked.reason == "UnreadableLimit")
-    }
-
     /// The `Blocked` condition, if a pod is the reason for it.
     pub fn held_pod(&self) -> Option<&StatusCondition> {
         self.condition("Blocked").filter(|it| it.reason.parse().is_ok_and(|code: Code| code != Code::Paused))

@@ -35,6 +35,8 @@ pub struct TurnPlan {
     /// A person is draining the node, so it counts as unavailable until it is back, with or without a turn.
     pub awaits_return: bool,
     pub gives_up_at: Option<Timestamp>,
+    /// What is wrong with the limit, if the drain waits for that to be corrected.
+    pub limit_problem: Option<String>,
 }
 
 impl TurnPlan {
@@ -98,10 +100,13 @@ pub(super) fn finish(p: &Planner, judgement: &Judgement, mut plan: TurnPlan, wor
         return (plan, late_turn);
     }
     plan.is_postponed = judgement.held.iter().filter_map(|ruling| ruling.hold.as_ref()).any(Hold::stops_the_clock);
+    if let Some(Hold::UnreadableLimit(problem)) = judgement.hold() {
+        plan.limit_problem = Some(problem.clone());
+    }
     let held = match (judgement.hold(), &s.fleet.place) {
         (Some(Hold::Window(opens)), _) => waits_for_window(*opens),
         (Some(Hold::Turn(_)), Place::Waiting(why)) if plan.current.is_none() => Message::new(why),
-        (Some(hold @ Hold::Turn(_)), _) => explain_wait(hold),
+        (Some(hold @ (Hold::Turn(_) | Hold::UnreadableLimit(_))), _) => explain_wait(hold),
         _ => Message::default(),
     };
     (plan, held.or(late_turn))

@@ -37,7 +37,7 @@ pub use self::{
     workloads::{PodSettings, WorkloadRule},
 };
 
-/// The leader publishes the file on its Lease, whose annotations may have 256 KiB together, keys included.
+/// The leader publishes the file on a Lease, whose annotations may have 256 KiB together, keys included.
 pub const MAX_POLICY_BYTES: usize = 255 * 1024;
 
 const DEFAULT_MANAGED_TAG: &str = "aws-node-termination-handler/managed";

@@ -24,6 +24,7 @@ pub enum StallKind {
     OtherNodeUnavailable,
     LastReadyPod,
     PendingDuringPause,
+    UnreadableLimit,
 }
 
 impl StallKind {
@@ -85,6 +86,13 @@ impl Stall {
         );
         let culprit = workload.map_or_else(|| of_node(node), of_workload);
         Self { node: node.to_owned(), kind: StallKind::LastReadyPod, culprit, message }
+    }
+
+    pub fn unreadable_limit(node: &str, problem: &str) -> Self {
+        let message = format!(
+            "{node} is not drained, since {problem}. Correct the annotation lifeboat.sh/max-unavailable on its NodeDrain"
+        );
+        Self { node: node.to_owned(), kind: StallKind::UnreadableLimit, culprit: of_node(node), message }
     }
 
     pub fn pending_during_pause(node: &str, pods: &[String]) -> Self {

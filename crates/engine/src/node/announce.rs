@@ -107,9 +107,6 @@ impl Announcer {
         if plan.power.stays_off && before.ending.is_none() {
             self.say(Severity::Warning, Reason::LeftOff, &status.message, effects);
         }
-        if status.has_unreadable_limit() && !before.has_unreadable_limit() {
-            self.say(Severity::Warning, Reason::DrainBlocked, &status.message, effects);
-        }
         self.name_stuck_pods(status, plan, effects);
         if status.phase == Some(Phase::NeedsFence) && !std::mem::replace(&mut self.asked_for_fence, true) {
             self.say(Severity::Warning, Reason::NeedsFence, &status.message, effects);

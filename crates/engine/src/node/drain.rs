@@ -508,6 +508,7 @@ impl Drain {
             awaits_return: self.plan.turn.awaits_return && !self.status.is_final(),
             held_pod: self.status.held_pod().map(|blocked| blocked.message.clone()),
             pending_pods: self.status.pending_pods.clone().unwrap_or_default(),
+            limit_problem: self.plan.turn.limit_problem.clone().filter(|_| !self.status.is_final()),
         }
     }
 }

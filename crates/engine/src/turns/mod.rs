@@ -21,6 +21,7 @@ use self::{inspections::Inspections, recoveries::Recoveries, stalls::Stalls};
 use crate::{
     context::Context,
     effects::part::Part,
+    fleet::NodeReport,
     io::{
         RequestId,
         reply::{Fault, Reply},
@@ -79,8 +80,8 @@ impl Turns {
         let (mut stalls, mut obstructed) = (Vec::new(), BTreeMap::new());
         for (limit, queue) in &mut queues {
             queue.retain(|queued| !granted.contains(&queued.node));
-            let (mut round, mut obstacles) = (round(limit, queue, &in_turn, cx), Vec::new());
-            let decided = round.admit(queue, &mut granted, |node, granted| {
+            let (mut pass, mut obstacles) = (queue_pass(limit, queue, &in_turn, cx), Vec::new());
+            let decided = pass.admit(queue, &mut granted, |node, granted| {
                 inspected.insert(node.to_owned());
                 let inspection = self.inspections.inspect(node, granted, cx);
                 if let Inspection::Obstacle(what, workload) = &inspection {
@@ -89,13 +90,13 @@ impl Turns {
                 inspection
             });
             // While another node is under way, its end may clear the obstacle.
-            for stall in obstacles.into_iter().filter(|_| !round.is_moving()) {
+            for stall in obstacles.into_iter().filter(|_| !pass.is_moving()) {
                 let since = cx.shared.fleet.obstructed.get(&stall.node).copied().unwrap_or(cx.effects.now.wall);
                 obstructed.insert(stall.node.clone(), since);
                 stalls.push(stall);
             }
             let mut waiting = queue.iter().zip(&decided).filter(|(_, place)| matches!(place, Place::Waiting(_)));
-            stalls.extend(waiting.find_map(|(queued, _)| round.stall_of(queued)));
+            stalls.extend(waiting.find_map(|(queued, _)| pass.stall_of(queued)));
             for (queued, place) in queue.iter().zip(decided) {
                 if let Place::Granted(turn) = &place {
                     in_turn.insert(queued.node.clone(), Unavailable::Turn { since: turn.taken_at, waits_for: None });
@@ -105,8 +106,10 @@ impl Turns {
         }
         self.inspections.keep_only(&inspected);
         stalls.extend(running_turns.iter().filter_map(|running| self.stall_of(running, &queues, &places, cx)));
-        let with_pending_pods = cx.shared.fleet.reports.iter().filter(|(_, report)| !report.pending_pods.is_empty());
-        stalls.extend(with_pending_pods.map(|(node, report)| Stall::pending_during_pause(node, &report.pending_pods)));
+        for (node, NodeReport { pending_pods, limit_problem, .. }) in &cx.shared.fleet.reports {
+            stalls.extend((!pending_pods.is_empty()).then(|| Stall::pending_during_pause(node, pending_pods)));
+            stalls.extend(limit_problem.as_ref().map(|problem| Stall::unreadable_limit(node, problem)));
+        }
         self.stalls.update(stalls, cx);
         cx.shared.notes.rolls = rolls::progress(cx.cache, cx.effects.now.wall);
 
@@ -170,7 +173,7 @@ fn running_turns(cx: &Context) -> Vec<RunningTurn> {
     followed.chain(unfollowed).chain(closed).collect()
 }
 
-/// The applicants under each limit: the nearest deadline first, then zone by zone, then the oldest request.
+/// The nodes that wait under each limit: the nearest deadline first, then zone by zone, then the oldest request.
 fn queues(cx: &Context) -> Vec<(Limit, Vec<QueuedNode>)> {
     let reports = cx.shared.fleet.reports.iter();
     let mut all: Vec<_> = reports.filter_map(|(node, report)| Some((node, report.request.as_ref()?))).collect();
@@ -222,7 +225,7 @@ fn has_arrived(pool: &Pool, cx: &Context) -> bool {
     nodes.len() >= size || cx.cache.all_open().any(|record| is_old(record))
 }
 
-fn round(limit: &Limit, queue: &[QueuedNode], in_turn: &BTreeMap<String, Unavailable>, cx: &Context) -> QueuePass {
+fn queue_pass(limit: &Limit, queue: &[QueuedNode], in_turn: &BTreeMap<String, Unavailable>, cx: &Context) -> QueuePass {
     let now = cx.effects.now.wall;
     let (members, size) = members(&limit.pool, cx);
     let with_why =

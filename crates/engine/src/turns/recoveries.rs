@@ -114,7 +114,7 @@ impl Recoveries {
         Place::Recovered
     }
 
-    /// What keeps this running's turn from ending, if a person may have to see to it.
+    /// What keeps this turn from ending, if a person may have to see to it.
     pub fn stall_of(&self, running: &RunningTurn) -> Option<Stall> {
         let recovery = self.of.get(&key(running))?;
         match (&recovery.lagging, &recovery.absence) {

@@ -268,3 +268,13 @@ fn a_node_that_is_drained_already_gets_its_turn_only_in_a_window() {
     let mut example = example.granted();
     assert_eq!([HOUR, 2 * HOUR].map(|second| example.settle(second).turn.current.is_some()), [false, true]);
 }
+
+#[test]
+fn a_limit_that_cannot_be_read_is_named_even_on_a_node_that_is_cordoned_for_another_cause() {
+    let mut example = Example::new("rules: [{causes: [Unhealthy], action: cordon}]", notice(Cause::Manual, None));
+    example.notices.push(Notice { id: "sick".to_owned(), ..notice(Cause::Unhealthy, None) });
+    example.fleet.limit_problem = Some("`one` is not a limit".to_owned());
+    assert_eq!(example.settle(0).state.phase(), Phase::Cordoned);
+    let blocked = example.status.condition("Blocked").expect("the drain waits");
+    assert!(blocked.reason == "UnreadableLimit" && blocked.message.contains("`one` is not a limit"), "{blocked:?}");
+}

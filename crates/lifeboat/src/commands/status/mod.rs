@@ -131,7 +131,7 @@ impl Overview {
             let status = record.status.clone().unwrap_or_default();
             let list = match status.condition("Blocked") {
                 Some(blocked) if blocked.reason == "AwaitingTurn" => &mut overview.queue,
-                _ if status.has_unreadable_limit() => &mut overview.drains,
+                Some(blocked) if blocked.reason == "UnreadableLimit" => &mut overview.queue,
                 _ if status.phase == Some(Phase::Pending) && status.cause != Some(Cause::Unreachable) => {
                     &mut overview.ahead
                 }
@@ -206,7 +206,6 @@ impl DrainRow {
         // Under a deadline, a pod's wait ends by itself.
         let is_held = status.deadline.is_none() && status.held_too_long_at().is_some_and(|at| at <= Kube::now());
         let needs_a_person = is_held
-            || status.has_unreadable_limit()
             || matches!(status.phase, Some(Phase::NeedsFence | Phase::Stuck))
             || status.pending_pods.as_ref().is_some_and(|pods| !pods.is_empty());
         Self {
