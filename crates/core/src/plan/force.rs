@@ -14,6 +14,7 @@ use crate::{
         marks::ProvenOff,
         node::{NodeView, Truth},
         pod::PodView,
+        pod_entry::PodEntry,
         reason::Reason,
         status::{Ending, Finding, Phase, Witness},
     },
@@ -23,6 +24,8 @@ use crate::{
 
 /// How long the pods of an earlier boot get to be deleted.
 const CLEARING_PATIENCE: SignedDuration = secs(60);
+/// How long after a new boot's Node became Ready its kubelet may take to report the pods that were stopping.
+const REPORT_PATIENCE: SignedDuration = secs(2);
 /// How long after the taint a pod whose name comes back is forced, once Kubernetes has evicted it, and if it has not.
 const TAINT_EVICTION_SEEN: SignedDuration = secs(1);
 const TAINT_EVICTION_PATIENCE: SignedDuration = secs(10);
@@ -109,6 +112,19 @@ pub(super) fn clear_earlier_boot(p: &Planner, start: Timestamp) -> Work {
     // The node's next drain waits behind this one, so a delete that keeps failing must not hold it open.
     let is_over = pods.is_empty() || p.reached(s.status.started_at.map(|began| began.plus(CLEARING_PATIENCE)));
     Work { state: if is_over { State::Ended(Ending::MachineReplaced) } else { work.state }, pods, ..work }
+}
+
+/// The machine is back, so the Node loses its marks. The record stays open for a moment if a pod was still stopping,
+/// since the new kubelet may know how that ended, and its report comes through another watch than the new boot.
+pub(super) fn hear_the_new_kubelet(p: &Planner) -> Work {
+    let s = p.inputs;
+    let is_unreported = |it: &PodEntry| it.asked_at.is_some() && it.gone_at.is_none() && it.final_state.is_none();
+    let back_at = s.node.and_then(|node| node.ready.since).filter(|at| *at <= s.now);
+    if !s.status.pods.iter().any(is_unreported) || back_at.is_none_or(|at| p.reached(at.plus(REPORT_PATIENCE))) {
+        return Work::ended(Ending::Returned);
+    }
+    p.need(Need::Pods);
+    Work { state: State::Open(Phase::Draining), ..Work::default() }
 }
 
 struct Forcing<'a> {

@@ -143,6 +143,7 @@ pub fn plan(s: &Inputs) -> Plan {
 
 fn carry_out(p: &Planner, course: &Course, turn: &TurnPlan) -> Work {
     match *course {
+        Course::Over(Ending::Returned) if p.inputs.has_rebooted() => force::hear_the_new_kubelet(p),
         Course::Over(ending) => Work::ended(ending),
         Course::Wait(waiting) => Work {
             message: turns::explain_wait(&waiting.hold),

@@ -20,6 +20,14 @@ fn verdict(played: &Played) -> Value {
     json!([entry["outcome"], entry["reasonCode"]])
 }
 
+#[test]
+fn a_pod_that_a_shutdown_killed_has_not_stopped_though_only_the_next_boot_reports_it() {
+    let mut story =
+        without_proof().with(deployment(1).stops_in(20)).at(50, 0, Event::SystemShutsDown).at(120, 0, Event::Start);
+    story.events.push((60 * SECOND + 500, 0, Event::Stop));
+    assert_eq!(verdict(&story.play()), json!(["Unknown", "RequestNotSeen"]));
+}
+
 /// A budget holds the pod until its machine reboots.
 fn rebooted_under_its_pod() -> Story {
     let story = without_proof().with(stateful_set(1).min_available(1));
