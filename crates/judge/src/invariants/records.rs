@@ -95,14 +95,7 @@ fn check_entry(
             let has_gone = |node: usize| history.nodes[node].off.iter().any(|off| off.from <= until);
             require(!history.observed.power || has_gone(record.node), "its machine never went")?;
             require(!pod.is_running(lost_by.unwrap_or(until + TOLERANCE)), "it still ran")?;
-            match run.filter(|_| end != Some(End::WithItsMachine)) {
-                None => Ok(None),
-                // The pod was started again, so whatever its kubelet reported in the end is about a later run.
-                Some(run) if pod.runs.iter().any(|later| later.started_at > run.started_at) => {
-                    Ok(Some(Excuse::EndWasNotVisible))
-                }
-                Some(_) => unseen_end(history, pod),
-            }
+            if end == Some(End::WithItsMachine) || run.is_none() { Ok(None) } else { unseen_end(history, pod) }
         }
         // A guess is untrue even where it happens to be right.
         (_, "LeftUnseen" | "EndNotSeen" | "EndNotReported" | "RequestNotSeen") => Err("it states what it did not see"),

@@ -6,7 +6,8 @@ use lifeboat_judge::{
 };
 
 use super::KnownFault;
-use crate::story::Kind;
+
+use crate::story::{FAR_OFF, Kind};
 
 pub(super) static FAULTS: &[KnownFault] = &[
     // Its replacement cannot start until the machine wakes and the old pod has stopped, whereas it would just resume.
@@ -61,6 +62,39 @@ pub(super) static FAULTS: &[KnownFault] = &[
             };
             let pairs = case.history.pods.iter().zip(&case.played.twin.pods);
             pairs.filter(|(pod, _)| pod.created_at < 0 && Some(pod.workload) == case.workload()).any(is_late)
+        },
+    },
+    // The move bought nothing: the machine failed for another reason long before its maintenance was due.
+    KnownFault {
+        name: "pod is moved for maintenance never reached",
+        rules: &[Rule::MorePodsMoved],
+        is_cause: |case| {
+            let was_in_vain = |pod: &Pod| {
+                let Some((stop, node)) = pod.stop.zip(pod.node) else { return false };
+                let in_the_twin = &case.played.twin.nodes[node];
+                let mut notices = case.history.nodes[node].notices.iter().filter(|it| it.stands.contains(stop.at));
+                stop.by == Actor::Lifeboat
+                    && notices.clone().next().is_some()
+                    && notices.all(|it| it.deadline == Some(FAR_OFF))
+                    && [&in_the_twin.off, &in_the_twin.hibernating].iter().any(|it| it.overlaps(Span::since(stop.at)))
+            };
+            case.history.pods.iter().any(was_in_vain)
+        },
+    },
+    // The entry is about the run that the reboot ended. The kubelet later reports the end of the run that followed, and
+    // the history has one report for a pod, so the judge holds that against the entry.
+    KnownFault {
+        name: "restarted pod's end is called unreported",
+        rules: &[Rule::EntryUntrue],
+        is_cause: |case| {
+            case.pod().is_some_and(|pod| pod.runs.len() > 1 && pod.reported_at.is_some())
+                && case
+                    .history
+                    .records
+                    .iter()
+                    .flat_map(|record| &record.entries)
+                    .filter(|entry| Some(&entry.uid) == case.pod().map(|pod| &pod.uid))
+                    .any(|entry| entry.code == "EndNotReported")
         },
     },
     // The status follows the requests, so the next leader never learns of a pod that has gone by the time it looks.
