@@ -17,7 +17,6 @@ const USUAL_SEEDS: u64 = 2000;
 /// What is kept of one seed's run.
 struct Summary {
     seed: u64,
-    hash_of_writes: u64,
     /// The findings that no known fault explains.
     failures: Vec<String>,
     known_faults: BTreeSet<&'static str>,
@@ -51,7 +50,6 @@ fn play(seed: u64) -> Summary {
     let unasked = played.unasked_writes.iter().map(|it| format!("only a plan that nothing asked for led to: {it}"));
     Summary {
         seed,
-        hash_of_writes: played.hash_of_writes,
         failures: unexplained.chain(unasked).collect(),
         known_faults: played.findings().filter_map(|(_, fault)| Some(fault?.name)).collect(),
         measures: [&played.history, &played.twin].map(Measures::of),
@@ -106,10 +104,6 @@ fn the_invariants_hold_in_random_stories() {
     }
     let seeds = setting("SEEDS").unwrap_or(USUAL_SEEDS);
     let summaries = play_all(seeds);
-    if let Some(path) = std::env::var_os("HASHES") {
-        let lines: Vec<_> = summaries.iter().map(|it| format!("{} {:016x}\n", it.seed, it.hash_of_writes)).collect();
-        std::fs::write(path, lines.concat()).expect("HASHES names a file that can be written");
-    }
     print_totals(&summaries);
     let failed: Vec<_> = summaries.iter().filter(|summary| !summary.failures.is_empty()).collect();
     for summary in &failed {

@@ -103,7 +103,17 @@ impl Call<'_, '_> {
                 Ok(Reply::Done)
             }
             Request::Provider(request) => Ok(cloud::answer(self.world, self.trace, request)),
-            _ => Ok(reads::answer(self.world, request, self.sent_at)),
+            Request::Read(read) => Ok(Reply::Read(reads::read(self.world, read, self.sent_at))),
+            Request::ListLeaving { node, .. } => Ok(Reply::Pods(reads::pods_on(self.world, node))),
+            Request::ListDetached { node } => Ok(Reply::Pods(reads::detached_pods(self.world, node.as_deref()))),
+            Request::GetPod { pod } => Ok(reads::pod_version(self.world, pod_with(&pod.uid))),
+            Request::ListHolders => Ok(Reply::Holders(reads::holders(self.world))),
+            Request::ListPlaceholders => {
+                Ok(Reply::Nodes(self.world.placeholders.iter().copied().map(objects::node_name).collect()))
+            }
+            Request::Watch(_) | Request::DeleteRecord { .. } | Request::StoreBindings(_) => {
+                panic!("nothing in a story has the server answer {request:?}")
+            }
         }
     }
 

@@ -8,41 +8,34 @@ use lifeboat_core::model::{
     workload::{Obstacle, ReadyPod, Size, UnreadyPod, WorkloadRef, WorkloadState},
 };
 use lifeboat_core::util::time::SignedDuration;
-use lifeboat_engine::{Holder, Reply, Request};
+use lifeboat_engine::{Holder, Reply};
 
-use super::objects::{self, NAMESPACE, host_named, node_name, pod_with, stamp, whole, workload_named};
+use super::objects::{self, NAMESPACE, host_named, node_name, stamp, whole, workload_named};
 use crate::{
     story::{Claim, Kind, Time},
     world::{PodObject, World},
 };
 
-/// Answers a request that changes nothing.
-pub fn answer(world: &World, request: &Request, sent_at: Time) -> Reply {
-    match request {
-        Request::Read(it) => Reply::Read(read(world, it, sent_at)),
-        Request::ListLeaving { node, .. } => Reply::Pods(pods_on(world, node)),
-        Request::ListDetached { node } => Reply::Pods(views(world, |pod| {
-            node.as_ref().is_none_or(|node| node_of(pod) == *node)
-                && pod.detached_at.is_some()
-                && pod.deletion.is_none()
-        })),
-        Request::GetPod { pod } => {
-            let pod = Some(&world.pods[pod_with(&pod.uid)].object).filter(|pod| pod.exists);
-            let has_ended = pod.is_some_and(|pod| pod.is_finished);
-            Reply::PodVersion { version: pod.map(|pod| pod.version.to_string()), has_ended }
-        }
-        Request::ListHolders => {
-            let view = |(pod, created): (&usize, &Time)| Holder {
-                namespace: NAMESPACE.into(),
-                pod_uid: pod.to_string(),
-                created: whole(*created),
-            };
-            // Kubernetes removes a holder with its pod.
-            Reply::Holders(world.holders.iter().filter(|(pod, _)| world.pods[**pod].object.exists).map(view).collect())
-        }
-        Request::ListPlaceholders => Reply::Nodes(world.placeholders.iter().copied().map(node_name).collect()),
-        other => panic!("nothing in a story calls for {other:?}"),
-    }
+pub fn detached_pods(world: &World, node: Option<&str>) -> Vec<PodView> {
+    views(world, |pod| {
+        node.is_none_or(|node| node_of(pod) == node) && pod.detached_at.is_some() && pod.deletion.is_none()
+    })
+}
+
+pub fn pod_version(world: &World, pod: usize) -> Reply {
+    let pod = Some(&world.pods[pod].object).filter(|pod| pod.exists);
+    let has_ended = pod.is_some_and(|pod| pod.is_finished);
+    Reply::PodVersion { version: pod.map(|pod| pod.version.to_string()), has_ended }
+}
+
+pub fn holders(world: &World) -> Vec<Holder> {
+    let view = |(pod, created): (&usize, &Time)| Holder {
+        namespace: NAMESPACE.into(),
+        pod_uid: pod.to_string(),
+        created: whole(*created),
+    };
+    // Kubernetes removes a holder with its pod.
+    world.holders.iter().filter(|(pod, _)| world.pods[**pod].object.exists).map(view).collect()
 }
 
 pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
@@ -125,7 +118,7 @@ fn balanced_services(world: &World) -> Vec<ServiceView> {
     balanced.map(|it| ServiceView { namespace: NAMESPACE.into(), selector: objects::labels(it) }).collect()
 }
 
-fn pods_on(world: &World, node: &str) -> Vec<PodView> {
+pub fn pods_on(world: &World, node: &str) -> Vec<PodView> {
     views(world, |pod| if node.is_empty() { pod.host.is_none() } else { pod.is_on(host_named(node)) })
 }
 
