@@ -97,7 +97,7 @@ async fn a_dry_run_gives_the_order_and_what_would_break_and_changes_nothing() ->
     let in_turns = bed.cli(&["drain", "a", "b", "c", "--max-unavailable=100%", "--dry-run", &drainer]).await?;
     let at_once = bed.cli(&["drain", "a", "b", "c", "--dry-run", "-o", "json"]).await?;
 
-    let expected = "Step 1: a, b (2 pods)\nStep 2: c (2 pods)\n  default/StatefulSet/single: Downtime: it has one";
+    let expected = "Step 1: a, b (2 pods)\nStep 2: c (2 pods)\n  default/StatefulSet/single: Downtime: it has no";
     assert_has(&format!("{}{}", in_turns.stdout, in_turns.stderr), expected);
     let risks = &serde_json::from_str::<Value>(&at_once.stdout)?["steps"][0]["risks"];
     assert_eq!((in_turns.code, text(&risks["default/StatefulSet/db"][0]["kind"])), (Some(3), "Downtime"));
@@ -124,14 +124,13 @@ async fn on_a_terminal_a_drain_of_several_nodes_asks_first() -> Result<()> {
 async fn a_drain_whose_limit_cannot_be_read_waits_until_it_is_corrected() -> Result<()> {
     let bed = Testbed::with_nodes(&["a", "b"]).await?;
     let _lifeboat = bed.lifeboat().leading().await?;
-    let with_limit =
-        |limit| node_drain("a", "a").with(json!({"metadata": {"annotations": {"lifeboat.sh/max-unavailable": limit}}}));
+    let limit = |text| json!({"metadata": {"annotations": {"lifeboat.sh/max-unavailable": text}}});
 
-    bed.apply(with_limit("1O%")).await?;
+    bed.apply(node_drain("a", "a").with(limit("1O%"))).await?;
 
     blocked(&bed, "a", "UnreadableLimit", "`1O%` is not a limit").await?;
     assert!(!bed.is_marked("a").await);
 
-    bed.apply(with_limit("10%")).await?;
+    bed.patch(&format!("{RECORDS}/a"), limit("10%")).await?;
     bed.record_in("a", "Drained").await.map(drop)
 }

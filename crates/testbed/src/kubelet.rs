@@ -99,6 +99,8 @@ fn see_pod(state: &mut State, object: &DynamicObject, deleted: bool) {
         |kind: &Value| items(&status["conditions"]).iter().any(|c| c["type"] == *kind && c["status"] == "True");
     pod.is_gated = !items(&object.data["spec"]["readinessGates"]).iter().all(|gate| is_true(&gate["conditionType"]));
     pod.finished = matches!(text(&status["phase"]), "Succeeded" | "Failed");
+    // A test that runs a pod's command itself reports its success. No controller of Kubernetes ever does.
+    pod.running &= status["phase"] != "Succeeded";
     pod.detached = label("lifeboat.sh/detached").is_some();
     if metadata.deletion_timestamp.is_some() && pod.asked_at.is_none() {
         pod.asked_at = Some(Instant::now());
