@@ -33,8 +33,6 @@ pub struct Strays {
     call: Call,
     next: NextList,
     holders: Vec<Holder>,
-    /// Lifeboat may not list holders, so it has made none.
-    skips_holders: bool,
     is_unfinished: bool,
 }
 
@@ -48,9 +46,6 @@ pub enum Found {
 impl Strays {
     pub fn reconcile(&mut self, cx: &mut Context) {
         if !cx.config.dry_run && self.call.is_ready(&Part::Strays, cx.effects) {
-            if self.skips_holders && matches!(self.next, NextList::Holders) {
-                self.next = NextList::Detached;
-            }
             let request = match self.next {
                 NextList::Holders => Request::ListHolders,
                 NextList::Detached => Request::ListDetached { node: None },
@@ -70,7 +65,7 @@ impl Strays {
         let (mut found, mut pause) = (Found::Nothing, Duration::ZERO);
         match self.next {
             NextList::Holders => {
-                self.skips_holders |= result.as_ref().is_err_and(|it| it.kind == FaultKind::Denied);
+                // A refusal is not remembered, since Lifeboat can be given the right while it runs.
                 self.holders = if let Ok(Reply::Holders(holders)) = result { holders } else { Vec::new() };
                 self.next = NextList::Detached;
             }

@@ -369,6 +369,7 @@ pub struct Weather {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CallKind {
+    ListHolders,
     PatchNode,
     ReadClaim,
     ReadPower,

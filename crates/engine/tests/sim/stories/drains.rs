@@ -3,7 +3,7 @@
 use super::{kill_the_leader_after_each_write, two_nodes};
 use crate::{
     script::*,
-    story::{Event, FAR_OFF, SECOND, Story},
+    story::{CallKind, Event, FAR_OFF, Failure, SECOND, Story},
 };
 
 #[test]
@@ -88,4 +88,11 @@ fn a_warning_is_acted_on_though_the_nodes_waiting_record_cannot_be_updated() {
     let played = story.play();
     let told_at: Vec<_> = played.history.pods_on(0).map(|pod| pod.runs[0].told_at).collect();
     assert!(told_at.len() == 2 && told_at.iter().all(Option::is_some), "{}", played.report());
+}
+
+/// A change of the chart's roles restarts no pod.
+#[test]
+fn a_leader_that_may_not_list_holders_asks_again() {
+    let played = cluster(2).failing(CallKind::ListHolders, Failure::Denied, 0..200).play_until(200);
+    assert_eq!(played.times_of("ListHolders fails"), [0, 120]);
 }

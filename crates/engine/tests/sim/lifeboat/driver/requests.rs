@@ -42,6 +42,7 @@ impl Run<'_> {
     /// How the story has this request fail, if it does.
     fn scripted_failure(&self, request: &Request) -> Option<(CallKind, FaultKind)> {
         let call = match request {
+            Request::ListHolders => CallKind::ListHolders,
             Request::PatchMarks { .. } => CallKind::PatchNode,
             Request::Read(Read::Claim(_)) => CallKind::ReadClaim,
             Request::Provider(ProviderRequest::ReadPower { .. }) => CallKind::ReadPower,
