@@ -125,6 +125,20 @@ impl Kube {
         }
     }
 
+    /// Lists from the API server's cache, which is quicker but may be a moment behind. The cache gives a list in one
+    /// piece, so if a slow link cannot carry that in time, the list is read again in pages.
+    pub async fn list_quickly<K: Resource + Clone + DeserializeOwned + Debug, T>(
+        &self,
+        api: &Api<K>,
+        params: ListParams,
+        mut keep: impl FnMut(K) -> Option<T>,
+    ) -> Result<Vec<T>, Failure> {
+        match self.list(api, params.clone().match_any(), &mut keep).await {
+            Err(Failure::TimedOut) => self.list(api, params, keep).await,
+            result => result,
+        }
+    }
+
     /// Pages through a list, and keeps what `keep` makes of each object.
     pub async fn list<K: Resource + Clone + DeserializeOwned + Debug, T>(
         &self,

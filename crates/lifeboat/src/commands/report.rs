@@ -26,7 +26,7 @@ pub async fn report(kube: &Kube, args: cli::ReportArgs) -> anyhow::Result<Exit> 
         let (created, is_managed) = (record.created(), record.is_managed());
         Some(ReportedRecord::new(record.spec.node_name, created, is_managed, record.status?))
     };
-    let records = kube.list(&kube.all(), ListParams::default(), record).await.map_err(super::about_records)?;
+    let records = kube.list_quickly(&kube.all(), ListParams::default(), record).await.map_err(super::about_records)?;
     let now = Kube::now();
     let report = Report::of(&records, now.minus(args.since), now);
     match args.output.output {

@@ -121,7 +121,8 @@ async fn watch(kube: &Kube, first: Overview, format: Format) -> Exit {
 impl Overview {
     async fn read(kube: &Kube) -> anyhow::Result<Self> {
         let open = |listed: DeserializeGuard<NodeDrain>| listed.0.ok().filter(NodeDrain::is_open);
-        let records = async { kube.list(&kube.all(), super::open_records(), open).await.map_err(super::about_records) };
+        let records =
+            async { kube.list_quickly(&kube.all(), super::open_records(), open).await.map_err(super::about_records) };
         let (mut overview, mut records) = tokio::try_join!(Self::of_the_controller(kube), records)?;
         records.sort_by_key(|record| (record.created(), record.name_any()));
         let mut nodes = std::collections::HashSet::new();
