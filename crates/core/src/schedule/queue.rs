@@ -84,7 +84,7 @@ impl Inspection {
         let needs_it = |(_, workload): &&(WorkloadRef, WorkloadState)| {
             let ready = workload.ready_count_on(|on| on == node);
             let here = ready + workload.unready.iter().filter(|pod| pod.node == node).count();
-            let size = recovery::size(workload);
+            let size = recovery::size(workload, None);
             recovery::is_at_risk(workload, size, |on| on != node && stays(on)) && ready > 0 && here < size
         };
         if let Some((key, _)) = workloads.iter().find(needs_it) {

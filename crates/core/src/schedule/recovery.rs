@@ -15,9 +15,9 @@ const STANDBY_AFTER: SignedDuration = secs(30);
 /// How long an owner whose size Lifeboat cannot read gets to make its pods again.
 pub const OWNER_PATIENCE: SignedDuration = secs(60);
 
-/// How many pods it wants or, where that cannot be read, how many are Ready.
-pub(super) fn size(workload: &WorkloadState) -> usize {
-    workload.replicas().unwrap_or_else(|| workload.ready_count())
+/// How many pods it wants or, where that cannot be read, how many are Ready or `expected` to be.
+pub(super) fn size(workload: &WorkloadState, expected: Option<usize>) -> usize {
+    workload.replicas().unwrap_or_else(|| workload.ready_count().max(expected.unwrap_or(0)))
 }
 
 /// Whether it has several replicas, and none of them is Ready, or stands by, on a node that `stays`.
@@ -37,8 +37,7 @@ pub fn pod_to_keep(
     turn_of: impl Fn(&str) -> Option<Timestamp>,
 ) -> Option<&str> {
     let in_turns = workload.ready.iter().filter_map(|pod| Some((Reverse(turn_of(&pod.node)?), pod.name.as_str())));
-    let size = workload.replicas().unwrap_or(workload.ready_count().max(expected.unwrap_or(0)));
-    in_turns.min().map(|(_, pod)| pod).filter(|_| is_at_risk(workload, size, stays))
+    in_turns.min().map(|(_, pod)| pod).filter(|_| is_at_risk(workload, size(workload, expected), stays))
 }
 
 /// Says what a turn still waits for, if this workload is not back to where it was after the turn has `waited`.
