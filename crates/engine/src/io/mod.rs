@@ -104,10 +104,6 @@ pub enum Output {
 }
 
 impl Now {
-    pub fn new(wall: Timestamp, steady: Duration) -> Self {
-        Self { wall, steady }
-    }
-
     /// The steady time at which the wall clock will show `at`.
     pub(crate) fn steady_at(self, at: Timestamp) -> Duration {
         self.steady + Duration::try_from(self.wall.duration_until(at)).unwrap_or_default()

@@ -444,6 +444,6 @@ impl<'a> Run<'a> {
     }
 
     fn now(&self) -> Now {
-        Now::new(stamp(self.world.now), Duration::from_millis(self.world.now.max(0) as u64))
+        Now { wall: stamp(self.world.now), steady: Duration::from_millis(self.world.now.max(0) as u64) }
     }
 }
