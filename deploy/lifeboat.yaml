@@ -734,6 +734,54 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# Source: lifeboat/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: podholders.lifeboat.sh
+spec:
+  group: lifeboat.sh
+  names:
+    kind: PodHolder
+    plural: podholders
+    singular: podholder
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.ownerReferences[0].name
+      name: Pod
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Owns one pod while its replacement starts. Deleting it gives
+          the pod back.
+        properties:
+          spec:
+            properties:
+              replicas:
+                maximum: 0
+                minimum: 0
+                type: integer
+            type: object
+          status:
+            properties:
+              replicas:
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
 
 ---
 # Source: lifeboat/templates/rbac-people.yaml
@@ -803,12 +851,18 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, replicationcontrollers], verbs: [get]}
   - {apiGroups: [""], resources: [resourcequotas, services], verbs: [list]}
-  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}
+  - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [get, list]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [create, delete]}
   - {apiGroups: [""], resources: [nodes, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -1031,3 +1085,39 @@ spec:
           resources: [leases]
           verbs: [get, create, patch]
           namespaces: [lifeboat]
+
+---
+# Source: lifeboat/templates/dry-run-pods.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: lifeboat-dry-run-pods
+  labels:
+    app.kubernetes.io/instance: lifeboat
+    app.kubernetes.io/name: lifeboat
+    app.kubernetes.io/version: 0.1.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: lifeboats-own
+      expression: request.userInfo.username == 'system:serviceaccount:lifeboat:lifeboat'
+  validations:
+    - expression: request.dryRun
+      message: Lifeboat may create a pod only as a dry run
+      reason: Forbidden
+---
+# Source: lifeboat/templates/dry-run-pods.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: lifeboat-dry-run-pods
+  labels:
+    app.kubernetes.io/instance: lifeboat
+    app.kubernetes.io/name: lifeboat
+    app.kubernetes.io/version: 0.1.0
+spec:
+  policyName: lifeboat-dry-run-pods
+  validationActions: [Deny]

@@ -101,7 +101,7 @@ log:
   level: info
 
 crd:
-  # The CRD is upgraded with the chart and kept on uninstall. Turn this off for a second release, such as a dry run.
+  # The CRDs are upgraded with the chart and kept on uninstall. Turn this off for a second release, such as a dry run.
   install: true
 flowSchema:
   # Gives the leader's Lease renewals the API server's leader-election priority, apart from evictions.
@@ -109,12 +109,12 @@ flowSchema:
 rbac:
   # The controller's roles, and the view, drain and fence roles for people.
   create: true
-  # The rights, and the PodHolder CRD, to replace the pods of Argo Rollouts first. evictionGuard.enabled implies it.
-  rollouts: false
-  # The same for other owners with a scale subresource, such as {apiGroup: apps.kruise.io, resource: clonesets}.
+  # The right to create pods, and an admission policy that limits it to dry runs. With it, Lifeboat learns whether a new
+  # pod would be admitted before it evicts one that it could not replace first. See docs/security.md.
+  dryRunPods: true
+  # The right to replace the pods of other owners with a scale subresource first, such as
+  # {apiGroup: apps.kruise.io, resource: clonesets}.
   otherOwners: []
-  # The right to see which Services are behind an Ingress. evictionGuard.enabled implies it.
-  ingresses: false
 serviceAccount:
   create: true
   # Defaults to the release's full name.

@@ -109,3 +109,34 @@ fn a_changed_role_rolls_the_pods() -> Result<()> {
     }
     Ok(())
 }
+
+/// Whether the controller's role may create pods, and whether the policy that limits it is there.
+fn dry_run_pods(flags: &[&str]) -> Result<[bool; 2]> {
+    let objects = render(flags)?;
+    let rules = objects.iter().filter(|it| it["kind"] == "ClusterRole").flat_map(|role| items(&role["rules"]));
+    let creates = |rule: &&Value| rule["resources"] == json!(["pods"]) && rule["verbs"].to_string().contains("create");
+    let policies = objects.iter().filter(|it| text(&it["kind"]).starts_with("ValidatingAdmissionPolicy"));
+    Ok([rules.filter(creates).count() > 0, policies.count() > 0])
+}
+
+#[test]
+fn the_right_to_create_pods_comes_and_goes_with_its_policy() -> Result<()> {
+    for (value, is_on) in [
+        ("rbac.dryRunPods=true", true),
+        ("rbac.dryRunPods=null", true),
+        ("rbac.dryRunPods=false", false),
+        ("rbac.create=false", false),
+        ("dryRun=true", false),
+    ] {
+        assert_eq!(dry_run_pods(&["--set", value])?, [is_on; 2], "{value}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_released_values_for_rollouts_and_ingresses_are_accepted_and_change_nothing() -> Result<()> {
+    for values in ["--set=rbac.rollouts=true,rbac.ingresses=true", "--set=rbac.rollouts=false,rbac.ingresses=false"] {
+        assert_eq!(render(&[values])?, render(&[])?);
+    }
+    Ok(())
+}

@@ -4,6 +4,7 @@ use lifeboat_testbed::guard::{CONFIGURATION, ENABLED, Guard, leader_guards, writ
 
 use crate::prelude::*;
 
+const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const SECRET: &str = "/api/v1/namespaces/lifeboat/secrets/lifeboat-guard";
 
 async fn without_controllers(values: &'static [&'static str]) -> Result<Testbed> {
@@ -21,7 +22,7 @@ async fn install(bed: &Testbed, values: &[&str]) -> Result<Vec<String>> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&rendering(bed, values).await?)?;
     let is_of_the_hook = |object: &Value| object["metadata"]["name"] == "lifeboat-cert";
     let job = objects.iter().find(|it| it["kind"] == "Job" && is_of_the_hook(it)).cloned().expect("a Job");
-    let is_needed = |it: &Value| (is_of_the_hook(it) && *it != job) || it["kind"] == "ValidatingWebhookConfiguration";
+    let is_needed = |it: &Value| (is_of_the_hook(it) && *it != job) || it["kind"] == "MutatingWebhookConfiguration";
     bed.apply_all(objects.into_iter().filter(is_needed)).await?;
     let account = bed.plane.kubeconfig_for(NAMESPACE, "lifeboat-cert", bed.plane.port).await?;
     let arguments =
@@ -53,6 +54,19 @@ async fn secret_without_a_token(bed: &Testbed) -> Result<Value> {
     bed.get(SECRET).await
 }
 
+fn karpenter(name: &str, variable: &str, value: &str) -> Value {
+    let container =
+        json!({"name": "app", "image": "karpenter/controller", "env": [{"name": variable, "value": value}]});
+    deployment(name, 1).with_spec(json!({"containers": [container]}))
+}
+
+/// Registers the guard as the last release did, and returns the webhook.
+async fn validating_webhook(bed: &Testbed) -> Result<Value> {
+    let chart = render_chart(ENABLED).await?;
+    let webhook = chart.into_iter().find(|it| it["kind"] == "MutatingWebhookConfiguration").expect("a webhook");
+    bed.post(VALIDATING, &webhook.with(json!({"kind": "ValidatingWebhookConfiguration"}))).await
+}
+
 #[tokio::test]
 async fn the_chart_renders_the_same_twice() -> Result<()> {
     let bed = without_controllers(&[]).await?;
@@ -61,16 +75,12 @@ async fn the_chart_renders_the_same_twice() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_installation_that_does_not_opt_in_gains_no_port_and_no_right() -> Result<()> {
-    let bed = without_controllers(&[]).await?;
+async fn an_installation_that_does_not_opt_in_has_no_guard_and_no_placeholders() -> Result<()> {
     let rendered = json!(render_chart(&[]).await?).to_string();
 
-    for absent in ["--guard-listen", "ValidatingWebhook", "podholders", "argoproj.io", "ingresses", "PriorityClass"] {
+    for absent in ["--guard-listen", "WebhookConfiguration", "PriorityClass"] {
         assert!(!rendered.contains(absent), "{absent}");
     }
-    let question =
-        ["auth", "can-i", "create", "pods", "--namespace", NAMESPACE, "--as=system:serviceaccount:lifeboat:lifeboat"];
-    assert_eq!(bed.plane.run("kubectl", &question).await?.stdout.trim(), "no");
     Ok(())
 }
 
@@ -93,7 +103,7 @@ async fn the_hook_writes_the_path_and_applying_the_chart_again_leaves_it() -> Re
     let bed = without_controllers(ENABLED).await?;
     run_hook(&bed, &install(&bed, &[]).await?).await?;
     let chart = render_chart(ENABLED).await?;
-    let webhook = chart.iter().find(|it| it["kind"] == "ValidatingWebhookConfiguration").expect("a webhook");
+    let webhook = chart.iter().find(|it| it["kind"] == "MutatingWebhookConfiguration").expect("a webhook");
     let file = bed.plane.write("webhook.json", webhook.to_string())?;
 
     for how in ["--server-side=false", "--server-side=true"] {
@@ -171,12 +181,8 @@ async fn doctor_fails_a_guard_that_the_api_server_cannot_trust() -> Result<()> {
 #[tokio::test]
 async fn doctor_names_a_second_handler_and_a_second_repairer() -> Result<()> {
     let bed = without_controllers(&[]).await?;
-    let karpenter = |name, variable: &str, value: &str| {
-        let container =
-            json!({"name": "app", "image": "karpenter/controller", "env": [{"name": variable, "value": value}]});
-        deployment(name, 1).with_spec(json!({"containers": [container]}))
-    };
     bed.apply_all([
+        daemon_set("aws-node-termination-handler"),
         karpenter("quiet", "FEATURE_GATES", "NodeRepair=false"),
         karpenter("reading", "INTERRUPTION_QUEUE", "events"),
         karpenter("repairing", "FEATURE_GATES", "SpotToSpotConsolidation=true,NodeRepair=true"),
@@ -186,7 +192,108 @@ async fn doctor_names_a_second_handler_and_a_second_repairer() -> Result<()> {
 
     let report = bed.cli(&["doctor"]).await?.stdout;
 
-    assert_has(&report, "warn  other handlers: default/reading may drain");
+    assert_has(&report, "warn  other handlers: default/aws-node-termination-handler may drain");
     assert_has(&report, "warn  other repairers: default/repairing, default/self-node-remediation-ds may repair");
     Ok(())
+}
+
+#[tokio::test]
+async fn the_hook_deletes_a_validating_webhook_that_nothing_has_pruned() -> Result<()> {
+    let bed = without_controllers(ENABLED).await?;
+    validating_webhook(&bed).await?;
+
+    run_hook(&bed, &install(&bed, &[]).await?).await?;
+
+    assert_eq!(bed.list(VALIDATING).await?, [Value::Null; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn before_an_upgrade_the_hook_gives_the_secret_an_owner_that_outlasts_the_webhook() -> Result<()> {
+    let bed = without_controllers(ENABLED).await?;
+    let (earlier, command) = (validating_webhook(&bed).await?, install(&bed, &[]).await?);
+    bed.delete(CONFIGURATION).await?;
+    let is_service = |it: &Value| it["kind"] == "Service" && it["metadata"]["name"] == "lifeboat-guard";
+    bed.apply_all(render_chart(ENABLED).await?.into_iter().filter(is_service)).await?;
+    secret_without_a_token(&bed).await?;
+    let owner = lifeboat_testbed::rollouts::controlled_by(&earlier);
+    bed.patch(SECRET, json!({"metadata": {"ownerReferences": [owner]}})).await?;
+
+    run_hook(&bed, &command).await?;
+
+    let secret = bed.get(SECRET).await?;
+    assert_eq!(Vec::from_iter(items(&secret["metadata"]["ownerReferences"]).iter().map(|it| &it["kind"])), ["Service"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_warns_of_a_validating_webhook_that_points_at_lifeboat() -> Result<()> {
+    let bed = without_controllers(&[]).await?;
+    validating_webhook(&bed).await?;
+
+    let report = bed.cli(&["doctor"]).await?.stdout;
+
+    assert_has(&report, "warn  eviction guard: lifeboat-guard registers it as a validating webhook");
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_fails_karpenter_only_if_it_reads_lifeboats_queue() -> Result<()> {
+    let bed = without_controllers(&[]).await?;
+    let (_lifeboat, url) = (bed.lifeboat().leading().await?, bed.aws.queue_url());
+    let ours = url.rsplit('/').next().expect("a name");
+    let given = |name, container: Value| {
+        deployment(name, 1)
+            .with_spec(json!({"containers": [container.with(json!({"name": "app", "image": "karpenter"}))]}))
+    };
+    let from_a_map = json!({"configMapKeyRef": {"name": "settings", "key": "queue"}});
+    bed.apply(karpenter("apart", "INTERRUPTION_QUEUE", &format!("not-{ours}"))).await?;
+    doctor_says(&bed, "ok    Karpenter's queue").await?;
+
+    bed.post(
+        "/api/v1/namespaces/default/configmaps",
+        &json!({"metadata": {"name": "settings"}, "data": {"queue": ours}}),
+    )
+    .await?;
+    bed.apply_all([
+        karpenter("by-variable", "INTERRUPTION_QUEUE", ours),
+        given("by-flag", json!({"args": [format!("--interruption-queue={ours}")]})),
+        given("by-map", json!({"env": [{"name": "INTERRUPTION_QUEUE", "valueFrom": from_a_map}]})),
+    ])
+    .await?;
+
+    let report = bed.cli(&["doctor"]).await?.stdout;
+    for name in ["by-variable", "by-flag", "by-map"] {
+        assert_has(&report, &format!("FAIL  Karpenter's queue: default/{name} and Lifeboat both read {ours}"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_advises_the_guard_where_karpenter_runs() -> Result<()> {
+    let bed = without_controllers(ENABLED).await?;
+    let unguarded = bed.lifeboat().leading().await?;
+    bed.apply(karpenter("karpenter", "LOG_LEVEL", "info")).await?;
+    doctor_says(&bed, "warn  Karpenter: the eviction guard is off").await?;
+
+    unguarded.signal("TERM")?;
+    let _guarded = Guard::start(&bed, "{}").await?;
+
+    doctor_says(&bed, "ok    Karpenter: the eviction guard is on").await.map(drop)
+}
+
+#[tokio::test]
+async fn doctor_warns_of_local_traffic_only_where_karpenter_has_nodes() -> Result<()> {
+    let bed = without_controllers(&[]).await?;
+    bed.fleet.add_all(&["a"], Platform::Ec2).await?;
+    let balanced = |name, policy: &str| {
+        service(name).with(json!({"spec": {"type": "LoadBalancer", "externalTrafficPolicy": policy}}))
+    };
+    bed.apply_all([balanced("anywhere", "Cluster"), balanced("edge", "Local")]).await?;
+    assert!(!bed.cli(&["doctor"]).await?.stdout.contains("Karpenter"));
+
+    bed.patch(&format!("{NODES}/a"), json!({"metadata": {"labels": {"karpenter.sh/nodepool": "default"}}})).await?;
+
+    let expected = "warn  Karpenter and balancers: externalTrafficPolicy is Local on 1 Service, such as default/edge";
+    doctor_says(&bed, expected).await.map(drop)
 }

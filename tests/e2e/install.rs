@@ -1,7 +1,10 @@
 //! The chart, the CloudFormation template and `lifeboat doctor`.
 
 use lifeboat_testbed::{
+    api::Api,
+    chart::revoke,
     cloud::{gcp::TOPIC, moto::Moto},
+    control_plane::connect,
     process,
 };
 
@@ -12,6 +15,38 @@ const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/noded
 
 async fn helm(bed: &Testbed, arguments: &[&str]) -> Result<String> {
     bed.plane.run("helm", &[arguments, &["--namespace", NAMESPACE]].concat()).await?.success()
+}
+
+/// What doctor looks for and a testbed lacks: the Deployment, with no pods, and the admission policy.
+async fn apply_the_rest(bed: &Testbed, values: &[&str]) -> Result<()> {
+    let is_lacking = |it: &Value| it["kind"] == "Deployment" || text(&it["kind"]).starts_with("ValidatingAdmission");
+    bed.apply_all(render_chart(&[&["--set=replicas=0"], values].concat()).await?.into_iter().filter(is_lacking)).await
+}
+
+/// Installs the chart, and returns a client with the account of this name.
+async fn installed_as(account: &str, values: &[&str]) -> Result<(Testbed, Api)> {
+    let bed = Testbed::start(Options { chart: false, controllers: false, ..Options::default() }).await?;
+    helm(&bed, &[&["install", "lifeboat", "charts/lifeboat"], values].concat()).await?;
+    let api = connect(&bed.plane.kubeconfig_for(NAMESPACE, account, bed.plane.port).await?).await?;
+    Ok((bed, api))
+}
+
+/// Creates a pod that meets the restricted level. The error has the API server's refusal.
+async fn create_pod(api: &Api, namespace: &str, query: &str) -> Result<Value> {
+    let security = json!({
+        "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let spec = json!({"containers": [{"name": "app", "image": "app", "securityContext": security}]});
+    let pod = json!({"metadata": {"generateName": "new-"}, "spec": spec});
+    api.post(&format!("/api/v1/namespaces/{namespace}/pods{query}"), &pod).await
+}
+
+/// The API server takes a moment to enforce a new policy.
+async fn is_denied_a_pod(api: &Api, namespace: &str) -> Result<()> {
+    let is_by_policy = |error: anyhow::Error| format!("{error:#}").contains("may create a pod only as a dry run");
+    let denied = async || create_pod(api, namespace, "").await.is_err_and(is_by_policy).then_some(());
+    eventually("the policy denies a real pod", 30, denied).await
 }
 
 /// The chart, with a CRD that an upgrade has to change.
@@ -111,10 +146,7 @@ async fn doctor_finds_each_fault_with_its_fix_and_a_drill_harms_nothing() -> Res
     let bed = Testbed::with_nodes(&["ec2"]).await?;
     bed.fleet.add_all(&["gce"], Platform::Gce).await?;
     run_pods(&bed, [pod("bystander", "ec2")]).await?;
-    bed.apply_all(
-        render_chart(&["--set=replicas=0"]).await?.into_iter().filter(|object| object["kind"] == "Deployment"),
-    )
-    .await?;
+    apply_the_rest(&bed, &[]).await?;
     let unled = bed.cli(&["doctor"]).await?;
     assert_eq!(unled.code, Some(3));
     assert_has(&unled.stdout, "FAIL  leader: no replica holds the Lease\n      fix: ");
@@ -123,7 +155,7 @@ async fn doctor_finds_each_fault_with_its_fix_and_a_drill_harms_nothing() -> Res
     let (leader, standby) = (bed.lifeboat().cloud(clouds.clone()).leading().await?, bed.lifeboat().ready().await?);
     let says = async |part| doctor_says(&bed, part).await;
     let healthy = says("ok    subscription").await?.success()?;
-    assert!(healthy.lines().all(|line| line.starts_with("ok")) && healthy.lines().count() == 11, "{healthy}");
+    assert!(healthy.lines().all(|line| line.starts_with("ok")) && healthy.lines().count() == 12, "{healthy}");
 
     let through_sqs = bed.cli(&["doctor", "--drill=ec2", "--sqs-queue-url", &bed.aws.queue_url()]).await?.success()?;
     assert_has(&through_sqs, "ok    drill: recorded ");
@@ -143,14 +175,7 @@ async fn doctor_finds_each_fault_with_its_fix_and_a_drill_harms_nothing() -> Res
             .with(json!({"metadata": {"labels": {"app.kubernetes.io/name": "aws-node-termination-handler"}}})),
     )
     .await?;
-    let last_rule = json!([{"op": "remove", "path": "/rules/13"}]);
-    bed.send(
-        "PATCH",
-        "/apis/rbac.authorization.k8s.io/v1/clusterroles/lifeboat",
-        "application/json-patch+json",
-        &last_rule,
-    )
-    .await?;
+    revoke(&bed, "pods/eviction").await?;
     let _lifeboat = bed.lifeboat().cloud(clouds).leading().await?;
     let sick = says("FAIL  Compute power readings: Google refused compute.instances.get").await?;
     for line in [
@@ -220,4 +245,68 @@ async fn the_packaged_chart_drains_a_node_as_a_subchart() -> Result<()> {
     bed.warn("victim", 120);
     assert_eq!(outcomes(&bed.record_in("victim", "Drained").await?, "Stopped"), 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn the_controllers_account_creates_pods_only_as_a_dry_run_whatever_it_is_called() -> Result<()> {
+    let (bed, lifeboat) = installed_as("drainer", &["--set=serviceAccount.name=drainer"]).await?;
+
+    for namespace in ["default", "kube-system", NAMESPACE] {
+        is_denied_a_pod(&lifeboat, namespace).await?;
+        create_pod(&lifeboat, namespace, "?dryRun=All").await?;
+        create_pod(&bed, namespace, "").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_placeholders_the_account_creates_real_pods_in_its_own_namespace_alone() -> Result<()> {
+    let (_bed, lifeboat) = installed_as("lifeboat", &["--set=policy.rules[0].reserveCapacity=true"]).await?;
+
+    is_denied_a_pod(&lifeboat, "default").await?;
+    create_pod(&lifeboat, NAMESPACE, "").await.map(drop)
+}
+
+#[tokio::test]
+async fn doctor_warns_of_a_right_to_create_pods_that_no_policy_limits() -> Result<()> {
+    let (bed, _) = installed_as("lifeboat", &[]).await?;
+    doctor_says(&bed, "ok    dry-run pods: allowed").await?;
+
+    bed.delete("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/lifeboat-dry-run-pods").await?;
+
+    doctor_says(&bed, "warn  dry-run pods: system:serviceaccount:lifeboat:lifeboat may create pods").await.map(drop)
+}
+
+#[tokio::test]
+async fn doctor_does_not_ask_for_the_right_to_create_pods() -> Result<()> {
+    let (bed, _) = installed_as("lifeboat", &["--set=rbac.dryRunPods=false"]).await?;
+
+    assert_has(&doctor_says(&bed, "ok    permissions").await?.stdout, "ok    dry-run pods: off");
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_fails_without_the_holders_crd_until_its_command_is_run() -> Result<()> {
+    let (bed, _) = installed_as("lifeboat", &[]).await?;
+    bed.delete(&CRD.replace("nodedrains", "podholders")).await?;
+    let report = doctor_says(&bed, "FAIL  CRD: the PodHolder CRD is not installed").await?;
+    assert_has(&report.stdout, "lifeboat crd | kubectl apply -f -");
+
+    let printed = bed.plane.write("crds.yaml", bed.cli(&["crd"]).await?.success()?)?;
+    bed.plane.run("kubectl", &["apply", "-f", &printed]).await?.success()?;
+
+    doctor_says(&bed, "ok    CRD").await.map(drop)
+}
+
+#[tokio::test]
+async fn doctor_fails_without_the_rights_to_holders_until_its_command_is_run() -> Result<()> {
+    let (bed, _) = installed_as("lifeboat", &[]).await?;
+    revoke(&bed, "podholders").await?;
+    let report = doctor_says(&bed, "FAIL  permissions: lifeboat/lifeboat may not get podholders").await?.stdout;
+
+    let command = report.split("fix: helm ").nth(1).and_then(|rest| rest.split(", or ").next()).expect("a command");
+    // Helm will not undo an edit by hand unless it is told to.
+    helm(&bed, &command.split(' ').chain(["--force-conflicts"]).collect::<Vec<_>>()).await?;
+
+    doctor_says(&bed, "ok    permissions").await.map(drop)
 }

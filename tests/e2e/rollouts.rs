@@ -2,16 +2,15 @@
 
 use lifeboat_testbed::{
     availability::Availability,
+    chart::revoke,
     rollouts::{self, REPLICA_SETS, controlled_by, rollout},
 };
 
 use crate::prelude::*;
 
-const WITH_RIGHTS: &[&str] = &["--set=rbac.rollouts=true"];
-
 /// Puts these Rollouts on the node `victim`, which is the only one of the pool `web`.
-async fn with_rollouts(values: &'static [&'static str], all: &[Value]) -> Result<Testbed> {
-    let bed = Testbed::with_values(&["victim", "spare"], values).await?;
+async fn with_rollouts(all: &[Value]) -> Result<Testbed> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
     join_pool(&bed, "victim", "web").await?;
     for one in all {
         bed.fleet.place(&["victim"], 1, rollouts::stand_in(&bed, one.clone()).await?).await?;
@@ -26,9 +25,8 @@ async fn drain(bed: &Testbed) -> Result<Replica> {
 
 #[tokio::test]
 async fn a_rollouts_only_pod_serves_until_its_replacement_does_and_then_passes_its_budget() -> Result<()> {
-    let bed = with_rollouts(WITH_RIGHTS, &[rollout("web", 1).annotated(START_SECONDS, 3)]).await?;
+    let bed = with_rollouts(&[rollout("web", 1).annotated(START_SECONDS, 3)]).await?;
     bed.apply(budget("web", "web", json!({"maxUnavailable": 0}))).await?;
-    rollouts::budgets_know_holders(&bed, "spare").await?;
     let availability = Availability::watch(&bed, 1).await?;
 
     let _lifeboat = drain(&bed).await?;
@@ -42,7 +40,7 @@ async fn a_rollouts_only_pod_serves_until_its_replacement_does_and_then_passes_i
 async fn a_rollout_with_no_surge_or_in_mid_update_is_only_evicted() -> Result<()> {
     let no_surge = rollout("no-surge", 1).with(json!({"spec": {"strategy": {"canary": {"maxSurge": 0}}}}));
     let updating = rollout("updating", 1).with(json!({"status": {"currentPodHash": "new"}}));
-    let bed = with_rollouts(WITH_RIGHTS, &[no_surge, updating]).await?;
+    let bed = with_rollouts(&[no_surge, updating]).await?;
 
     let _lifeboat = drain(&bed).await?;
 
@@ -53,7 +51,8 @@ async fn a_rollout_with_no_surge_or_in_mid_update_is_only_evicted() -> Result<()
 
 #[tokio::test]
 async fn without_the_rights_a_rollouts_pod_is_evicted_and_no_error_is_counted() -> Result<()> {
-    let bed = with_rollouts(&[], &[rollout("web", 1)]).await?;
+    let bed = with_rollouts(&[rollout("web", 1)]).await?;
+    revoke(&bed, "rollouts").await?;
 
     let lifeboat = drain(&bed).await?;
 
@@ -64,7 +63,7 @@ async fn without_the_rights_a_rollouts_pod_is_evicted_and_no_error_is_counted() 
 
 #[tokio::test]
 async fn a_cancelled_drain_gives_the_pod_back_to_its_replica_set() -> Result<()> {
-    let bed = with_rollouts(WITH_RIGHTS, &[rollout("web", 1).in_pool("web").annotated(START_SECONDS, 10)]).await?;
+    let bed = with_rollouts(&[rollout("web", 1).in_pool("web").annotated(START_SECONDS, 10)]).await?;
     let pod = bed.fleet.first("web").name;
     let before = bed.pod(&pod).await?;
     let _lifeboat = drain(&bed).await?;
@@ -83,7 +82,7 @@ async fn a_cancelled_drain_gives_the_pod_back_to_its_replica_set() -> Result<()>
 #[tokio::test]
 async fn pods_that_an_autoscaler_adds_meanwhile_are_not_waited_for() -> Result<()> {
     // The spare node has room for one pod of each.
-    let bed = with_rollouts(WITH_RIGHTS, &[rollout("canary", 1).in_pool("web").needing_cpus(40)]).await?;
+    let bed = with_rollouts(&[rollout("canary", 1).in_pool("web").needing_cpus(40)]).await?;
     let large =
         json!({"containers": [{"name": "app", "image": "app", "resources": {"requests": {"memory": "200Gi"}}}]});
     bed.fleet.place(&["victim"], 1, [deployment("plain", 1).in_pool("web").with_spec(large)]).await?;

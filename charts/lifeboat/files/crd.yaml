@@ -648,3 +648,47 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podholders.lifeboat.sh
+spec:
+  group: lifeboat.sh
+  names:
+    kind: PodHolder
+    plural: podholders
+    singular: podholder
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.ownerReferences[0].name
+      name: Pod
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Owns one pod while its replacement starts. Deleting it gives the pod back.
+        properties:
+          spec:
+            properties:
+              replicas:
+                maximum: 0.0
+                minimum: 0.0
+                type: integer
+            type: object
+          status:
+            properties:
+              replicas:
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas

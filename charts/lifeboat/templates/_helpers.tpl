@@ -85,8 +85,8 @@ resources:
 {{- if and (.Values.evictionGuard).enabled (not .Values.dryRun) }}true{{ end }}
 {{- end }}
 
-{{- define "lifeboat.holds" -}}
-{{- if and (or (.Values.evictionGuard).enabled .Values.rbac.rollouts .Values.rbac.otherOwners) (not .Values.dryRun) }}true{{ end }}
+{{- define "lifeboat.triesPods" -}}
+{{- if and .Values.rbac.create (ne (toString .Values.rbac.dryRunPods) "false") (not .Values.dryRun) }}true{{ end }}
 {{- end }}
 
 {{- define "lifeboat.reserves" -}}

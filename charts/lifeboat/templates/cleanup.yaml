@@ -19,12 +19,9 @@ metadata:
   annotations: {{ toJson $hook }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
-  {{- if or (include "lifeboat.holds" .) (include "lifeboat.reserves" .) }}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [list, delete]}
-  {{- end }}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [list, patch]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}

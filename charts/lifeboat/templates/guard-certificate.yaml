@@ -32,11 +32,17 @@ rules:
     resources: [secrets]
     resourceNames: [{{ if not $tokenOnly }}{{ $guard }}, {{ end }}{{ $guard }}-token]
     verbs: [get, patch, delete]
+  - {apiGroups: [""], resources: [services], resourceNames: [{{ $guard }}], verbs: [get]}
   {{- else }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $guard }}]
+    verbs: [get, patch]
+  {{- /* An earlier release's webhook is of this kind, and a tool that does not prune would leave it. */}}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $guard }}]
-    verbs: [get, patch]
+    verbs: [get, delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

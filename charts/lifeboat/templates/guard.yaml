@@ -15,7 +15,7 @@ spec:
     {{- include "lifeboat.selector" . | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
+kind: MutatingWebhookConfiguration
 metadata:
   name: {{ $name }}
   labels:

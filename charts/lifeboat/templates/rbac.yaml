@@ -12,28 +12,29 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, replicationcontrollers], verbs: [get]}
   - {apiGroups: [""], resources: [resourcequotas, services], verbs: [list]}
-  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}
-  {{- if or .Values.rbac.rollouts (.Values.evictionGuard).enabled }}
+  - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [get, list]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]}
-  {{- end }}
-  {{- if or .Values.rbac.ingresses (.Values.evictionGuard).enabled }}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
-  {{- end }}
   {{- range .Values.rbac.otherOwners }}
   - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ printf "%s/scale" .resource | quote }}], verbs: [get]}
   {{- end }}
-  {{- if include "lifeboat.holds" . }}
-  - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [get, list, create, delete]}
+  {{- if include "lifeboat.triesPods" . }}
+  {{- /* The policy in dry-run-pods.yaml limits this to dry runs. */}}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
   {{- end }}
   {{- if include "lifeboat.reserves" . }}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
   {{- end }}
   {{- if not .Values.dryRun }}
+  - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [create, delete]}
   - {apiGroups: [""], resources: [nodes, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

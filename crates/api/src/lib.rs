@@ -1,7 +1,9 @@
-//! The NodeDrain resource, and every label and annotation that Lifeboat writes.
+//! The NodeDrain and PodHolder resources, and every label and annotation that Lifeboat writes.
 
+mod holder;
 pub mod names;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt, KubeSchema, ResourceExt};
 use lifeboat_core::{
     model::{
@@ -106,6 +108,7 @@ impl NodeDrain {
     }
 }
 
-pub fn crd() -> impl Serialize {
-    NodeDrain::crd()
+/// Every CRD that the controller needs.
+pub fn crds() -> serde_json::Result<[CustomResourceDefinition; 2]> {
+    Ok([NodeDrain::crd(), serde_json::from_value(holder::crd())?])
 }

@@ -63,7 +63,7 @@ pub enum Command {
     Doctor(DoctorArgs),
     /// Give the eviction guard a certificate and a token, and have the API server use them. The chart runs this
     GuardCertificate(GuardCertificateArgs),
-    /// Print the NodeDrain CRD
+    /// Print the CRDs that the controller needs: NodeDrain and PodHolder
     Crd,
     /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
@@ -394,7 +394,7 @@ pub struct DoctorArgs {
 
 #[derive(Args)]
 pub struct GuardCertificateArgs {
-    /// The name of the guard's Service, its Secret and its ValidatingWebhookConfiguration
+    /// The name of the guard's Service, its Secret and its MutatingWebhookConfiguration
     pub name: String,
     /// The namespace that Lifeboat runs in
     #[arg(long, short, env = "LIFEBOAT_NAMESPACE")]

@@ -3,10 +3,14 @@
 use std::{collections::BTreeMap, process::Command};
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::{NAMESPACE, api::text, process, repository, tool};
+use crate::{
+    NAMESPACE, Testbed,
+    api::{items, text},
+    process, repository, tool,
+};
 
 /// The objects of the release `lifeboat`, without its hooks. Helm runs once for each set of `flags`, so a file that they
 /// name must not change.
@@ -22,6 +26,14 @@ pub async fn render(flags: &[&str]) -> Result<Vec<Value>> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&process::run(helm).await?.success()?)?;
     rendered.insert(key, objects.clone());
     Ok(objects)
+}
+
+/// Takes every rule about a resource out of the controller's role, as someone who writes their own might leave it out.
+pub async fn revoke(bed: &Testbed, resource: &str) -> Result<()> {
+    const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/lifeboat";
+    let role = bed.get(ROLE).await?;
+    let kept = items(&role["rules"]).iter().filter(|rule| !items(&rule["resources"]).contains(&json!(resource)));
+    bed.patch(ROLE, json!({"rules": kept.collect::<Vec<_>>()})).await
 }
 
 pub(crate) fn is_crd(object: &Value) -> bool {

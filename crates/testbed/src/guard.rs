@@ -10,7 +10,7 @@ use crate::{Replica, Testbed, api::text, chart, process::free_port, replica::Lau
 
 /// Helm's flags for a testbed that is to have the guard.
 pub const ENABLED: &[&str] = &["--set=evictionGuard.enabled=true"];
-pub const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/lifeboat-guard";
+pub const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/lifeboat-guard";
 pub const TOKEN: &str = "guard-token-for-the-testbed";
 pub const PATH: &str = "/evictions/guard-token-for-the-testbed";
 pub(crate) const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases/lifeboat";
@@ -46,7 +46,7 @@ impl Guard {
 
     /// Has the API server ask `replica` and trust the certificate that is in the folder now, and waits until it does.
     pub async fn register(&self, bed: &Testbed, replica: &Replica) -> Result<()> {
-        let is_webhook = |object: &Value| object["kind"] == "ValidatingWebhookConfiguration";
+        let is_webhook = |object: &Value| object["kind"] == "MutatingWebhookConfiguration";
         let mut configuration = chart::render(ENABLED).await?.into_iter().find(is_webhook).context("no webhook")?;
         let client = &mut configuration["webhooks"][0]["clientConfig"];
         let url = format!("https://127.0.0.1:{}{PATH}", self.port);

@@ -5,10 +5,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Testbed,
-    api::{BUDGETS, PODS, text},
+    api::text,
     eventually,
-    manifests::{With, budget, cluster_object, deployment, object, pod, service},
-    until,
+    manifests::{With, cluster_object, deployment, service},
 };
 
 pub const ROLLOUTS: &str = "/apis/argoproj.io/v1alpha1/namespaces/default/rollouts";
@@ -59,25 +58,6 @@ pub async fn stand_in(bed: &Testbed, rollout: Value) -> Result<[Value; 2]> {
     let set =
         set.with(json!({"spec": {"selector": {"matchLabels": hash}}})).with_pod(json!({"metadata": {"labels": hash}}));
     Ok([set, service(name).with(json!({"spec": {"selector": hash}}))])
-}
-
-/// The controller manager learns of a new kind within 30 s. Until then it cannot work out a budget that needs a holder's
-/// scale, and it does not try again by itself.
-pub async fn budgets_know_holders(bed: &Testbed, node: &str) -> Result<()> {
-    let holder = object("lifeboat.sh/v1alpha1", "PodHolder", "probe", json!({"replicas": 0}));
-    let holder = bed.post("/apis/lifeboat.sh/v1alpha1/namespaces/default/podholders", &holder).await?;
-    let held = pod("probe", node).app("probe");
-    bed.apply(held.with(json!({"metadata": {"ownerReferences": [controlled_by(&holder)]}}))).await?;
-    bed.apply(budget("probe", "probe", json!({"maxUnavailable": 0}))).await?;
-    let path = format!("{BUDGETS}/probe");
-    until("a budget reads a holder's scale", async || {
-        let poked =
-            bed.patch(&path, json!({"metadata": {"annotations": {"poke": fastrand::u32(..).to_string()}}})).await;
-        poked.is_ok() && bed.get(&path).await.is_ok_and(|budget| budget["status"]["currentHealthy"] == 1)
-    })
-    .await?;
-    bed.delete(&format!("{PODS}/probe")).await?;
-    bed.delete("/apis/lifeboat.sh/v1alpha1/namespaces/default/podholders/probe").await
 }
 
 pub fn controlled_by(owner: &Value) -> Value {

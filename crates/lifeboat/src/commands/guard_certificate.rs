@@ -7,19 +7,20 @@ use anyhow::{Context, ensure};
 use k8s_openapi::{
     ByteString,
     api::{
-        admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration},
-        core::v1::Secret,
+        admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::{Secret, Service},
     },
 };
 use kube::{
     Api, Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use lifeboat_cluster::kube::Kube;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use reqwest::Url;
 use serde_json::{Value, json};
 
+use super::doctor::WEBHOOK;
 use crate::{
     cli::GuardCertificateArgs,
     guard::token,
@@ -30,9 +31,9 @@ const INJECTED_BY_CERT_MANAGER: &str = "cert-manager.io/inject-ca-from";
 
 pub async fn ensure(kube: &Kube, args: GuardCertificateArgs) -> anyhow::Result<Exit> {
     let GuardCertificateArgs { namespace, name, token_only } = args;
-    let (secrets, configurations) = (kube.within::<Secret>(&namespace), kube.all::<ValidatingWebhookConfiguration>());
+    let (secrets, configurations) = (kube.within::<Secret>(&namespace), kube.all::<MutatingWebhookConfiguration>());
     let configuration = kube.get(&configurations, &name).await?;
-    let is_injected = |it: &ValidatingWebhookConfiguration| it.annotations().contains_key(INJECTED_BY_CERT_MANAGER);
+    let is_injected = |it: &MutatingWebhookConfiguration| it.annotations().contains_key(INJECTED_BY_CERT_MANAGER);
     // The flag is for the time before the webhook exists.
     let token_only = token_only || configuration.as_ref().is_some_and(is_injected);
     // cert-manager makes its Secret anew when it is deleted, and would lose a token that was kept there.
@@ -62,19 +63,35 @@ pub async fn ensure(kube: &Kube, args: GuardCertificateArgs) -> anyhow::Result<E
         "the token of secret/{secret_name} may have only lower-case letters, digits and inner dashes, 253 at most: \
          remove that key, and run this again"
     );
+    // Helm knows nothing of the Secret, so Kubernetes is to remove it with the guard. The Service is the better owner,
+    // since an upgrade or a rollback may replace the webhook with one of another kind.
+    let service = kube.get(&kube.within::<Service>(&namespace), &name).await?;
+    let params = PatchParams::default();
+    if let Some(owner) = service.and_then(|it| it.owner_ref(&())).or_else(|| configuration.as_ref()?.owner_ref(&())) {
+        let owned = json!({"metadata": {"ownerReferences": [owner]}});
+        kube.write(secrets.patch_metadata(&secret_name, &params, &Patch::Merge(owned))).await?;
+    }
     let Some(configuration) = configuration else {
-        say(format!("validatingwebhookconfiguration/{name} does not exist yet: run this again once it does"));
+        say(format!("mutatingwebhookconfiguration/{name} does not exist yet: run this again once it does"));
         return Ok(Exit::Fine);
     };
     let webhooks = configuration.webhooks.iter().flatten().map(|webhook| pointed_at(webhook, &token, trusted));
     let change = json!({"webhooks": webhooks.collect::<anyhow::Result<Vec<_>>>()?});
-    let params = PatchParams::default();
     kube.write(configurations.patch(&name, &params, &Patch::Strategic(change))).await?;
-    // Helm knows nothing of the Secret, so Kubernetes is to remove it with the webhook.
-    let owned = json!({"metadata": {"ownerReferences": [configuration.owner_ref(&())]}});
-    kube.write(secrets.patch_metadata(&secret_name, &params, &Patch::Merge(owned))).await?;
-    say(format!("validatingwebhookconfiguration/{name} trusts secret/{secret_name}"));
+    say(format!("mutatingwebhookconfiguration/{name} trusts secret/{secret_name}"));
+    delete_validating_webhook(kube, &name).await?;
     Ok(Exit::Fine)
+}
+
+/// An earlier release registered the guard as a validating webhook, which would have each eviction judged twice.
+async fn delete_validating_webhook(kube: &Kube, name: &str) -> anyhow::Result<()> {
+    let configurations = kube.all::<ValidatingWebhookConfiguration>();
+    let webhooks = kube.get(&configurations, name).await?.and_then(|it| it.webhooks).unwrap_or_default();
+    if matches!(&webhooks[..], [only] if only.name == WEBHOOK) {
+        kube.write(configurations.delete(name, &DeleteParams::default())).await?;
+        say(format!("deleted validatingwebhookconfiguration/{name}"));
+    }
+    Ok(())
 }
 
 /// The patch names the Secret's version, so that two runs at once cannot each go on with a token of their own.
@@ -94,7 +111,7 @@ fn fits_a_path(token: &str) -> bool {
 }
 
 /// The patch for one webhook. It has a URL in place of a Service where Lifeboat runs outside the cluster.
-fn pointed_at(webhook: &ValidatingWebhook, token: &str, trusted: Option<&ByteString>) -> anyhow::Result<Value> {
+fn pointed_at(webhook: &MutatingWebhook, token: &str, trusted: Option<&ByteString>) -> anyhow::Result<Value> {
     let mut client = match &webhook.client_config.url {
         Some(url) => {
             let mut url = Url::parse(url).with_context(|| format!("the URL of webhook {}", webhook.name))?;

@@ -68,7 +68,8 @@ pub async fn execute(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
         Command::Doctor(args) => doctor::doctor(&cluster.connect().await?, args).await,
         Command::GuardCertificate(args) => guard_certificate::ensure(&cluster.connect().await?, args).await,
         Command::Crd => {
-            say(serde_saphyr::to_string(&lifeboat_api::crd())?.trim_end());
+            let documents: Result<Vec<_>, _> = lifeboat_api::crds()?.iter().map(serde_saphyr::to_string).collect();
+            say(documents?.join("---\n").trim_end());
             Ok(Exit::Fine)
         }
         Command::Completions { shell } => {

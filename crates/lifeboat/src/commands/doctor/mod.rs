@@ -3,14 +3,16 @@
 
 mod drill;
 mod guard;
+mod karpenter;
 mod machines;
 mod permissions;
 mod rivals;
+mod workloads;
 
-use kube::{ResourceExt, api::ListParams};
+use kube::{Resource, ResourceExt, api::ListParams};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{
-    kube::{Kube, MISSING_CRD},
+    kube::Kube,
     objects::{Lease, Node, ReplicaReport},
     store::leases,
 };
@@ -19,6 +21,7 @@ use lifeboat_engine::Notes;
 use serde::Serialize;
 use serde_json::json;
 
+pub(super) use self::guard::WEBHOOK;
 use super::{controller, held_lease};
 use crate::{
     cli::{DoctorArgs, Format},
@@ -80,6 +83,8 @@ pub async fn doctor(kube: &Kube, args: DoctorArgs) -> anyhow::Result<Exit> {
         findings.extend(noted(leases::notes(kube, &lease).await?));
         findings.push(provider_ids(kube, report).await.unwrap_or_else(CheckResult::unchecked("provider ids")));
     }
+    findings.extend(guard::left_behind(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("webhooks")(it)]));
+    findings.extend(karpenter::check(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("Karpenter")(it)]));
     findings.extend(rivals::check(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("other handlers")(it)]));
     if let Some(node) = &args.drill {
         findings.push(drill::run(kube, node, &args).await?);
@@ -102,14 +107,18 @@ pub async fn doctor(kube: &Kube, args: DoctorArgs) -> anyhow::Result<Exit> {
 }
 
 async fn crd(kube: &Kube) -> anyhow::Result<CheckResult> {
-    match kube.read(kube.all::<NodeDrain>().list_metadata(&ListParams::default().limit(1))).await {
-        Ok(_) => Ok(CheckResult::ok("CRD", "installed")),
-        Err(failure) if failure.is_not_found() => {
-            let (problem, fix) = MISSING_CRD.split_once(": ").unwrap_or_default();
-            Ok(CheckResult::new("CRD", CheckStatus::Failed, problem, fix))
+    let served = match kube.read(kube.client().list_api_group_resources(&NodeDrain::api_version(&()))).await {
+        Err(failure) if failure.is_not_found() => Vec::new(),
+        listed => listed?.resources,
+    };
+    let is_missing = |kind: &&str| !served.iter().any(|resource| resource.kind == *kind);
+    Ok(match [&*NodeDrain::kind(&()), names::HOLDER_KIND].into_iter().find(is_missing) {
+        None => CheckResult::ok("CRD", "installed"),
+        Some(kind) => {
+            let fix = "install or upgrade the Helm chart, or run `lifeboat crd | kubectl apply -f -`";
+            CheckResult::new("CRD", CheckStatus::Failed, format!("the {kind} CRD is not installed"), fix)
         }
-        Err(failure) => Err(failure.into()),
-    }
+    })
 }
 
 async fn leader(kube: &Kube, findings: &mut Vec<CheckResult>) -> anyhow::Result<Option<Lease>> {

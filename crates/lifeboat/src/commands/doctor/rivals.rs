@@ -7,7 +7,10 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_cluster::kube::Kube;
 
-use super::{CheckResult, CheckStatus};
+use super::{
+    CheckResult, CheckStatus,
+    workloads::{is_called, setting},
+};
 
 /// Each is found in a workload's name, its `app.kubernetes.io/name` or an image.
 const HANDLERS: [&str; 3] = ["node-termination-handler", "spot-termination-handler", "spot-handler"];
@@ -38,7 +41,7 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Vec<CheckResult>> {
             ),
         }
     };
-    let one_reader = "remove it, or unset Karpenter's interruption queue; see docs/other-drainers.md";
+    let one_reader = "remove it; see docs/other-drainers.md";
     let one_repairer = "let only one of them power a node off or replace it; see docs/other-drainers.md";
     Ok(vec![
         finding("other handlers", |it| it.handles, "drain", one_reader),
@@ -46,24 +49,16 @@ pub async fn check(kube: &Kube) -> anyhow::Result<Vec<CheckResult>> {
     ])
 }
 
+fn karpenter_may_repair(template: &PodTemplateSpec) -> bool {
+    let gates = setting(template, "feature-gates");
+    gates
+        .is_some_and(|gates| gates.value_from.is_some() || gates.value.is_some_and(|it| it.contains("NodeRepair=true")))
+}
+
 fn rival(workload: &impl ResourceExt, template: &PodTemplateSpec) -> Option<Rival> {
-    let containers = || template.spec.iter().flat_map(|spec| &spec.containers);
-    let label = workload.labels().get("app.kubernetes.io/name").cloned();
-    let images = containers().filter_map(|container| container.image.clone());
-    let names: Vec<_> = images.chain(label).chain([workload.name_any()]).collect();
-    let is_called = |parts: &[&str]| names.iter().any(|name| parts.iter().any(|part| name.contains(part)));
-    // Karpenter does either only when it is told to, by a flag or by the variable of the same name.
-    let karpenter_has = |flag: &str, value: &str| {
-        let variable = flag.to_uppercase().replace('-', "_");
-        let mut variables = containers().flat_map(|it| it.env.iter().flatten()).filter(|it| it.name == variable);
-        let arguments = containers().flat_map(|it| it.args.iter().flatten().cloned()).collect::<Vec<_>>().join(" ");
-        let is_set = |text: &String| !text.is_empty() && text.contains(value);
-        is_called(&["karpenter"])
-            && (variables.any(|it| it.value.as_ref().is_some_and(is_set) || it.value_from.is_some())
-                || (arguments.contains(flag) && arguments.contains(value)))
-    };
-    let handles = is_called(&HANDLERS) || karpenter_has("interruption-queue", "");
-    let repairs = is_called(&REPAIRERS) || karpenter_has("feature-gates", "NodeRepair=true");
+    let is_called = |parts: &[&str]| is_called(workload, template, parts);
+    let handles = is_called(&HANDLERS);
+    let repairs = is_called(&REPAIRERS) || (is_called(&["karpenter"]) && karpenter_may_repair(template));
     (handles || repairs).then_some(Rival {
         name: format!("{}/{}", workload.namespace()?, workload.name_any()),
         handles,
