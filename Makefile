@@ -70,14 +70,21 @@ test-nodes: tools $(NODES)/disk.raw $(NODES)/workload
 # Tests against other people's programs, which you supply. Each program has a line here and a module in tests/beside,
 # which reads the same variables. The modules of the programs that are given run, or else the tests that ONLY=name picks.
 BESIDE :=
+BESIDE += $(if $(KARPENTER)$(KARPENTER_CRDS),karpenter::)
+BESIDE += $(if $(CLUSTER_AUTOSCALER),cluster_autoscaler::)
+BESIDE += $(if $(DESCHEDULER),descheduler::)
 BESIDE += $(if $(ARGO)$(ARGO_CRDS),argo::)
 
-test-beside: beside-is-given tools $(NODES)/disk.raw $(NODES)/workload
-	cargo test --locked --workspace --no-fail-fast $(ISOLATED) --test beside -- --test-threads=1 --nocapture $(or $(ONLY),$(BESIDE))
+# Only Argo Rollouts has a test on real nodes. The others mostly wait, and each prints its figures after "===".
+test-beside: beside-is-given tools $(if $(ARGO),$(NODES)/disk.raw $(NODES)/workload)
+	cargo test --locked --workspace --no-fail-fast $(ISOLATED) --test beside -- --test-threads=3 --show-output $(or $(ONLY),$(BESIDE))
 
 beside-is-given:
 	@test -n "$(strip $(BESIDE))" || { \
 		echo "make test-beside was given no program to test against, and builds none. Give it the paths of at least one:"; \
+		echo "  Karpenter: KARPENTER=/path/to/karpenter-kwok KARPENTER_CRDS=/path/to/kwok/charts/crds"; \
+		echo "  Cluster Autoscaler: CLUSTER_AUTOSCALER=/path/to/cluster-autoscaler"; \
+		echo "  The descheduler: DESCHEDULER=/path/to/descheduler"; \
 		echo "  Argo Rollouts: ARGO=/path/to/rollouts-controller ARGO_CRDS=/path/to/manifests/crds"; \
 		exit 1; } >&2
 

@@ -3,14 +3,13 @@
 use lifeboat_testbed::{
     availability::Availability,
     guard::{ENABLED, Guard},
-    nodes::{Cluster, isolate, workload::*},
-    process::{Process, free_port},
+    nodes::{Cluster, workload::*},
     rollouts::{ROLLOUTS, rollout},
 };
 
-use crate::prelude::*;
+use crate::{host, prelude::*};
 
-async fn start_argo(bed: &Testbed) -> Result<Process> {
+async fn start_argo(bed: &Testbed) -> Result<Program> {
     let mut command = bed.plane.command(given("ARGO")?);
     install_crds(bed, &given("ARGO_CRDS")?).await?;
     command.args([
@@ -18,22 +17,22 @@ async fn start_argo(bed: &Testbed) -> Result<Process> {
         &format!("--metricsPort={}", free_port()),
         &format!("--healthzPort={}", free_port()),
     ]);
-    Process::start(command.env("POD_NAMESPACE", "default"), &bed.plane.path("argo.log"))
+    Program::start(bed, "argo", command.env("POD_NAMESPACE", "default"))
 }
 
 /// A testbed with simulated kubelets, whose node `victim` has these workloads.
-async fn with_argo(pods: usize, workloads: Vec<Value>) -> Result<(Testbed, Process)> {
-    isolate()?;
-    let bed = Testbed::with_values(&["victim", "spare"], &["--set=rbac.rollouts=true"]).await?;
+async fn with_argo(pods: usize, workloads: Vec<Value>) -> Result<(Testbed, Program)> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
     let argo = start_argo(&bed).await?;
     bed.apply_all(workloads.iter().map(|workload| service(text(&workload["metadata"]["name"])))).await?;
     let slow = workloads.into_iter().map(|workload| workload.annotated(START_SECONDS, 3));
-    bed.fleet.place(&["victim"], pods, slow).await.with_context(|| argo.log())?;
+    bed.fleet.place(&["victim"], pods, slow).await?;
     Ok((bed, argo))
 }
 
 #[tokio::test]
 async fn a_canary_and_a_blue_green_rollout_serve_throughout_a_warning() -> Result<()> {
+    let _host = host::share().await?;
     let mut blue_green = rollout("blue", 1);
     blue_green["spec"]["strategy"] = json!({"blueGreen": {"activeService": "blue"}});
     let (bed, _argo) = with_argo(2, vec![rollout("canary", 1), blue_green]).await?;
@@ -50,6 +49,7 @@ async fn a_canary_and_a_blue_green_rollout_serve_throughout_a_warning() -> Resul
 
 #[tokio::test]
 async fn a_rollout_that_is_paused_in_mid_update_is_left_alone() -> Result<()> {
+    let _host = host::share().await?;
     let (bed, _argo) = with_argo(2, vec![rollout("web", 2)]).await?;
     let path = format!("{ROLLOUTS}/web");
     let is_in = async |phase: &str| bed.get(&path).await.is_ok_and(|it| it["status"]["phase"] == phase);
@@ -68,10 +68,11 @@ async fn a_rollout_that_is_paused_in_mid_update_is_left_alone() -> Result<()> {
 
 #[tokio::test]
 async fn on_real_nodes_no_request_to_a_rollout_fails_while_kubectl_drains_past_the_guard() -> Result<()> {
+    let _host = host::take_whole().await;
     let cluster = Cluster::start_with(Options { real_nodes: 2, values: ENABLED, ..Options::default() }, &[]).await?;
-    let argo = start_argo(&cluster).await?;
+    let _argo = start_argo(&cluster).await?;
     cluster.apply(server_service("canary")).await?;
-    cluster.place("m1", 1, [running(rollout("canary", 1), pausing_server())]).await.with_context(|| argo.log())?;
+    cluster.place("m1", 1, [running(rollout("canary", 1), pausing_server())]).await?;
     let _lifeboat = Guard::start(&cluster, "{}").await?;
 
     assert_eq!(cluster.failures_in_kubectl_drain("m1", &["canary"]).await?, [0]);

@@ -1,6 +1,10 @@
-//! Watches EndpointSlices for how few ready endpoints each Service is left with.
+//! Watches EndpointSlices for how few ready endpoints each Service is left with, and for how long it has none.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use futures::StreamExt;
@@ -25,6 +29,10 @@ struct Seen {
     slices: BTreeMap<(String, String), usize>,
     /// By Service, the fewest since it first had any.
     fewest: BTreeMap<String, usize>,
+    /// The Services that have none now.
+    down_since: BTreeMap<String, Instant>,
+    /// The sum of the outages that have ended.
+    past_downtime: Duration,
 }
 
 impl Availability {
@@ -57,6 +65,12 @@ impl Availability {
         self.seen.lock().fewest.iter().filter(|(_, ready)| **ready == 0).map(|(service, _)| service.clone()).collect()
     }
 
+    /// For how long Services have had no ready endpoint, added up over all of them.
+    pub fn downtime(&self) -> Duration {
+        let seen = self.seen.lock();
+        seen.past_downtime + seen.down_since.values().map(Instant::elapsed).sum::<Duration>()
+    }
+
     pub fn fewest_ready(&self, service: &str) -> usize {
         self.seen.lock().fewest[service]
     }
@@ -72,6 +86,11 @@ impl Seen {
         let ready = items(&slice.data["endpoints"]).iter().filter(|it| it["conditions"]["ready"] == true).count();
         self.slices.insert((service.clone(), slice.name_any()), ready);
         let ready = self.ready(&service);
+        if ready > 0 {
+            self.past_downtime += self.down_since.remove(&service).map_or(Duration::ZERO, |since| since.elapsed());
+        } else if self.fewest.contains_key(&service) {
+            self.down_since.entry(service.clone()).or_insert_with(Instant::now);
+        }
         if ready > 0 || self.fewest.contains_key(&service) {
             self.fewest.entry(service).and_modify(|fewest| *fewest = ready.min(*fewest)).or_insert(ready);
         }

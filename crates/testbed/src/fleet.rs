@@ -99,7 +99,10 @@ pub struct PodLife {
     pub started_at: Option<Timestamp>,
     pub end: Option<(Timestamp, End)>,
     pub(crate) finished: bool,
+    pub(crate) bound_at: Option<Instant>,
+    /// How long after it was bound it becomes Ready.
     pub(crate) start_after: Duration,
+    pub(crate) has_start_time: bool,
     pub(crate) stop_after: Duration,
     pub(crate) unkillable: bool,
     pub(crate) has_deaf_sidecar: bool,
@@ -237,7 +240,7 @@ impl Fleet {
         let node = cluster_object("v1", "Node", name, json!({"providerID": provider_id}))
             .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
         let node = node.with(report(&machine, machine.started_at));
-        let mut lease = json!({"metadata": {"name": name}, "spec": {"holderIdentity": name, "renewTime": micro_now()}});
+        let mut lease = new_lease(name);
         if self.lifelike {
             let uid = self.api.post(NODES, &lifelike::node(node)).await?["metadata"]["uid"].take();
             let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
@@ -245,6 +248,21 @@ impl Fleet {
         } else {
             self.api.apply(node).await?;
         }
+        self.begin_heartbeats(name, lease).await
+    }
+
+    /// Gives a machine and a kubelet to a Node that someone else has registered. The Node keeps its size.
+    pub(crate) async fn adopt(&self, node: &Value) -> Result<()> {
+        let (name, size) = (text(&node["metadata"]["name"]), &node["status"]["allocatable"]);
+        let machine = Machine { started_at: Timestamp::now(), ..Machine::new(Platform::Metal) };
+        let mut status = report(&machine, machine.started_at)["status"].take();
+        (status["capacity"], status["allocatable"]) = (size.clone(), size.clone());
+        self.api.patch_lists(&format!("{NODES}/{name}/status"), json!({"status": status})).await?;
+        self.lock().machines.insert(name.to_owned(), machine);
+        self.begin_heartbeats(name, new_lease(name)).await
+    }
+
+    async fn begin_heartbeats(&self, name: &str, lease: Value) -> Result<()> {
         if self.api.post(NODE_LEASES, &lease).await.is_err() {
             self.api.patch(&format!("{NODE_LEASES}/{name}"), lease).await?;
         }
@@ -256,6 +274,11 @@ impl Fleet {
             .unsettled
             .extend(state.pods.values().filter(|pod| pod.node == name && !pod.has_run).map(|pod| pod.uid.clone()));
         Ok(())
+    }
+
+    /// The pods that exist now become Ready as soon as they have a node. Later ones take the time that they ask for.
+    pub fn skip_start_times(&self) {
+        self.lock().pods.values_mut().for_each(|pod| pod.start_after = Duration::ZERO);
     }
 
     pub fn change(&self, node: &str, change: impl FnOnce(&mut Machine)) {
@@ -354,6 +377,10 @@ impl Fleet {
         }
         Ok(())
     }
+}
+
+fn new_lease(node: &str) -> Value {
+    json!({"metadata": {"name": node}, "spec": {"holderIdentity": node, "renewTime": micro_now()}})
 }
 
 pub(crate) fn micro_now() -> String {

@@ -94,10 +94,14 @@ fn see_pod(state: &mut State, object: &DynamicObject, deleted: bool) {
         ..PodLife::default()
     });
     pod.node = text(&object.data["spec"]["nodeName"]).to_owned();
+    if !pod.node.is_empty() {
+        pod.bound_at.get_or_insert_with(Instant::now);
+    }
     pod.ready = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True");
     let is_true =
         |kind: &Value| items(&status["conditions"]).iter().any(|c| c["type"] == *kind && c["status"] == "True");
     pod.is_gated = !items(&object.data["spec"]["readinessGates"]).iter().all(|gate| is_true(&gate["conditionType"]));
+    pod.has_start_time = status["startTime"].is_string();
     pod.finished = matches!(text(&status["phase"]), "Succeeded" | "Failed");
     // A test that runs a pod's command itself reports its success. No controller of Kubernetes ever does.
     pod.running &= status["phase"] != "Succeeded";
@@ -200,7 +204,7 @@ fn due_pods(state: &mut State) -> Vec<PodLife> {
             Some(asked) if pod.has_deaf_sidecar => !pod.running || asked.elapsed() >= time_to_stop(pod),
             Some(asked) => !pod.running || asked.elapsed() >= pod.stop_after.min(time_to_stop(pod)),
             None if pod.finished || ((pod.ready || pod.is_gated) && pod.running) => return false,
-            None => pod.created_at.is_some_and(|created| created.elapsed() >= pod.start_after),
+            None => pod.bound_at.is_some_and(|bound| bound.elapsed() >= pod.start_after),
         };
         if is_due && !pod.busy {
             if pod.asked_at.is_none() {
@@ -235,7 +239,7 @@ fn container(pod: &PodLife, name: &str, state: Value) -> Value {
 async fn report_status(fleet: &Fleet, pod: &PodLife, phase: &str, app: Value, sidecar: Value) -> anyhow::Result<()> {
     let is_up = if phase == "Running" { "True" } else { "False" };
     let address = format!("10.244.{}.{}", pod.uid.as_bytes()[0], pod.uid.as_bytes()[1]);
-    let status = json!({
+    let mut status = json!({
         "phase": phase,
         "podIP": address,
         "podIPs": [{"ip": address}],
@@ -246,6 +250,10 @@ async fn report_status(fleet: &Fleet, pod: &PodLife, phase: &str, app: Value, si
         "containerStatuses": [container(pod, "app", app)],
         "initContainerStatuses": pod.has_deaf_sidecar.then(|| [container(pod, "sidecar", sidecar)]),
     });
+    // Karpenter counts a duration in `do-not-disrupt` from this, and takes it to be endless without it.
+    if let Some(started) = pod.started_at.filter(|_| !pod.has_start_time) {
+        status["startTime"] = json!(format!("{started:.0}"));
+    }
     fleet
         .api
         .patch_lists(&format!("{}/status", path(pod)), json!({"metadata": {"uid": pod.uid}, "status": status}))

@@ -19,6 +19,7 @@ pub mod etcd;
 pub mod fleet;
 pub mod guard;
 mod kubelet;
+pub mod kwok;
 pub mod lifelike;
 pub mod manifests;
 pub mod nodes;
