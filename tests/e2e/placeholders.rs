@@ -83,3 +83,51 @@ async fn room_is_reserved_shortly_before_a_planned_drain_and_not_on_its_own_node
     assert_eq!(placeholders(&bed, 1).await?[0]["metadata"]["annotations"]["lifeboat.sh/placeholder"], "soon");
     Ok(())
 }
+
+/// A pod of 40 CPUs that cannot push a placeholder aside, which a budget holds on `node`. Only `spare` has room for it.
+async fn place_meek(bed: &Testbed, node: &str, class: Value) -> Result<()> {
+    let metadata = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "meek"}});
+    bed.apply(metadata.with(class)).await?;
+    let meek = deployment("meek", 1).needing_cpus(40).with_spec(json!({"priorityClassName": "meek"}));
+    bed.fleet.place(&[node], 1, [meek.annotated("lifeboat.sh/replace-first", false), shut_budget("meek")]).await
+}
+
+/// Puts a StatefulSet's pod of 30 CPUs on `node`, where a budget holds it. Beside it, a node has no room for `meek`.
+async fn place_held(bed: &Testbed, node: &str) -> Result<()> {
+    bed.fleet.place(&[node], 1, [stateful_set("db").needing_cpus(30), shut_budget("db")]).await
+}
+
+#[tokio::test]
+async fn no_placeholder_is_made_while_a_leaving_pod_never_preempts() -> Result<()> {
+    let bed = Testbed::with_values(&["victim", "spare"], RESERVING).await?;
+    place_meek(&bed, "victim", json!({"value": 1000, "preemptionPolicy": "Never"})).await?;
+    let lifeboat = bed.lifeboat().policy(POLICY)?.leading().await?;
+    bed.apply(node_drain("by-hand", "victim")).await?;
+    let has_decided = async || {
+        lifeboat.log().contains("could not take it from a placeholder")
+            || bed.fleet.count(|it| it.namespace == NAMESPACE) > 0
+    };
+    until("Lifeboat has decided on a placeholder", has_decided).await?;
+
+    open_budget(&bed, "meek").await?;
+
+    moves_off(&bed, "meek", "victim").await?;
+    assert_eq!(bed.fleet.count(|pod| pod.namespace == NAMESPACE), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_nodes_placeholder_gives_its_room_to_a_leaving_pod_of_no_higher_priority() -> Result<()> {
+    let bed = Testbed::with_values(&["first", "second", "spare"], RESERVING).await?;
+    place_held(&bed, "first").await?;
+    place_meek(&bed, "second", json!({"value": -5})).await?;
+    let _lifeboat = bed.lifeboat().policy(POLICY)?.leading().await?;
+    bed.apply(node_drain("first", "first")).await?;
+    bed.fleet.serving(1, |pod| pod.namespace == NAMESPACE && pod.node == "spare").await?;
+
+    bed.apply(node_drain("second", "second")).await?;
+    waits_for(&bed, "second", "meek", "budget").await?;
+    open_budget(&bed, "meek").await?;
+
+    moves_off(&bed, "meek", "second").await
+}

@@ -4,14 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::{
-    api::core::v1::{self as full, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim},
+    api::{
+        core::v1::{self as full, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim},
+        scheduling::v1::PriorityClass,
+    },
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::{
     ResourceExt,
     api::{DeleteParams, ListParams, PostParams, Preconditions},
+    core::{DeserializeGuard, Status},
 };
-use lifeboat_api::names;
+use lifeboat_api::{NodeDrain, names};
+use lifeboat_core::model::{pod::PodView, status::Phase};
 use lifeboat_engine::RecordRef;
 use serde_json::{Value, json};
 
@@ -19,10 +24,12 @@ use super::pods::on_node;
 use crate::{
     config::Config,
     kube::{Failure, Kube},
-    objects::{Pod, resources::requests},
+    objects::{Pod, WholePod, resources::requests},
 };
 
 const WRITES_AT_ONCE: usize = 4;
+/// That of the chart's class. It is assumed where the classes may not be read.
+const USUAL_PRIORITY: i32 = -5;
 
 /// The placeholders that one node is to have.
 pub struct WantedPlaceholders<'a> {
@@ -54,15 +61,28 @@ pub async fn delete(kube: &Kube, placeholder: &Pod) -> Result<(), Failure> {
 }
 
 /// Makes the missing placeholders and removes the surplus ones. If one write fails, the others are still made.
+///
+/// There are none while a pod needs room and could not take it from a placeholder. The failure then names that pod.
 pub async fn set(kube: &Kube, config: &Config, wanted: WantedPlaceholders<'_>) -> Result<(), Failure> {
     let namespace = config.namespace.as_str();
     let mut missing: BTreeSet<_> = wanted.pods.iter().map(|uid| name(uid)).collect();
-    let existing =
-        list(kube, Some(namespace), ListParams::default()).await?.into_iter().filter(|(node, _)| node == wanted.node);
-    let surplus: Vec<_> = existing.map(|(_, pod)| pod).filter(|pod| !missing.remove(&pod.name_any())).collect();
+    let existing = list(kube, Some(namespace), ListParams::default()).await?;
+    let are_any_kept = !missing.is_empty() || existing.iter().any(|(node, _)| node != wanted.node);
+    let found = if are_any_kept { pod_that_cannot_preempt(kube, config, wanted.node).await } else { Ok(None) };
+    let blocker = found.as_ref().ok().and_then(Option::as_ref);
+    // Until this node's drain begins, its pods need no room, and other nodes would only make their placeholders again.
+    let is_for_all = blocker.is_some_and(|pod| wanted.is_cordoned || pod.node != wanted.node);
+    let is_surplus = |(node, pod): &(String, Pod)| match node == wanted.node {
+        true => !missing.remove(&pod.name_any()) || blocker.is_some(),
+        false => is_for_all,
+    };
+    let surplus: Vec<_> = existing.into_iter().filter(is_surplus).map(|(_, pod)| pod).collect();
     let deletions = stream::iter(surplus).map(|pod| async move { delete(kube, &pod).await });
     let mut results: Vec<_> = deletions.buffer_unordered(WRITES_AT_ONCE).collect().await;
-    if let Some(record) = wanted.record.filter(|_| !missing.is_empty()) {
+    if let Some(pod) = found?.filter(|_| !wanted.pods.is_empty()) {
+        let message = format!("{}/{} needs room, and could not take it from a placeholder", pod.namespace, pod.name);
+        results.push(Err(Failure::Refused(Status::failure(&message, "Conflict").with_code(409).boxed())));
+    } else if let Some(record) = wanted.record.filter(|_| !missing.is_empty()) {
         let lacks_one = |pod: full::Pod| missing.contains(&name(&pod.uid()?)).then_some(pod);
         let (originals, wanted) = (kube.list(&kube.all(), on_node(wanted.node).match_any(), lacks_one).await?, &wanted);
         let creations = stream::iter(originals).map(|original| async move {
@@ -77,6 +97,40 @@ pub async fn set(kube: &Kube, config: &Config, wanted: WantedPlaceholders<'_>) -
         results.extend(creations.buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await);
     }
     results.into_iter().collect()
+}
+
+/// A pod that waits for a node, or is to leave this node or one that is being drained, and that the scheduler would not
+/// let push a placeholder aside.
+async fn pod_that_cannot_preempt(kube: &Kube, config: &Config, node: &str) -> Result<Option<PodView>, Failure> {
+    let classes = kube.read_if_allowed(kube.all::<PriorityClass>().list(&ListParams::default().match_any())).await?;
+    let is_ours = |class: &&PriorityClass| class.name_any() == config.placeholder_priority_class;
+    let ours = classes.iter().flatten().find(is_ours).map_or(USUAL_PRIORITY, |class| class.value);
+    let cannot_preempt = |priority: i32, policy: Option<&str>| priority <= ours || policy == Some("Never");
+    // Most clusters have no class that could give a pod such a priority, and then no pod has to be read.
+    let could_give = |class: &PriorityClass| cannot_preempt(class.value, class.preemption_policy.as_deref());
+    if classes.is_some_and(|all| !cannot_preempt(0, None) && !all.iter().filter(|it| !is_ours(it)).any(could_give)) {
+        return Ok(None);
+    }
+    let draining = |record: DeserializeGuard<NodeDrain>| {
+        let record = record.0.ok().filter(|it| !it.spec.dry_run && it.spec.node_name != node)?;
+        let phase = record.status.and_then(|status| status.phase);
+        matches!(phase, None | Some(Phase::Draining)).then_some(record.spec.node_name)
+    };
+    let open = ListParams::default().labels(&format!("!{}", names::FINISHED));
+    let others = kube.list_quickly(&kube.all(), open, draining).await?;
+    let needs_room = |whole: WholePod| {
+        let (pod, spec) = whole.split().ok()?;
+        let is_gated = spec.scheduling_gates.is_some_and(|gates| !gates.is_empty());
+        let is_weak = cannot_preempt(spec.priority.unwrap_or(0), spec.preemption_policy.as_deref());
+        Some(pod.view()).filter(|it| is_weak && !is_gated && it.workload.is_some() && !it.stays() && !it.is_placeholder)
+    };
+    // The empty name selects the pods that have no node yet.
+    for name in ["", node].into_iter().chain(others.iter().map(String::as_str)) {
+        if let Some(pod) = kube.list_quickly(&kube.all(), on_node(name), needs_room).await?.pop() {
+            return Ok(Some(pod));
+        }
+    }
+    Ok(None)
 }
 
 /// A later leader arrives at the same name, and so makes no second one.
