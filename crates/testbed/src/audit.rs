@@ -1,6 +1,7 @@
-//! The API server's own log of what Lifeboat asked it to write.
+//! The API server's own log of what Lifeboat asked it to write, or to read.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{BufRead, BufReader, Seek, SeekFrom},
     path::Path,
@@ -9,6 +10,7 @@ use std::{
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::{NAMESPACE, api::text, control_plane::ControlPlane};
 
@@ -38,8 +40,12 @@ pub(crate) fn flags(folder: &Path) -> Result<[String; 3]> {
             {"group": "lifeboat.sh", "resources": ["nodedrains"]},
         ],
     });
+    flags_for(folder, rule, &["RequestReceived"])
+}
+
+fn flags_for(folder: &Path, rule: Value, omitted_stages: &[&str]) -> Result<[String; 3]> {
     let policy =
-        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]});
+        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": omitted_stages, "rules": [rule]});
     std::fs::write(folder.join("audit.json"), policy.to_string())?;
     Ok([
         format!("--audit-policy-file={}", folder.join("audit.json").display()),
@@ -71,5 +77,51 @@ impl Audit {
             });
         }
         Ok(writes)
+    }
+}
+
+/// A log of nothing but the gets, lists and watches of the accounts in Lifeboat's namespace, each as it arrives.
+pub struct ReadLog {
+    folder: TempDir,
+    /// For `Options::api_server_flags`.
+    pub flags: &'static [&'static str],
+}
+
+/// How many reads there were of each kind, such as `list pods`.
+pub struct Reads(BTreeMap<String, usize>);
+
+impl ReadLog {
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("lifeboat-reads-").tempdir()?;
+        let accounts = format!("system:serviceaccounts:{NAMESPACE}");
+        let rule = json!({"level": "Metadata", "userGroups": [accounts], "verbs": ["get", "list", "watch"]});
+        let flags = flags_for(folder.path(), rule, &["ResponseStarted", "ResponseComplete"])?;
+        Ok(Self { folder, flags: Vec::from(flags.map(|flag| &*flag.leak())).leak() })
+    }
+
+    /// The reads of resources that have arrived since `began`. A client's pings of `/version` are none.
+    pub fn since(&self, began: Timestamp) -> Result<Reads> {
+        let (log, mut reads) = (std::fs::read_to_string(self.folder.path().join(LOG))?, BTreeMap::new());
+        for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            let event: Value = serde_json::from_str(line)?;
+            let received_at: Timestamp = text(&event["requestReceivedTimestamp"]).parse()?;
+            if let Some(resource) = event["objectRef"]["resource"].as_str().filter(|_| received_at >= began) {
+                *reads.entry(format!("{} {resource}", text(&event["verb"]))).or_default() += 1;
+            }
+        }
+        Ok(Reads(reads))
+    }
+}
+
+impl Reads {
+    pub fn total(&self) -> usize {
+        self.0.values().sum()
+    }
+}
+
+impl std::fmt::Display for Reads {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kinds: Vec<_> = self.0.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        f.pad(&if kinds.is_empty() { "none".to_owned() } else { kinds.join(", ") })
     }
 }

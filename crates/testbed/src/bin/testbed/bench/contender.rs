@@ -48,6 +48,12 @@ impl Contender {
         matches!(self, Self::Kubectl | Self::Nth { .. })
     }
 
+    /// The program that it runs, if it is a build of Lifeboat.
+    pub fn lifeboat(&self) -> Option<PathBuf> {
+        let Self::Lifeboat(variant) = self else { return None };
+        Some(variant.clone().unwrap_or_else(replica::binary))
+    }
+
     /// The floor and Lifeboat reach the API server on `port`, with the chart's service account.
     pub async fn prepare(&self, bed: &Testbed, port: u16) -> Result<Ready> {
         Ok(match self {
@@ -56,8 +62,8 @@ impl Contender {
                 futures::future::try_join_all((0..*concurrency).map(|_| api.text("/version"))).await?;
                 Ready::Floor(api, *concurrency)
             }
-            Self::Lifeboat(variant) => {
-                let launch = bed.lifeboat().binary(variant.clone().unwrap_or_else(replica::binary));
+            Self::Lifeboat(_) => {
+                let launch = bed.lifeboat().binary(self.lifeboat().unwrap_or_default());
                 Ready::Lifeboat(launch.through(port).leading().await?)
             }
             Self::Kubectl => Ready::Kubectl(None),

@@ -3,6 +3,8 @@
 mod capacity;
 mod commands;
 mod contender;
+mod downtime;
+mod evictions;
 mod guard;
 mod memory;
 mod race;
@@ -10,14 +12,26 @@ mod recovery;
 mod rest;
 mod roll;
 mod score;
+mod services;
 mod stage;
 mod urgent;
+mod waiting;
 
 use std::{fmt, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use lifeboat_testbed::{Options, Testbed};
+use lifeboat_testbed::{
+    Options, Testbed, lifelike,
+    manifests::{START_SECONDS, With, deployment, service},
+    pause,
+};
+use serde_json::Value;
+
+use self::contender::Contender;
+
+/// The control plane is at rest when it uses less than this share of a core.
+const AT_REST: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Workload {
@@ -37,6 +51,9 @@ pub enum Workload {
     Guard,
     Capacity,
     Commands,
+    Services,
+    Waiting,
+    Evictions,
 }
 
 #[derive(Args)]
@@ -46,6 +63,9 @@ pub struct Setup {
     /// In place of each race's own number
     #[arg(long)]
     rounds: Option<usize>,
+    /// Shrinks the workloads services, waiting and evictions to this percentage, to try them out
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=100))]
+    percent: u8,
     /// Path of another build of Lifeboat, which races beside this one
     #[arg(long)]
     variant: Vec<PathBuf>,
@@ -58,6 +78,17 @@ pub struct Setup {
     /// Path of a later one, which has the flags that lift its rate limit
     #[arg(long)]
     nth_tuned: Option<PathBuf>,
+}
+
+impl Setup {
+    fn scaled(&self, full: usize) -> usize {
+        (full * usize::from(self.percent)).div_ceil(100)
+    }
+
+    /// This build, and its variants.
+    fn lifeboats(&self) -> impl Iterator<Item = Contender> {
+        [None].into_iter().chain(self.variant.iter().cloned().map(Some)).map(Contender::Lifeboat)
+    }
 }
 
 pub async fn run(setup: Setup) -> Result<()> {
@@ -81,6 +112,9 @@ pub async fn run(setup: Setup) -> Result<()> {
             Workload::Guard => guard::run().await?,
             Workload::Commands => commands::run().await?,
             Workload::Capacity => capacity::run().await?,
+            Workload::Services => services::run(&setup).await?,
+            Workload::Waiting => waiting::run(&setup).await?,
+            Workload::Evictions => evictions::run(&setup).await?,
         }
     }
     Ok(())
@@ -99,6 +133,24 @@ fn options(controllers: bool) -> Options {
 
 fn names(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}-{index}")).collect()
+}
+
+/// A Deployment of one pod that takes 5 s to start and 1 s to stop, and its Service.
+fn single_replica(app: &str) -> [Value; 2] {
+    [lifelike::pod(deployment(app, 1)).annotated(START_SECONDS, 5).stops_in(1), service(app)]
+}
+
+/// Waits for the control plane to finish what it has been given.
+async fn settle(bed: &Testbed) -> Result<()> {
+    let used = || anyhow::Ok(bed.plane.cpu_seconds()?.iter().sum::<f64>());
+    for _ in 0..60 {
+        let before = used()?;
+        pause(0.5).await;
+        if used()? - before < AT_REST * 0.5 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// The requests from service accounts. The testbed's own go as an administrator's.
@@ -137,8 +189,12 @@ impl Samples {
         f64::midpoint(middle(self.0.len().saturating_sub(1)), middle(self.0.len()))
     }
 
+    fn worst(&self) -> f64 {
+        self.0.last().copied().unwrap_or(f64::NAN)
+    }
+
     fn range(&self) -> String {
-        format!("{:.2}-{:.2}", self.0.first().unwrap_or(&f64::NAN), self.0.last().unwrap_or(&f64::NAN))
+        format!("{:.2}-{:.2}", self.0.first().unwrap_or(&f64::NAN), self.worst())
     }
 }
 

@@ -18,6 +18,7 @@ use super::{
     contender::{Contender, Ready, add_peer_account},
     options,
     score::{self, Run},
+    settle,
     stage::Stage,
 };
 
@@ -75,8 +76,7 @@ pub async fn run(race: Race, setup: &Setup) -> Result<()> {
     let mut stage = Stage::new(&bed, race.nodes, race.pods_each, race.deployments).await?;
     let nth = [(&setup.nth_tuned, true), (&setup.nth, false)].into_iter().filter(|_| race.peers);
     let mut scores: Vec<_> = (race.floors.iter().map(|concurrency| Contender::Floor(*concurrency)))
-        .chain([Contender::Lifeboat(None)])
-        .chain(setup.variant.iter().cloned().map(Some).map(Contender::Lifeboat))
+        .chain(setup.lifeboats())
         .chain(race.kubectl.then_some(Contender::Kubectl))
         .chain(nth.filter_map(|(binary, tuned)| Some(Contender::Nth { binary: binary.clone()?, tuned })))
         .map(|contender| (contender, Vec::<Run>::new()))
@@ -128,7 +128,7 @@ async fn run_once(
         let path = format!("/debug/pprof/profile?seconds={}", (seconds + 1.0).ceil());
         profiler = Some(Process::start(bed.plane.command(tool("kubectl")?).args(["get", "--raw", &path]), &file)?);
     }
-    stage.settle().await?;
+    settle(stage.bed).await?;
     bed.fleet.lock().cordoned_at.clear();
     let (cpu_before, began, limit) = (cpu(bed, &ready)?, Instant::now(), f64::from(race.notice));
     foreign.iter().for_each(|message| bed.aws.send(message));
@@ -144,7 +144,7 @@ async fn run_once(
     let cordoned = nodes.iter().map(|node| bed.fleet.lock().cordoned_at.get(node).map_or(f64::INFINITY, since));
     let all_cordoned = cordoned.fold(0.0, f64::max);
     // Status and Events follow the evictions, and count too.
-    stage.settle().await?;
+    settle(stage.bed).await?;
     while profiler.as_mut().is_some_and(|profiler| profiler.exit_code().is_none()) {
         pause(0.1).await;
     }

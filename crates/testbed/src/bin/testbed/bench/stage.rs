@@ -9,15 +9,12 @@ use lifeboat_testbed::{
     fleet::{Platform, PodLife},
     lifelike,
     manifests::{With, budget, deployment, pods},
-    pause,
 };
 use serde_json::{Value, json};
 
-use super::names;
+use super::{names, settle};
 
 const DEPLOYMENT_COUNT: usize = 10;
-/// The control plane is at rest when it uses less than this share of a core.
-const AT_REST: f64 = 0.3;
 
 pub struct Stage<'a> {
     pub bed: &'a Testbed,
@@ -43,7 +40,7 @@ impl<'a> Stage<'a> {
         match &self.snapshot {
             Some(snapshot) => {
                 bed.plane.etcd.restore(snapshot).await?;
-                self.settle().await?;
+                settle(self.bed).await?;
                 bed.fleet.lock().pods.values_mut().for_each(|pod| (pod.asked_at, pod.grace) = (None, None));
             }
             None if self.deployments => self.deploy().await?,
@@ -60,19 +57,6 @@ impl<'a> Stage<'a> {
         Ok(pods)
     }
 
-    /// Waits for the control plane to finish what it has been given.
-    pub async fn settle(&self) -> Result<()> {
-        let used = || anyhow::Ok(self.bed.plane.cpu_seconds()?.iter().sum::<f64>());
-        for _ in 0..60 {
-            let before = used()?;
-            pause(0.5).await;
-            if used()? - before < AT_REST * 0.5 {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     fn total(&self) -> usize {
         self.nodes.len() * self.pods_each
     }
@@ -80,7 +64,7 @@ impl<'a> Stage<'a> {
     async fn await_pods(&self) -> Result<()> {
         let are_ready = async || self.bed.fleet.count(|pod| is_on_a_victim(pod) && pod.ready) >= self.total();
         eventually("the pods are Ready", 900, async || are_ready().await.then_some(())).await?;
-        self.settle().await
+        settle(self.bed).await
     }
 
     /// One replica of each is safe, and the budgets are open, so that every contender has the same work.
