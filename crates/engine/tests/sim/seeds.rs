@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     thread,
 };
 
@@ -57,10 +58,10 @@ fn play(seed: u64) -> Summary {
     }
 }
 
-fn play_all(seeds: u64) -> Vec<Summary> {
+fn play_all(seeds: Range<u64>) -> Vec<Summary> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let threads = setting("THREADS").map_or(cores, |threads| threads as usize);
-    let share = |thread| (0..seeds).skip(thread).step_by(threads).map(play).collect::<Vec<_>>();
+    let share = |thread| seeds.clone().skip(thread).step_by(threads).map(play).collect::<Vec<_>>();
     let mut summaries: Vec<_> = thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|thread| scope.spawn(move || share(thread))).collect();
         shares.into_iter().flat_map(|share| share.join().expect("no run panics")).collect()
@@ -102,8 +103,8 @@ fn the_invariants_hold_in_random_stories() {
         println!("{story:?}\n{}", story.judge(THE_END, setting("TRACE").is_some()).report());
         return assert_eq!(play(seed).failures, Vec::<String>::new());
     }
-    let seeds = setting("SEEDS").unwrap_or(USUAL_SEEDS);
-    let summaries = play_all(seeds);
+    let (first, seeds) = (setting("FIRST").unwrap_or(0), setting("SEEDS").unwrap_or(USUAL_SEEDS));
+    let summaries = play_all(first..first + seeds);
     print_totals(&summaries);
     let failed: Vec<_> = summaries.iter().filter(|summary| !summary.failures.is_empty()).collect();
     for summary in &failed {
@@ -114,7 +115,7 @@ fn the_invariants_hold_in_random_stories() {
     if let Some(first) = failed.first() {
         panic!("{} seeds fail. Replay the first with: make simulate SEED={}", failed.len(), first.seed);
     }
-    for fault in known_faults::all().filter(|_| seeds >= USUAL_SEEDS) {
+    for fault in known_faults::all().filter(|_| first == 0 && seeds >= USUAL_SEEDS) {
         let is_found = !seeds_with(&summaries, fault.name).is_empty();
         assert!(is_found, "no story shows {} any more. If it is mended, take it out of known_faults", fault.name);
     }
