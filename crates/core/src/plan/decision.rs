@@ -37,6 +37,8 @@ pub struct ActiveDrain {
     pub machine_is_going_down: bool,
     /// Silence is the only reason for this drain.
     pub only_silence: bool,
+    /// A person asked for it, whatever other reasons it has.
+    pub is_asked_for: bool,
     /// A hook's limit has not been read, so the deadline is not known yet.
     pub awaits_hook: bool,
     pub repair: Option<Repair>,
@@ -277,6 +279,7 @@ fn combine(applied: &[&AppliedNotice]) -> Option<ActiveDrain> {
         override_deadline: applied.iter().filter_map(binding).min_by_key(|binding| binding.deadline),
         machine_is_going_down,
         only_silence: applied.iter().all(|one| one.notice.cause == Cause::Unreachable),
+        is_asked_for: applied.iter().any(|one| one.notice.cause == Cause::Manual),
         awaits_hook: !machine_is_going_down && applied.iter().any(|one| one.awaits_hook),
         repair: applied.iter().rev().find_map(repair),
     })

@@ -5,6 +5,7 @@ use super::{
     decision::ActiveDrain,
     inputs::Inputs,
     planner::{Need, Planner},
+    pod_plan::Decision,
     pods::{self, Mobility, PodRules},
     repair,
     turns::TurnPlan,
@@ -14,6 +15,7 @@ use crate::{
     model::{
         marking::WantedMarks,
         node::NodeView,
+        reason::Reason,
         status::{Ending, Phase},
     },
     util::time::{Shift, SignedDuration, secs},
@@ -38,9 +40,11 @@ pub(super) fn drain(p: &Planner, drain: &ActiveDrain, turn: &TurnPlan) -> Work {
     let s = p.inputs;
     // Nothing says that a silent machine is going, so it may be running its pods behind a broken network.
     let may_be_cut_off = drain.only_silence || (drain.override_deadline.is_none() && s.is_unresponsive());
+    let is_given_up = s.is_given_up() && !s.fleet.brakes.silence;
     let mobility = match may_be_cut_off {
         false => Mobility::KubeletAnswers,
-        true if s.is_given_up() && !s.fleet.brakes.silence => Mobility::MoveOnlySafePods,
+        // A person wants these pods moved whether or not the kubelet comes back.
+        true if is_given_up || drain.is_asked_for => Mobility::MoveOnlySafePods,
         true => Mobility::MoveNothing,
     };
     if mobility == Mobility::MoveNothing && drain.only_silence && s.node.is_some_and(|node| node.marks.is_none()) {
@@ -52,7 +56,13 @@ pub(super) fn drain(p: &Planner, drain: &ActiveDrain, turn: &TurnPlan) -> Work {
     // Neither a Node that cannot be patched nor a slow cloud may cost the pods their notice.
     let may_send =
         (is_cordoned && !drain.awaits_hook) || p.reached(s.status.started_at.unwrap_or(s.now).plus(START_PATIENCE));
-    let pods = pods::decide(p, drain, PodRules { mobility, may_send, has_turn: turn.is_running() });
+    let mut pods = pods::decide(p, drain, PodRules { mobility, may_send, has_turn: turn.is_running() });
+    // It is too early to ask anyone for a fence.
+    for pod in pods.iter_mut().filter(|_| may_be_cut_off && !is_given_up) {
+        if let Decision::NeedsFence(Reason::NoProof { .. }) = pod.decision {
+            pod.decision = Decision::Wait(Reason::NodeSilent);
+        }
+    }
     let exclusion = balancers::exclusion(p, &pods);
     let mut work = Work {
         state: State::Open(Phase::Draining),

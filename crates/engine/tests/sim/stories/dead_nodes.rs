@@ -87,3 +87,20 @@ fn a_fence_is_refused_for_a_machine_that_its_cloud_reads_as_on_even_once_the_clo
     played.assert_never("Lifeboat: force");
     assert!(!played.was_tainted(0));
 }
+
+/// The node is silent from 55 s, and Kubernetes gives it up at 90 s.
+fn drained_while_silent() -> Story {
+    let story = cluster(2).with(deployment(1).on(0)).with(job(900, 3).on(0));
+    story.at(45, 0, Event::KubeletHangs).at(60, 0, DRAIN)
+}
+
+#[test]
+fn a_persons_drain_of_a_silent_node_moves_a_pod_that_can_run_twice_at_once() {
+    assert_eq!(drained_while_silent().play_until(85).time_of("Lifeboat: evict w0"), 60);
+}
+
+#[test]
+fn it_asks_for_no_fence_for_the_other_pods_until_the_node_is_given_up() {
+    let played = drained_while_silent().play_until(100);
+    assert_eq!((played.graces(1), played.time_of("notification needs-fence")), (vec![], 90));
+}
