@@ -305,7 +305,12 @@ impl Cache {
 
     pub fn closed_changed(&mut self, change: Change<ClosedRecord>) {
         match change {
-            Change::Found(record) | Change::Applied(record) => self.put_closed(*record),
+            Change::Found(record) => self.put_closed(*record),
+            // The node's marks stay until the record that they name is known to be closed.
+            Change::Applied(record) => {
+                self.changed.insert(record.digest.node.clone());
+                self.put_closed(*record);
+            }
             Change::Deleted(record) => drop(self.closed.remove(&record.name)),
             Change::Listed(keys) => self.closed.retain(|name, _| keys.contains(&cluster_key(name))),
         }
