@@ -24,13 +24,16 @@ pub struct FollowedRecord {
     /// What the API server holds. After a failed write, which may have landed, it is one of several.
     stored: Vec<Arc<Status>>,
     write: Call,
+    /// That of the last write which was wanted.
+    class: Class,
     sending: Arc<Status>,
 }
 
 impl FollowedRecord {
     pub fn new(view: Arc<RecordView>) -> Self {
         let stored = Arc::new(Status { fence: None, ..view.status.clone() });
-        Self { view, is_missing: false, stored: vec![stored.clone()], write: Call::default(), sending: stored }
+        let (write, class) = (Call::default(), Class::Background);
+        Self { view, is_missing: false, stored: vec![stored.clone()], write, class, sending: stored }
     }
 
     pub fn has_stored(&self, holds: impl Fn(&Status) -> bool) -> bool {
@@ -47,22 +50,30 @@ impl FollowedRecord {
         !self.write.is_busy()
     }
 
-    /// An `is_urgent` write goes ahead of pod writes.
+    /// An `is_urgent` write goes ahead of pod writes, and so does one with new entries. No pod waits for its answer.
     pub fn write(&mut self, status: &Arc<Status>, is_urgent: bool, part: &Part, effects: &mut Effects) {
         if self.is_missing || matches!(&self.stored[..], [stored] if Arc::ptr_eq(stored, status) || stored == status) {
             return self.write.withdraw(effects);
         }
-        if is_urgent {
+        // Entries are only ever added at the end.
+        let has_entries =
+            |stored: &Status| stored.pods.last().map(|it| &it.uid) == status.pods.last().map(|it| &it.uid);
+        let class = match is_urgent {
+            true => Class::Record,
+            false if self.has_stored(has_entries) => Class::Background,
+            false => Class::NewEntries,
+        };
+        if std::mem::replace(&mut self.class, class) != class {
             self.write.withdraw(effects);
         }
+        // The pods' requests would not wait for the pause to end. It holds after a failure, though.
+        let skips_pause = effects.outbox.is_leaving() || (class == Class::NewEntries && self.stored.len() == 1);
         let request = || Request::WriteStatus { record: RecordRef::from(&*self.view), change: self.change_to(status) };
         // A write that still waits for its turn carries everything up to then.
         let is_queued = match self.write.id() {
             Some(id) => effects.outbox.revise(id, request),
-            None if effects.outbox.is_leaving() || self.write.is_ready(part, effects) => {
-                let id =
-                    effects.submit(part.clone(), request(), if is_urgent { Class::Record } else { Class::Background });
-                self.write.begin(id);
+            None if skips_pause || self.write.is_ready(part, effects) => {
+                self.write.begin(effects.submit(part.clone(), request(), class));
                 true
             }
             None => false,

@@ -50,6 +50,8 @@ pub enum Class {
     Cordon,
     Record,
     Read,
+    /// A status that names pods which its record lacks. Once they have gone, no later leader could find them.
+    NewEntries,
     Override,
     Pod,
 
@@ -329,6 +331,8 @@ impl Outbox {
         match entry.lane.class {
             Class::Provider => true,
             Class::Cordon | Class::Record | Class::Read | Class::Override => load.total < MOST_IN_FLIGHT * 5 / 4,
+            // Only a few go at a time, so that updates of records which hang leave room for the pods.
+            Class::NewEntries => has_room && in_lane() < MOST_BACKGROUND,
             Class::Pod => has_room && !is_held(id) && (entry.lane.budget.is_none() || in_lane() < PER_BUDGET),
             Class::Refresh => has_room && in_lane() < self.window(now) / 2,
             Class::Background if is_busy() => has_room && is_overdue(entry, now) && in_lane() == 0,
@@ -351,7 +355,13 @@ fn patience(class: Class) -> Option<Duration> {
     match class {
         Class::Refresh => Some(REFRESH_PATIENCE),
         Class::Background => Some(BACKGROUND_PATIENCE),
-        Class::Provider | Class::Cordon | Class::Record | Class::Read | Class::Override | Class::Pod => None,
+        Class::Provider
+        | Class::Cordon
+        | Class::Record
+        | Class::Read
+        | Class::NewEntries
+        | Class::Override
+        | Class::Pod => None,
     }
 }
 

@@ -44,6 +44,13 @@ fn cordons_go_first_and_then_the_nearest_deadline() {
 }
 
 #[test]
+fn new_entries_go_ahead_of_evictions_and_leave_room_for_them() {
+    let mut outbox = live();
+    let (evictions, entries) = (evict(&mut outbox, "a", None, 2), ask(&mut outbox, Class::NewEntries, 500));
+    assert_eq!(sent(&mut outbox, START), [&entries[..MOST_BACKGROUND], &evictions].concat());
+}
+
+#[test]
 fn a_busy_budget_holds_up_no_other_pod() {
     let mut outbox = live();
     let (held, other) = (evict(&mut outbox, "a", Some("web"), 10), evict(&mut outbox, "a", None, 1));

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::kill_the_leader_after_each_write;
 use crate::{
     script::*,
     story::{CANCELLED_AT, Event, Order, Planned, SECOND, Story, WrongAnswer},
@@ -70,4 +71,13 @@ fn a_drain_that_waits_again_still_sees_its_pods_leave() {
         .play_until(400);
     let outcomes: Vec<_> = played.history.records.iter().flat_map(|it| &it.entries).map(|it| &it.outcome).collect();
     assert!(!outcomes.is_empty() && outcomes.iter().all(|it| *it == "Stopped"), "{outcomes:?}\n{}", played.report());
+}
+
+/// The pod stops at once, so it has gone before the next leader looks.
+#[test]
+fn a_pod_is_recorded_though_the_leader_dies_as_it_evicts() {
+    let story = cluster(2).with(stateful_set(1).stops_in(0)).at(50, 0, WARNING).at(170, 0, Event::Destroy);
+    for played in kill_the_leader_after_each_write(&story, &["evict w0-0"]) {
+        assert_eq!(played.entry(0, 0)["uid"], "0");
+    }
 }
