@@ -34,12 +34,12 @@ pub fn play(story: &Story, with_lifeboat: &History, reboots: &[(Time, usize, Eve
 fn translate(story: &Story, with_lifeboat: &History) -> Vec<(Time, usize, Event)> {
     let mut events = Vec::new();
     for &(at, node, event) in &story.events {
+        let later = story.events.iter().filter(|it| it.0 > at);
+        let cancelled_at = later.filter(|it| (it.1, it.2) == (node, Event::RecordsDeleted)).map(|it| it.0).min();
         match event {
             // Beside planned work, a manual drain is subject to its pauses and its turns.
             Event::ManualDrain { deadline } if story.planned.nodes.is_empty() => {
-                let cancels =
-                    story.events.iter().filter(|it| it.0 > at && (it.1, it.2) == (node, Event::RecordsDeleted));
-                let ends_at = cancels.map(|it| it.0).chain(deadline.map(|it| it + RELEASE_AFTER)).min();
+                let ends_at = cancelled_at.into_iter().chain(deadline.map(|it| it + RELEASE_AFTER)).min();
                 events.push((at, node, KUBECTL_DRAIN));
                 // The person deletes the pods that are left at their deadline.
                 let deadline = deadline.filter(|deadline| Some(*deadline) < ends_at);
@@ -48,7 +48,9 @@ fn translate(story: &Story, with_lifeboat: &History) -> Vec<(Time, usize, Event)
             }
             // The person takes each node of a roll when Lifeboat did. Other rules judge the turns themselves.
             Event::Planned(Order::Drain) | Event::ManualDrain { .. } => {
-                for turn in with_lifeboat.nodes[node].drained_by_lifeboat.iter().filter(|turn| turn.to > at) {
+                // Once they have cancelled, Lifeboat can still cordon the node for a reason of its own.
+                let turns = with_lifeboat.nodes[node].drained_by_lifeboat.iter();
+                for turn in turns.filter(|turn| turn.to > at && cancelled_at.is_none_or(|end| turn.from < end)) {
                     events.extend([(turn.from.max(at), node, KUBECTL_DRAIN), (turn.to, node, Event::SomeoneUncordons)]);
                 }
             }

@@ -119,3 +119,13 @@ fn a_last_replica_goes_at_once_when_the_cordon_of_its_peers_node_is_called_off()
     let last_eviction = played.history.pods.iter().filter_map(|pod| pod.stop).map(|stop| stop.at).max();
     assert!(last_eviction.is_some_and(|at| (81_400..81_500).contains(&at)), "{}", played.report());
 }
+
+/// Lifeboat cordons the node again at 150 s, because it is silent.
+#[test]
+fn the_twin_does_not_drain_a_node_whose_drain_was_cancelled() {
+    let planned = Planned { nodes: vec![0], limit: 1, is_roll: true, ..Planned::default() };
+    let story = Story { planned, ..cluster(2) }.at(50, 0, Event::Planned(Order::Drain));
+    let played = story.at(80, 0, Event::RecordsDeleted).at(105, 0, Event::KubeletHangs).play_until(200);
+    assert_eq!(played.history.nodes[0].drained_by_lifeboat.iter().count(), 2);
+    assert_eq!(played.twins_log.iter().filter(|line| line.contains("SomeoneDrains")).count(), 1);
+}
