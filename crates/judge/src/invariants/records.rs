@@ -1,7 +1,7 @@
 //! Invariant 9: the record tells the truth, and leaves out no pod.
 
 use crate::{
-    history::{End, Entry, FailedContainer, History, Pod, Record},
+    history::{End, Entry, FailedContainer, History, Pod, Record, Run},
     time::{Span, Spans, TOLERANCE, Time},
     verdict::{Excuse, Rule, Subject, Verdict},
 };
@@ -65,7 +65,7 @@ fn check_entry(
     let pod = &history.pods[index];
     let (outcome, code) = (entry.outcome.as_str(), entry.code.as_str());
     // A record is about one boot. A pod that was lost with it may have been started again by the next.
-    let lost_by = next_boot(history, record, until).filter(|at| outcome == "Lost" && pod.run_at(*at).is_some());
+    let lost_by = next_boot(history, record, until).filter(|at| outcome == "Lost" && pod.on_node().from <= *at);
     let run = pod.run_at(lost_by.unwrap_or(until));
     let end = run.and_then(|run| run.end).map(|(_, end)| end);
     require(!END_UNSEEN.contains(&code) || entry.exit_codes.is_none(), "it stores a state that it did not see")?;
@@ -84,7 +84,7 @@ fn check_entry(
         }
         ("Unknown", "LeftUnseen" | "EndNotSeen") => {
             require(pod.gone_at.is_some(), "the pod has not left")?;
-            unseen_end(history, pod)
+            unseen_end(history, pod, run)
         }
         ("Unknown", "RequestNotSeen") => {
             require(end == Some(End::Killed), "a pod that was not killed has stopped, whenever it was asked")?;
@@ -95,7 +95,7 @@ fn check_entry(
             let has_gone = |node: usize| history.nodes[node].off.iter().any(|off| off.from <= until);
             require(!history.observed.power || has_gone(record.node), "its machine never went")?;
             require(!pod.is_running(lost_by.unwrap_or(until + TOLERANCE)), "it still ran")?;
-            if end == Some(End::WithItsMachine) || run.is_none() { Ok(None) } else { unseen_end(history, pod) }
+            if end == Some(End::WithItsMachine) || run.is_none() { Ok(None) } else { unseen_end(history, pod, run) }
         }
         // A guess is untrue even where it happens to be right.
         (_, "LeftUnseen" | "EndNotSeen" | "EndNotReported" | "RequestNotSeen") => Err("it states what it did not see"),
@@ -127,10 +127,12 @@ fn next_boot(history: &History, record: &Record, until: Time) -> Option<Time> {
 }
 
 /// An end may be called unseen only if the kubelet never reported it, or Lifeboat was kept from seeing the report.
-fn unseen_end(history: &History, pod: &Pod) -> Result<Option<Excuse>, &'static str> {
+fn unseen_end(history: &History, pod: &Pod, run: Option<&Run>) -> Result<Option<Excuse>, &'static str> {
     let hindered = history.hindered(pod.node, None);
     let could_be_missed = |at: Time| hindered.overlaps(Span::new(at - TOLERANCE, at + TOLERANCE));
-    require(pod.reported_at.is_none_or(could_be_missed), "its end was there to be seen")?;
+    // A report tells only of the last run that had begun.
+    let reported_at = pod.reported_at.filter(|at| pod.run_at(*at) == run);
+    require(reported_at.is_none_or(could_be_missed), "its end was there to be seen")?;
     Ok(Some(Excuse::EndWasNotVisible))
 }
 

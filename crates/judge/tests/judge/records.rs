@@ -90,3 +90,33 @@ fn a_record_that_is_read_from_json_is_judged() {
     let history = History { records: record(json!([{"uid": "old", "outcome": "Stopped"}])), ..warned() };
     assert_eq!(broken_by(history, |it| it.records = record(json!([]))), [EntryMissing]);
 }
+
+/// The machine goes at 130 s under its pod, and boots again at 135 s. The record calls the pod lost, with this code.
+fn lost_with_a_boot(code: &str) -> History {
+    let mut history = warned();
+    let node = &mut history.nodes[0];
+    (node.off, node.silent, node.boots) = (during(130, 135), during(125, 138), vec![135 * SECOND]);
+    history.pods[OLD] = Pod { detached: during(10, 140), ..pod("old", 0, -100) };
+    history.pods[OLD].runs[0].end = Some((130 * SECOND, End::WithItsMachine));
+    history.writes.retain(|write| write.action.stopped_pod().is_none());
+    history.records[0].entries[0].outcome = "Lost".into();
+    history.records[0].entries[0].code = code.into();
+    history
+}
+
+#[test]
+fn a_report_of_a_later_run_is_not_held_against_an_entry() {
+    let mut history = lost_with_a_boot("EndNotReported");
+    let run =
+        |from: i64, to: i64| Run { started_at: from * SECOND, told_at: None, end: Some((to * SECOND, End::Killed)) };
+    history.pods[OLD].runs = vec![run(-100, 129), run(139, 200)];
+    history.pods[OLD].reported_at = Some(201 * SECOND);
+    assert_eq!(broken_by(history, |it| it.pods[OLD].reported_at = Some(129 * SECOND)), [EntryUntrue]);
+}
+
+#[test]
+fn a_pod_that_only_the_next_boot_starts_is_lost_only_if_it_was_there_before() {
+    let mut history = lost_with_a_boot("WentWithMachine");
+    history.pods[OLD].runs = vec![Run { started_at: 139 * SECOND, told_at: None, end: None }];
+    assert_eq!(broken_by(history, |it| it.pods[OLD].placed_at = Some(138 * SECOND)), [EntryUntrue]);
+}

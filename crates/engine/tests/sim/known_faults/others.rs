@@ -81,23 +81,8 @@ pub(super) static FAULTS: &[KnownFault] = &[
             case.history.pods.iter().any(was_in_vain)
         },
     },
-    // The entry is about the run that the reboot ended. The kubelet later reports the end of the run that followed, and
-    // the history has one report for a pod, so the judge holds that against the entry.
-    KnownFault {
-        name: "restarted pod's end is called unreported",
-        rules: &[Rule::EntryUntrue],
-        is_cause: |case| {
-            case.pod().is_some_and(|pod| pod.runs.len() > 1 && pod.reported_at.is_some())
-                && case
-                    .history
-                    .records
-                    .iter()
-                    .flat_map(|record| &record.entries)
-                    .filter(|entry| Some(&entry.uid) == case.pod().map(|pod| &pod.uid))
-                    .any(|entry| entry.code == "EndNotReported")
-        },
-    },
-    // The status follows the requests, so the next leader never learns of a pod that has gone by the time it looks.
+    // No eviction waits for the status that names its pod. If that write fails, or is behind another when the leader dies,
+    // the next leader never learns of a pod that has gone by the time it looks.
     KnownFault {
         name: "leader dies before it records a pod",
         rules: &[Rule::EntryMissing],
