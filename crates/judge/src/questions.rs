@@ -23,15 +23,15 @@ impl History {
         Spans::from(self.span).without(&self.pods_of(workload).flat_map(|pod| pod.serving.iter()).collect())
     }
 
-    /// When fewer of the workload's pods served than at the start.
+    /// When fewer of the workload's pods served than at the start, or none did.
     pub fn short_of_pods(&self, workload: usize) -> Spans {
         let spans = || self.pods_of(workload).flat_map(|pod| pod.serving.iter());
         let count = |at: Time| spans().filter(|span| span.contains(at)).count();
-        let mut changes: Vec<_> = spans().flat_map(|span| [span.from, span.to]).collect();
+        let mut changes: Vec<_> = spans().flat_map(|span| [span.from, span.to]).chain([self.span.from]).collect();
         changes.sort_unstable();
         let mut short = Spans::default();
         for at in changes.into_iter().filter(|at| self.span.contains(*at)) {
-            short.set(at, count(at) < count(self.span.from));
+            short.set(at, count(at) < count(self.span.from).max(1));
         }
         short
     }

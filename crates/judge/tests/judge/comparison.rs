@@ -93,3 +93,9 @@ fn downtime_before_the_last_safe_moment_is_not_excused_by_the_deadline() {
     };
     assert_eq!((evicted_at(95), evicted_at(17)), (vec![], vec![MoreDowntime]));
 }
+
+#[test]
+fn a_workload_that_has_no_pod_at_the_start_is_short_until_one_serves() {
+    let history = History { pods: vec![pod("late", 0, 95)], ..quiet() };
+    assert_eq!(history.short_of_pods(0), during(0, 100));
+}
