@@ -181,17 +181,14 @@ async fn a_rollout_is_judged_by_the_controllers_rights_and_not_by_the_users() ->
     let bed = Testbed::start(Options { chart: false, ..Options::default() }).await?;
     bed.fleet.add_all(&["node", "spare"], Platform::Ec2).await?;
     bed.fleet.place(&["node"], 1, rollouts::stand_in(&bed, rollout("web", 1)).await?).await?;
-    let check_with = async |rights: &str| {
-        let install = ["upgrade", "--install", "lifeboat", "charts/lifeboat", "--namespace", NAMESPACE];
-        bed.plane
-            .run("helm", &[&install[..], &["--set=replicas=0,nameOverride=drainer", rights]].concat())
-            .await?
-            .success()?;
-        bed.cli(&["check", "node"]).await
-    };
-
     assert_has(&bed.cli(&["check", "node"]).await?.success()?, "1 workload could not be judged");
-    assert_has(&check_with("--set=rbac.rollouts=false").await?.stdout, "Downtime");
-    assert!(check_with("--set=rbac.rollouts=true").await?.success()?.starts_with("0 workloads at risk"));
+
+    let install =
+        ["install", "lifeboat", "charts/lifeboat", "-n", NAMESPACE, "--set=replicas=0,fullnameOverride=lifeboat"];
+    bed.plane.run("helm", &[&install[..], &["--set=nameOverride=drainer"]].concat()).await?.success()?;
+    assert!(bed.cli(&["check", "node"]).await?.success()?.starts_with("0 workloads at risk"));
+
+    lifeboat_testbed::chart::revoke(&bed, "rollouts").await?;
+    assert_has(&bed.cli(&["check", "node"]).await?.stdout, "Downtime");
     Ok(())
 }

@@ -158,13 +158,59 @@ async fn a_pause_hands_the_pod_back_and_lets_its_eviction_pass() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_pod_on_a_warned_node_is_not_held() -> Result<()> {
+async fn a_pod_on_a_warned_node_is_held_only_while_it_can_still_have_its_grace() -> Result<()> {
     let (bed, pod) = without_room().await?;
     let _lifeboat = Guard::start(&bed, "{}").await?;
     bed.warn("victim", 600);
     detached(&bed, 1).await?;
 
-    assert_eq!(refusal(&bed, &pod).await, "");
+    assert_has(&refusal(&bed, &pod).await, HELD);
+    bed.patch(&format!("{PODS}/{pod}"), json!({"metadata": {"labels": {"lifeboat.sh/guarded": null}}})).await?;
+    bed.evict("default", &pod, json!({"gracePeriodSeconds": 600})).await
+}
+
+#[tokio::test]
+async fn on_a_node_that_stays_the_caller_sees_success_and_the_pod_goes_once_it_is_replaced() -> Result<()> {
+    let bed = Testbed::with_values(&["victim", "spare"], ENABLED).await?;
+    let workloads = ["plain", "asking"].map(|app| [deployment(app, 1).annotated(START_SECONDS, 3), service(app)]);
+    bed.fleet.place(&["victim"], 2, workloads.concat()).await?;
+    let (_lifeboat, availability) = (Guard::start(&bed, "{}").await?, Availability::watch(&bed, 2).await?);
+    let [plain, asking] = ["plain", "asking"].map(|app| bed.fleet.first(app).name);
+
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": plain}});
+    bed.post(&format!("{PODS}/{plain}/eviction"), &eviction).await?;
+    bed.evict("default", &asking, json!({"gracePeriodSeconds": 7})).await?;
+
+    assert_eq!([grace_given(&bed, "plain").await?, grace_given(&bed, "asking").await?], [30, 7]);
+    assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn of_two_replicas_that_are_evicted_at_one_moment_one_stays() -> Result<()> {
+    let bed = Testbed::with_values(&["a", "b"], ENABLED).await?;
+    let apps = ["one", "two", "three", "four", "five"];
+    let workloads = apps.map(|app| [deployment(app, 2).annotated(START_SECONDS, 3), service(app)]);
+    bed.fleet.place(&["a", "b"], 10, workloads.concat()).await?;
+    let (_lifeboat, availability) = (Guard::start(&bed, "{}").await?, Availability::watch(&bed, 5).await?);
+    let pods = bed.fleet.history(|_| true);
+
+    futures::future::try_join_all(pods.iter().map(|pod| bed.evict("default", &pod.name, json!({})))).await?;
+
+    until("all ten are asked to stop", async || bed.fleet.count(|pod| pod.asked_at.is_some()) == 10).await?;
+    assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_eviction_that_cannot_be_judged_in_time_is_refused_on_a_node_that_is_being_drained() -> Result<()> {
+    let (bed, pod) = without_room().await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+    let hung = HungWebhooks::install(&bed, &[(10, &["pods"])]).await?;
+    let label = json!({"metadata": {"labels": {"probe": "yes"}}});
+    hung.catch(async || bed.patch(&format!("{PODS}/{pod}?dryRun=All"), label.clone()).await).await?;
+
+    assert_has(&refusal(&bed, &pod).await, "Lifeboat cannot tell yet");
     Ok(())
 }
 

@@ -100,7 +100,7 @@ async fn a_mistake_in_the_set_up_gives_one_line_that_says_what_to_fix() -> Resul
     let replica = bed.lifeboat().spawn().await?;
     says_once(&replica, "the NodeDrain CRD is not installed: install the Helm chart").await?;
     assert!(replica.get("/readyz").await.is_err() && replica.get("/healthz").await.is_ok());
-    bed.apply(serde_saphyr::from_str(&bed.cli(&["crd"]).await?.success()?)?).await?;
+    bed.apply(serde_saphyr::from_multiple(&bed.cli(&["crd"]).await?.success()?)?.remove(0)).await?;
     until("it is ready", async || replica.get("/readyz").await.is_ok()).await?;
 
     bed.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/lifeboat").await?;

@@ -39,6 +39,7 @@ mod placeholders;
 mod redfish;
 mod released;
 mod replace_first;
+mod replace_obstacles;
 mod rollouts;
 mod rolls;
 mod testbed;

@@ -52,12 +52,12 @@ async fn services_keep_a_ready_endpoint_and_no_budget_is_overridden() -> Result<
 #[tokio::test]
 async fn a_replacement_that_cannot_come_holds_the_pod_no_longer_than_it_may() -> Result<()> {
     let bed = Testbed::with_nodes(&["timed", "doomed", "spare"]).await?;
-    let apart =
-        json!({"topologyKey": "topology.kubernetes.io/zone", "labelSelector": {"matchLabels": {"app": "apart"}}});
-    let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}});
+
     let no_surge = json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}});
-    let pinned =
-        deployment("pinned", 1).grace(5).with_spec(json!({"nodeSelector": {"kubernetes.io/hostname": "doomed"}}));
+    for node in ["timed", "doomed"] {
+        join_pool(&bed, node, node).await?;
+    }
+    let pinned = deployment("pinned", 1).grace(5).in_pool("doomed");
     let in_shop = json!({"metadata": {"namespace": "shop"}});
     bed.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}})).await?;
     bed.apply(object("v1", "ResourceQuota", "full", json!({"hard": {"pods": "1"}})).with(in_shop.clone())).await?;
@@ -71,7 +71,7 @@ async fn a_replacement_that_cannot_come_holds_the_pod_no_longer_than_it_may() ->
         deployment("writer", 1).claiming("data"),
     ];
     bed.fleet
-        .place(&["timed"], 4, volume("data").into_iter().chain(never).chain([deployment("apart", 1).with_spec(apart)]))
+        .place(&["timed"], 4, volume("data").into_iter().chain(never).chain([deployment("apart", 1).in_pool("timed")]))
         .await?;
     bed.fleet.place(&["doomed"], 1, [pinned]).await?;
     let _lifeboat = bed.lifeboat().policy("rules: [{causes: [Manual], replaceTimeout: 8s}]")?.leading().await?;
@@ -87,6 +87,7 @@ async fn a_replacement_that_cannot_come_holds_the_pod_no_longer_than_it_may() ->
 
     for app in ["quota", "no-surge", "writer"] {
         assert_eq!(entry(&timed, app)["detachedAt"], Value::Null, "{app}");
+        assert!(entry(&timed, app)["notReplacedBecause"].is_string(), "{app}");
     }
     assert!(
         time(&entry(&timed, "apart")["askedAt"]).duration_since(time(&entry(&timed, "apart")["detachedAt"])).as_secs()
@@ -96,7 +97,7 @@ async fn a_replacement_that_cannot_come_holds_the_pod_no_longer_than_it_may() ->
         time(&doomed["status"]["deadline"]).duration_since(time(&entry(&doomed, "pinned")["askedAt"])).as_secs() <= 10
     );
     assert_eq!(entry(&doomed, "pinned")["action"], "Evicted");
-    bed.fleet.serving(4, |pod| pod.node == "spare").await?;
+    bed.fleet.serving(3, |pod| pod.node == "spare").await?;
     no_pod_leaked(&bed).await
 }
 
@@ -177,4 +178,60 @@ async fn a_cancelled_or_released_drain_hands_pods_back_or_evicts_an_orphan() -> 
     assert_eq!(bed.record_in("victim", "Cancelled").await?["status"]["ending"], "Released");
     assert_eq!(bed.cli(&["release", "victim"]).await?.success()?, "Nothing to release.\n");
     no_pod_leaked(&bed).await
+}
+
+#[tokio::test]
+async fn a_detached_pod_keeps_its_labels_and_autoscalers_away_until_it_is_handed_back() -> Result<()> {
+    const HOLD: &str = "karpenter.sh/do-not-disrupt";
+    const DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
+    let bed = Testbed::with_nodes(&["victim"]).await?;
+    bed.fleet.place(&["victim"], 2, [deployment("plain", 1), deployment("own", 1).annotated(HOLD, "false")]).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+    let metadata = async |app: &str| anyhow::Ok(bed.pod(&bed.fleet.first(app).name).await?["metadata"].clone());
+    let before = [metadata("plain").await?, metadata("own").await?];
+
+    bed.apply(node_drain("drain", "victim")).await?;
+    detached(&bed, 2).await?;
+
+    let (plain, own) = (metadata("plain").await?, metadata("own").await?);
+    assert_eq!(plain["labels"]["pod-template-hash"], before[0]["labels"]["pod-template-hash"]);
+    assert!(items(&plain["ownerReferences"]).iter().any(|it| it["kind"] == "PodHolder" && it["controller"] == true));
+    for key in [HOLD, DELAY] {
+        let seconds: u64 = text(&plain["annotations"][key]).trim_end_matches('s').parse()?;
+        assert!((120..600).contains(&seconds), "{key} is {seconds} s");
+    }
+    assert_eq!(own["annotations"][HOLD], "false");
+
+    bed.delete(&format!("{RECORDS}/drain")).await?;
+    nothing_is_held(&bed).await?;
+
+    for (app, before) in ["plain", "own"].into_iter().zip(before) {
+        let after = metadata(app).await?;
+        assert_eq!([&after["labels"], &after["annotations"]], [&before["labels"], &before["annotations"]]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_attempt_outlasts_the_deletion_of_its_holder_and_of_its_deployment_alone() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
+    let apps = ["unheld", "orphaned"];
+    let objects = apps.map(|app| [deployment(app, 1), service(app), budget(app, app, json!({"minAvailable": 1}))]);
+    bed.fleet.place(&["victim"], 2, objects.concat()).await?;
+    let availability = Availability::watch(&bed, 2).await?;
+    bed.cordon("spare", true).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+    bed.apply(node_drain("drain", "victim")).await?;
+    detached(&bed, 2).await?;
+
+    let pod = bed.fleet.first("unheld");
+    bed.plane.run("kubectl", &["delete", "podholder", &pod.uid]).await?.success()?;
+    bed.plane.run("kubectl", &["delete", "deployment", "orphaned", "--cascade=orphan"]).await?.success()?;
+    until("it is detached again", async || bed.events(&pod.name, "ReplacingFirst").await.len() == 2).await?;
+    bed.cordon("spare", false).await?;
+
+    let record = bed.record_in("victim", "Drained").await?;
+    assert_eq!(apps.map(|app| &entry(&record, app)["action"]), ["Evicted"; 2]);
+    assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
 }

@@ -471,6 +471,12 @@ spec:
                       type: string
                     namespace:
                       type: string
+                    notReplacedBecause:
+                      description: >-
+                        Why it was not replaced first. It is missing if it was, or if another pod of
+                        its workload stayed Ready.
+                      nullable: true
+                      type: string
                     outcome:
                       enum:
                       - Stuck

@@ -35,7 +35,7 @@ pub const DETACHED: &str = "lifeboat.sh/detached";
 pub const GUARDED: &str = "lifeboat.sh/guarded";
 /// Pod label of a placeholder, and its annotation with the name of the node whose pod it keeps room for.
 pub const PLACEHOLDER: &str = "lifeboat.sh/placeholder";
-/// The resource that owns a detached pod which has no Deployment.
+/// The resource that owns a detached pod.
 pub const HOLDER_KIND: &str = "PodHolder";
 /// Pod annotations that users set.
 pub const REPLACE_FIRST: &str = "lifeboat.sh/replace-first";

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use lifeboat_api::names;
-use lifeboat_core::policy::Policy;
+use lifeboat_core::{
+    model::provider_id::{AWS_SCHEME, GCE_SCHEME},
+    policy::Policy,
+};
 use lifeboat_engine::{EngineConfig, WitnessConfig};
 use lifeboat_provider::{Hooks, Power, Source, Subject};
 
@@ -52,9 +55,19 @@ impl Config {
             policy: self.policy.clone(),
             dry_run: self.dry_run,
             guards: self.guards,
+            heard_clouds: providers.sources.iter().filter_map(|source| scheme_of(source.name())).collect(),
             own_pod: self.pod_name.clone().map(|name| (self.namespace.clone(), name)),
             witnesses: providers.power.iter().map(witness).collect(),
             hook_provider: providers.hooks.is_some().then_some("autoscaling"),
         }
+    }
+}
+
+/// The scheme of the `providerID`s of whose machines a source has notices.
+fn scheme_of(source: &str) -> Option<&'static str> {
+    match source {
+        "sqs" => Some(AWS_SCHEME),
+        "pubsub" => Some(GCE_SCHEME),
+        _ => None,
     }
 }

@@ -34,8 +34,11 @@ use crate::{
         driver,
         election::{Election, ElectionInputs},
         feeds,
+        guard_client::GuardClient,
         handle::Handle,
-        policy, review,
+        policy,
+        recent_reads::RecentReads,
+        review::Reviews,
     },
     store::policy::{LatestPolicy, LivePolicy},
     telemetry::{Telemetry, health::Health, metrics::Metrics, notification::Outlet, watchdog::Watchdog},
@@ -43,6 +46,7 @@ use crate::{
 
 pub use config::{Config, Providers};
 pub use lifeboat_engine::Occasion;
+pub use runtime::review::GuardAnswer;
 
 /// One replica.
 pub struct Controller {
@@ -51,6 +55,7 @@ pub struct Controller {
     lease_client: ::kube::Client,
     /// Set once the caches are synced.
     engine: OnceLock<Handle>,
+    guards_reads: Arc<RecentReads>,
     telemetry: Telemetry,
     election_inputs: Arc<ElectionInputs>,
     watchdog: Arc<Watchdog>,
@@ -70,15 +75,17 @@ impl Controller {
         let telemetry = Telemetry { metrics, health, notifications };
         let leadership = Leadership::default();
         let kube = Kube::for_leader(kube_config.clone(), leadership.clone(), telemetry.on_call_failure())?;
+        let executor = Arc::new(Executor {
+            guard_kube: if config.guards { Kube::connect(kube_config.clone())? } else { kube.clone() },
+            kube,
+            policy: LivePolicy::new(&config.policy),
+            config,
+            providers,
+            leadership,
+        });
         Ok(Arc::new(Self {
-            executor: Arc::new(Executor {
-                guard_kube: if config.guards { Kube::connect(kube_config.clone())? } else { kube.clone() },
-                kube,
-                policy: LivePolicy::new(&config.policy),
-                config,
-                providers,
-                leadership,
-            }),
+            guards_reads: RecentReads::new(GuardClient::new(executor.clone())),
+            executor,
             lease_client: Kube::connect(kube_config)?.client(),
             telemetry,
             engine: OnceLock::new(),
@@ -89,8 +96,8 @@ impl Controller {
 
     /// Runs until `shutdown`, and hands the Lease over before it returns.
     pub async fn run(self: &Arc<Self>, shutdown: &CancellationToken) {
-        let Self { executor, lease_client, telemetry, election_inputs, watchdog, .. } = &**self;
-        let (engine, _driver) = driver::start(executor, telemetry, election_inputs, watchdog);
+        let Self { executor, lease_client, telemetry, election_inputs, guards_reads, watchdog, .. } = &**self;
+        let (engine, _driver) = driver::start(executor, telemetry, election_inputs, guards_reads, watchdog);
         let _feeds = feeds::start(executor, &engine, telemetry, election_inputs);
         if shutdown.run_until_cancelled(election_inputs.synced()).await.is_some() {
             tracing::info!("caches are synced");
@@ -99,13 +106,14 @@ impl Controller {
             tokio::select! {
                 () = election.run(shutdown) => {}
                 () = policy::follow_published(executor) => {}
+                () = guards_reads.forget_the_old() => {}
             }
         }
     }
 
-    /// The guard's answer to someone's eviction: the message with which it is refused, or `None` if it is allowed.
-    pub async fn review(&self, eviction: Eviction) -> Option<String> {
-        review::review(eviction, self.engine.get()?, &self.executor, &self.telemetry).await
+    pub async fn review(&self, eviction: Eviction) -> GuardAnswer {
+        let Some(engine) = self.engine.get() else { return GuardAnswer::Allow };
+        Reviews { engine, reads: &self.guards_reads, telemetry: &self.telemetry }.answer(eviction).await
     }
 
     /// Changes the policy of a running replica. `file` is what it was read from, which the leader publishes.

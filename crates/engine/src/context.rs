@@ -15,6 +15,7 @@ use crate::{
         Reads,
         instances::{Instances, NotDescribed, WhichInstance},
     },
+    replacements::Replacements,
 };
 
 pub struct Context<'a> {
@@ -30,6 +31,7 @@ pub struct Context<'a> {
 pub struct Shared {
     pub power: Power,
     pub reads: Reads,
+    pub replacements: Replacements,
     pub instances: Instances,
     pub statuses: Ec2Status,
     pub fleet: Fleet,

@@ -47,6 +47,8 @@ pub struct NodeReport {
     pub has_drain: bool,
     pub phase: Option<Phase>,
     pub proven_off: bool,
+    /// It is being drained under a stated deadline.
+    pub has_deadline: bool,
     pub request: Option<TurnRequest>,
     /// Its turn while that goes on, and how far the drain has got with it.
     pub turn: Option<Turn>,

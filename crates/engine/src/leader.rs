@@ -224,6 +224,7 @@ impl Leader {
         }
         if std::mem::take(&mut cx.cache.outlooks_changed) | std::mem::take(&mut cx.effects.outbox.held_nodes_changed) {
             self.nodes.values().for_each(|node| node.outlooks_changed(cx));
+            self.guard.wake(cx);
         }
     }
 
@@ -311,7 +312,8 @@ impl Leader {
         cx.effects.wake_now(&Part::Turns);
         self.guard.wake(cx);
         self.intake.unpark(parked, cx);
-        cx.shared.reads.forget_the_old(cx.effects.now.steady);
+        cx.shared.reads.forget_the_old(cx.effects);
+        cx.shared.replacements.forget_the_old(cx.effects.now.wall);
         cx.shared.instances.forget_the_old(cx.effects.now.steady);
     }
 }

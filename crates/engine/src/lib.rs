@@ -12,6 +12,7 @@
 //! | `cache` | Holds what every replica knows of the cluster |
 //! | `effects` | Sends requests in order of urgency, sets timers and announces |
 //! | `reads` | Makes each read once for all who want it |
+//! | `replacements` | Remembers what has been tried for each pod that is being replaced first |
 //! | `power` | Reads machines' power and health |
 //! | `fleet` | Holds what spans nodes: the brake, repairs and places in the queue |
 //! | `context` | Lends all of the above to the parts below |
@@ -39,6 +40,7 @@ mod node;
 mod periodic;
 mod power;
 mod reads;
+mod replacements;
 mod turns;
 
 use std::{collections::VecDeque, time::Duration};
@@ -54,6 +56,7 @@ use crate::{
         outbox::{Mode, Outbox},
     },
     fleet::Fleet,
+    guard::reviewer::Reviewer,
     intake::early::Parked,
     leader::Leader,
     power::Power,
@@ -66,7 +69,7 @@ pub use self::{
         announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Handling, Occasion, Severity},
         config::{EngineConfig, WitnessConfig},
         reply::{Fault, FaultKind, Reply},
-        request::{Holder, PodRef, PodWatch, ProviderRequest, RecordRef, Request, StatusChange},
+        request::{Holder, PodRef, ProviderRequest, RecordRef, Request, StatusChange, Watched},
         stored::{ClosedRecord, EarlyNotice, HookLeftAlone, Notes, RecordView, Roll},
     },
 };
@@ -79,6 +82,7 @@ pub struct Engine {
     /// These two outlast a leadership, so that a replica which leads again need not learn them anew.
     trust: Trust,
     parked: Parked,
+    reviewer: Reviewer,
     leading: Option<Box<(Leader, Shared, Effects)>>,
     /// What a standby has to say.
     outputs: VecDeque<Output>,
@@ -89,8 +93,18 @@ pub struct Engine {
 impl Engine {
     /// A standby, which only fills its cache.
     pub fn new(config: EngineConfig) -> Self {
-        let (cache, trust, parked, outputs) = Default::default();
-        Self { config, cache, trust, parked, leading: None, outputs, last_id: 0, next_forgetting: Duration::ZERO }
+        let (cache, trust, parked, reviewer, outputs) = Default::default();
+        Self {
+            config,
+            cache,
+            trust,
+            parked,
+            reviewer,
+            leading: None,
+            outputs,
+            last_id: 0,
+            next_forgetting: Duration::ZERO,
+        }
     }
 
     /// Notes a fact. Nothing is planned until the next poll, so a burst of facts shares one plan.
@@ -133,6 +147,9 @@ impl Engine {
                 self.lead(now, |_, _, cx| cx.effects.event(About::OwnLease, Severity::Warning, reason, &message));
             }
             Input::Pods(watch, change) => drop(self.lead(now, |leader, _, cx| leader.pods_changed(watch, change, cx))),
+            Input::Workload(watch, workload) => {
+                self.lead(now, |_, _, cx| cx.shared.reads.workload_changed(watch, *workload, cx.effects));
+            }
             Input::Reply(id, result) => drop(self.lead(now, |leader, _, cx| leader.replied(id, result, cx))),
             Input::Message(id, source, message) => {
                 if self.lead(now, |leader, _, cx| leader.intake.deliver(id, source, *message, cx)).is_none() {
@@ -156,14 +173,16 @@ impl Engine {
             self.cache.forget_the_departed(now.wall);
             self.next_forgetting = now.steady + FORGET_EVERY;
         }
+        let guards = self.config.guards && !self.config.dry_run;
+        self.outputs.extend(self.cache.newly_drained.drain(..).filter(|_| guards).map(Output::Prefetch));
         let output = self.outputs.pop_front().or_else(|| self.lead(now, Leader::poll)?);
         self.cache.changed.clear();
         output
     }
 
-    /// Takes the guard's review of an eviction one step further. It changes nothing in the engine.
-    pub fn review(&self, now: Now, review: &mut Review) -> ReviewStep {
-        review.next_step(&self.cache, &self.config, now.wall)
+    /// Takes the guard's review of an eviction one step further.
+    pub fn review(&mut self, now: Now, review: &mut Review) -> ReviewStep {
+        self.reviewer.next_step(review, &self.cache, &self.config, now.wall)
     }
 
     /// The steady time at which to poll again, if no input comes first.
@@ -205,8 +224,8 @@ impl Engine {
     }
 
     fn stand_by(&mut self) {
-        if let Some((leader, _, mut effects)) = self.leading.take().map(|leading| *leading) {
-            self.outputs.extend(leader.watches().map(Output::StopWatch));
+        if let Some((leader, shared, mut effects)) = self.leading.take().map(|leading| *leading) {
+            self.outputs.extend(leader.watches().chain(shared.reads.watches()).map(Output::StopWatch));
             self.last_id = effects.outbox.new_id();
         }
     }

@@ -147,13 +147,15 @@ pub struct Workload {
     pub wants_zones: bool,
     /// Its budget had no pod to spare.
     pub budget_shut: Spans,
+    /// Its pods can run on one node only.
+    pub is_tied: bool,
     /// An admission webhook hung on its pods' evictions.
     pub evictions_hang: Spans,
     /// An admission webhook hung on updates of its pods.
     pub updates_hang: Spans,
     /// An admission policy refused such updates.
     pub updates_refused: Spans,
-    /// Its namespace's quota had no room for another of its pods.
+    /// Its namespace's quota had no room for another of its pods, beside those that workloads were already waiting to make.
     pub quota_full: Spans,
     /// What kept it from having all the Ready pods that it wanted.
     pub obstacles: Vec<(Obstacle, Spans)>,
@@ -213,6 +215,8 @@ pub struct Pod {
     pub detached: Spans,
     /// When the guard refused an eviction of it.
     pub refusals: Vec<Time>,
+    /// When the guard could not judge an eviction of it, whether it then refused that or let it through.
+    pub unjudged: Vec<Time>,
     /// The names of Lifeboat's marks that it had at the end.
     pub marks: Vec<String>,
     /// The containers whose last run did not exit with 0, if the observer saw single containers.
@@ -396,8 +400,6 @@ pub enum Scope {
     Status(usize),
     Workload(usize),
     Pod(usize),
-    /// The guard's review of an eviction of this pod. It excuses nothing.
-    Review(usize),
 }
 
 #[derive(Clone, Copy, Debug)]

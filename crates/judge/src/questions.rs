@@ -50,7 +50,7 @@ impl History {
     /// The same, without the trouble that only keeps a status from being written.
     pub(crate) fn hindered_from_moving(&self, node: Option<usize>, pod: Option<usize>) -> Spans {
         let applies = |scope| match scope {
-            Scope::Status(_) | Scope::Review(_) => false,
+            Scope::Status(_) => false,
             Scope::Everything => true,
             Scope::Node(it) => node == Some(it),
             Scope::Workload(it) => pod.is_some_and(|pod| self.pods[pod].workload == it),

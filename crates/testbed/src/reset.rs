@@ -36,6 +36,7 @@ const REMOVABLE: &[(&str, &str)] = &[
     ("lifeboat.sh/nodedrains", crate::api::RECORDS),
     ("lifeboat.sh/podholders", crate::api::HOLDERS),
     ("minions", crate::api::NODES),
+    ("mutatingwebhookconfigurations", "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"),
     ("namespaces", "/api/v1/namespaces"),
     ("persistentvolumeclaims", "/api/v1/persistentvolumeclaims"),
     ("persistentvolumes", "/api/v1/persistentvolumes"),

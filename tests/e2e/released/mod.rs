@@ -126,8 +126,14 @@ fn a_detached_pod_is_known_by_all_that_its_note_says() -> Result<()> {
     for (pod, annotation) in annotated("detached") {
         let pod = serde_json::from_value::<Pod>(json!({"metadata": pod["metadata"], "spec": {}}))?.view();
         let kept = json!({"at": pod.detached_at, "awaitsReady": pod.awaits_ready, "owner": pod.controller});
-        let kept = pod.lineage.map_or(json!({}), |lineage| json!(lineage)).with(kept);
-        assert_keeps(kept, serde_json::from_str(&annotation)?);
+        let note: Value = serde_json::from_str(&annotation)?;
+        if let Some(hash) = note["templateHash"].as_str() {
+            let replica_set = format!("{}-{hash}", pod.workload.expect("a Deployment").name);
+            assert_eq!(pod.controller.map(|it| it.name).as_ref(), Some(&replica_set));
+            assert_keeps(kept.with(json!({"replicaSet": replica_set, "templateHash": hash})), note);
+        } else {
+            assert_keeps(kept, note);
+        }
     }
     Ok(())
 }

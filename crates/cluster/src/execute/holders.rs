@@ -1,10 +1,11 @@
-//! Detaches a pod by giving it to a holder, where its labels must not change.
+//! The holders, which own pods while those are detached.
 //!
-//! Argo Rollouts puts its template hash in the selectors of Services, so a pod without that label would stop serving.
-//! Instead the pod gets a PodHolder as its controller, and its ReplicaSet then makes a replacement. The holder has a
-//! `scale` subresource with 0 replicas, without which a budget that covers the pod could not be worked out. The pod's own
-//! controller stays as a second owner, so deleting the holder only gives the pod back. And the pod owns its holder, so
-//! Kubernetes removes that when the pod goes, even if Lifeboat does not run.
+//! The pod keeps its labels, since a Service may select by any of them, as those of Argo Rollouts do. It gets a PodHolder as
+//! its controller, and its ReplicaSet then makes a replacement. So it never lacks a controller, which would have
+//! `kubectl drain` refuse its node, and a GitOps tool prune it. The holder has a `scale` subresource with 0 replicas, without
+//! which a budget that covers the pod could not be worked out. The pod's own controller stays as a second owner, so deleting
+//! the holder only gives the pod back. And the pod owns its holder, so Kubernetes removes that when the pod goes, even if
+//! Lifeboat does not run.
 
 use kube::{
     Api, ResourceExt,
@@ -45,9 +46,8 @@ pub async fn take(kube: &Kube, pod: &PodRef, owner: &Owner) -> Result<Value, Fai
 
 /// The owner references that give a pod back. If its controller is gone, Kubernetes then removes the pod, as it would
 /// have done without the holder.
-pub fn giving_back(owner: &Owner, holder_uid: Option<&String>) -> Value {
-    let removal = holder_uid.map(|uid| json!({"$patch": "delete", "uid": uid}));
-    removal.into_iter().chain([reference(owner, true)]).collect()
+pub fn giving_back(owner: &Owner, holder_uid: &str) -> Value {
+    json!([{"$patch": "delete", "uid": holder_uid}, reference(owner, true)])
 }
 
 fn reference(owner: &Owner, controller: bool) -> Value {
@@ -61,7 +61,7 @@ pub async fn delete(kube: &Kube, namespace: &str, pod_uid: &str) -> Result<(), F
     }
 }
 
-/// `None` if the chart has not given Lifeboat holders.
+/// `None` if their kind is not installed, or may not be listed.
 pub async fn list(kube: &Kube) -> Result<Option<Vec<Holder>>, Failure> {
     let api = Api::<DynamicObject>::all_with(kube.client(), &resource());
     let view = |found: DynamicObject| Holder {

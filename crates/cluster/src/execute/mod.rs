@@ -5,6 +5,7 @@
 // A new request or read must not compile until it has a line here.
 #![deny(clippy::wildcard_enum_match_arm)]
 
+pub mod detaching;
 pub mod events;
 pub mod holders;
 pub mod nodes;
@@ -20,7 +21,8 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use kube::api::ListParams;
 use lifeboat_api::names;
-use lifeboat_engine::{Fault, FaultKind, ProviderRequest, Reply, Request};
+use lifeboat_core::{model::pod_entry::PodAction, plan::PodStep};
+use lifeboat_engine::{Fault, FaultKind, PodRef, ProviderRequest, Reply, Request};
 use lifeboat_provider::{Error, Hooks};
 use serde_json::json;
 
@@ -57,7 +59,7 @@ impl Executor {
         // A storm has a task for each pod's step. Those are boxed apart, so that they are not as large as every other
         // kind of request together.
         if let Request::Step { pod, step, version } = request {
-            return Ok(Box::pin(pods::step(kube, pod, step, version.clone())).await?);
+            return Ok(Box::pin(take_step(kube, pod, step, version.clone())).await?);
         }
         Box::pin(self.dispatch(kube, request)).await
     }
@@ -67,7 +69,7 @@ impl Executor {
         let record = |record: Option<_>| Reply::Record(record.map(records::view).map(Box::new));
         let done = |()| Reply::Done;
         let result = match request {
-            Request::Step { pod, step, version } => pods::step(kube, pod, step, version.clone()).await,
+            Request::Step { pod, step, version } => take_step(kube, pod, step, version.clone()).await,
             Request::CreateRecord { name, node, machine, notice } => {
                 let new = records::managed(name, node, Some(*machine.clone()), vec![*notice.clone()], config.dry_run);
                 once_more_if_lost(|| records::create(kube, &new)).await.map(Some).map(record)
@@ -97,10 +99,10 @@ impl Executor {
             Request::ListLeaving { node, consistent } => pods::leaving(kube, node, *consistent).await.map(Reply::Pods),
             Request::ListDetached { node } => {
                 let params = node.as_deref().map_or_else(|| ListParams::default().match_any(), pods::on_node);
-                pods::detached_pods(kube, params).await.map(Reply::Pods)
+                detaching::detached_pods(kube, params).await.map(Reply::Pods)
             }
             Request::GetPod { pod } => pods::version(kube, pod).await,
-            Request::HandBack { pod } => pods::hand_back(kube, pod).await.map(done),
+            Request::HandBack { pod } => detaching::hand_back(kube, pod).await.map(done),
             Request::SetGuard { pod, version, mark } => {
                 pods::set_guard(kube, pod, version.as_deref(), mark.as_ref()).await.map(done)
             }
@@ -183,6 +185,16 @@ impl Executor {
 
     fn hooks(&self) -> Result<&dyn Hooks, Error> {
         self.providers.hooks.as_deref().ok_or_else(|| Error::failed("no provider has lifecycle hooks"))
+    }
+}
+
+async fn take_step(kube: &Kube, pod: &PodRef, step: &PodStep, version: Option<String>) -> Result<Reply, Failure> {
+    match step {
+        PodStep::Evict { grace, .. } => pods::evict(kube, pod, *grace).await,
+        PodStep::Override { grace, ask_first } => pods::override_hold(kube, pod, *grace, *ask_first).await,
+        PodStep::Change(change) => Box::pin(detaching::change(kube, pod, change)).await,
+        PodStep::Delete { grace } => pods::delete(kube, pod, PodAction::Deleted, grace.at(Kube::now()), None).await,
+        PodStep::Force { fail_first, .. } => pods::force(kube, pod, *fail_first, version).await,
     }
 }
 

@@ -20,23 +20,30 @@ use kube::{
     core::GroupVersion,
     discovery,
 };
-use lifeboat_core::model::workload::{Obstacle, Size, WorkloadRef};
+use lifeboat_core::{
+    model::workload::{Obstacle, Size, WorkloadRef},
+    util::time::{SignedDuration, secs},
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
     kube::{Failure, Kube},
-    objects,
+    objects::{self, Placement},
 };
 
 /// What the object itself says.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct WorkloadSpec {
+    /// It is empty if there is no object.
+    pub version: String,
     pub size: Size,
     pub ready_by_status: Option<usize>,
     /// A label query for its pods, if it could be read.
     pub query: Option<String>,
     pub accepts_a_gap: bool,
+    pub min_ready: SignedDuration,
+    pub placement: Placement,
     pub obstacle: Option<Obstacle>,
     /// Why it cannot create a pod.
     pub refusal: Option<String>,
@@ -62,7 +69,9 @@ pub async fn read(kube: &Kube, key: &WorkloadRef) -> Result<WorkloadSpec, Failur
 impl WorkloadSpec {
     /// An object that is being deleted counts as deleted.
     pub fn of<K: Resource>(found: Option<K>, convert: impl FnOnce(K) -> Self) -> Self {
-        found.filter(|found| found.meta().deletion_timestamp.is_none()).map_or_else(Self::deleted, convert)
+        let version = found.as_ref().and_then(|found| found.resource_version()).unwrap_or_default();
+        let found = found.filter(|found| found.meta().deletion_timestamp.is_none());
+        Self { version, ..found.map_or_else(Self::deleted, convert) }
     }
 
     pub fn of_deployment(found: Deployment) -> Self {
@@ -76,14 +85,18 @@ impl WorkloadSpec {
         };
         let failure = status.conditions.into_iter().flatten().find(|it| is_failure(&it.type_, &it.status));
         let refusal = failure.and_then(|it| it.message);
-        Self { accepts_a_gap, obstacle, refusal, ..Self::sized(spec.replicas, status.ready_replicas, spec.selector) }
+        let (min_ready, placement) = (secs(spec.min_ready_seconds.unwrap_or(0).into()), Placement::of(spec.template));
+        let sized = Self::sized(spec.replicas, status.ready_replicas, spec.selector);
+        Self { accepts_a_gap, obstacle, refusal, min_ready, placement, ..sized }
     }
 
-    fn of_replica_set(found: ReplicaSet) -> Self {
+    pub fn of_replica_set(found: ReplicaSet) -> Self {
         let (spec, status) = (found.spec.unwrap_or_default(), found.status.unwrap_or_default());
         let failure = status.conditions.into_iter().flatten().find(|it| is_failure(&it.type_, &it.status));
         let refusal = failure.and_then(|it| it.message);
-        Self { refusal, ..Self::sized(spec.replicas, status.ready_replicas, spec.selector) }
+        let min_ready = secs(spec.min_ready_seconds.unwrap_or(0).into());
+        let placement = spec.template.map(Placement::of).unwrap_or_default();
+        Self { refusal, min_ready, placement, ..Self::sized(spec.replicas, status.ready_replicas, spec.selector) }
     }
 
     fn of_stateful_set(found: StatefulSet) -> Self {
@@ -126,11 +139,14 @@ where
 async fn replica_set_with_its_rollout(kube: &Kube, key: &WorkloadRef) -> Result<WorkloadSpec, Failure> {
     let found = kube.get(&kube.within::<ReplicaSet>(&key.namespace), &key.name).await?;
     let owner = found.iter().flat_map(ResourceExt::owner_references).find(|owner| owner.controller == Some(true));
-    let obstacle = match owner {
-        Some(owner) => rollout(kube, &key.namespace, owner).await?.map_or(Some(Obstacle::UnknownOwner), obstacle_in),
-        None => None,
+    let (obstacle, accepts_a_gap) = match owner {
+        Some(owner) => match rollout(kube, &key.namespace, owner).await? {
+            Some(rollout) => (obstacle_in(&rollout), rollout_may_take_all_pods(&rollout)),
+            None => (Some(Obstacle::UnknownOwner), false),
+        },
+        None => (None, false),
     };
-    Ok(WorkloadSpec { obstacle, ..WorkloadSpec::of(found, WorkloadSpec::of_replica_set) })
+    Ok(WorkloadSpec { obstacle, accepts_a_gap, ..WorkloadSpec::of(found, WorkloadSpec::of_replica_set) })
 }
 
 /// `None` if the owner is not a Rollout, or Lifeboat may not read it.
@@ -144,7 +160,7 @@ async fn rollout(kube: &Kube, namespace: &str, owner: &OwnerReference) -> Result
     Ok(kube.read_if_allowed(api.get_opt(&owner.name)).await?.flatten().map(|rollout| rollout.data))
 }
 
-fn obstacle_in(rollout: Value) -> Option<Obstacle> {
+fn obstacle_in(rollout: &Value) -> Option<Obstacle> {
     // Its generation would not show an update, since an autoscaler changes that too.
     if rollout["status"]["currentPodHash"] != rollout["status"]["stableRS"] {
         return Some(Obstacle::RolloutIsUpdating);
@@ -180,9 +196,20 @@ async fn scalable(kube: &Kube, key: &WorkloadRef, api_version: &str) -> Result<W
 fn may_take_all_pods(spec: &DeploymentSpec) -> bool {
     let Some(strategy) = &spec.strategy else { return false };
     match strategy.rolling_update.as_ref().and_then(|rolling| rolling.max_unavailable.as_ref()) {
-        Some(IntOrString::Int(pods)) => *pods >= spec.replicas.unwrap_or(1),
-        Some(IntOrString::String(percent)) => percent == "100%",
+        Some(max_unavailable) => is_all_of(max_unavailable, spec.replicas.unwrap_or(1).into()),
         None => strategy.type_.as_deref() == Some("Recreate"),
+    }
+}
+
+fn rollout_may_take_all_pods(rollout: &Value) -> bool {
+    let max_unavailable = serde_json::from_value(rollout["spec"]["strategy"]["canary"]["maxUnavailable"].clone());
+    max_unavailable.is_ok_and(|most| is_all_of(&most, rollout["spec"]["replicas"].as_i64().unwrap_or(1)))
+}
+
+fn is_all_of(share: &IntOrString, replicas: i64) -> bool {
+    match share {
+        IntOrString::Int(pods) => i64::from(*pods) >= replicas,
+        IntOrString::String(percent) => percent == "100%",
     }
 }
 

@@ -6,14 +6,14 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpe
 use kube::api::ListParams;
 use lifeboat_core::model::{
     pod::Key,
-    reads::{ClaimView, PodQuery, Read, Value},
+    reads::{ClaimView, PodQuery, QuotaView, Read, Value},
     workload::ReadyPod,
 };
 
-use super::{pods, services, workloads};
+use super::{detaching, pods, services, workloads};
 use crate::{
     kube::{Failure, Kube},
-    objects::{Attachment, Node, Pod},
+    objects::{Attachment, Node, Pod, quota},
     store::policy::LivePolicy,
 };
 
@@ -22,6 +22,12 @@ pub async fn read(kube: &Kube, read: &Read, policy: &LivePolicy) -> Result<Value
         Read::Workload(key) => workloads::read(kube, key).await.map(Value::Workload),
         Read::WorkloadsOn(node) => workloads::on(kube, node).await.map(Value::WorkloadsOn),
         Read::Claim(key) => claim(kube, key).await.map(Value::Claim),
+        Read::QuotaLeft(namespace) => {
+            let read_at = Kube::now();
+            let quotas = kube.list(&kube.within(namespace), ListParams::default().match_any(), Some).await?;
+            Ok(Value::QuotaLeft(QuotaView { read_at, left: quota::left_of(&quotas) }))
+        }
+        Read::RefusalOfNewPods(key) => detaching::refusal_of_new_pods(kube, key).await.map(Value::RefusalOfNewPods),
         Read::HasBalancers(()) => services::has_balancers(kube).await.map(Value::HasBalancers),
         Read::BalancedServices(namespace) => services::balanced(kube, namespace).await.map(Value::BalancedServices),
         Read::LocalServices(()) => services::local(kube).await.map(Value::LocalServices),
@@ -43,7 +49,7 @@ async fn ready_pods(kube: &Kube, query: &PodQuery) -> Result<Vec<ReadyPod>, Fail
             view.workload.as_ref() == Some(workload) && view.detached_at.is_none()
         })
     };
-    let pods = pods::matching(kube, &query.namespace, &query.selector.to_query(), query.may_be_many).await?;
+    let pods = pods::matching(kube, (&query.namespace, &query.selector.to_query()), query.may_be_many, None).await?;
     Ok(pods.iter().filter(is_counted).filter_map(Pod::as_ready).collect())
 }
 

@@ -1,16 +1,18 @@
 //! Reads a workload with its pods.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::ResourceQuota;
-use kube::api::ListParams;
+use kube::{ResourceExt, api::ListParams};
 use lifeboat_core::{
     model::{
         pod::PodView,
-        workload::{MOST_LISTED_REPLICAS, Obstacle, Size, UnreadyPod, WorkloadRef, WorkloadState},
+        workload::{
+            DetachedPod, MOST_LISTED_REPLICAS, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef,
+            WorkloadState,
+        },
     },
-    util::text,
+    util::{text, time::Timestamp},
 };
 
 use super::{
@@ -18,8 +20,8 @@ use super::{
     pods,
 };
 use crate::{
-    kube::{Failure, Kube},
-    objects::{Pod, quota::has_room},
+    kube::{Failure, Kube, OVER_QUOTA},
+    objects::{Pod, quota},
 };
 
 const READS_AT_ONCE: usize = 4;
@@ -38,52 +40,122 @@ pub async fn read_all(kube: &Kube, keys: BTreeSet<WorkloadRef>) -> Result<Vec<(W
 }
 
 pub async fn read(kube: &Kube, key: &WorkloadRef) -> Result<WorkloadState, Failure> {
-    let (read_at, is_for_replacing) = (Kube::now(), key.api_version.is_some());
-    let quotas = async {
-        let api = kube.within::<ResourceQuota>(&key.namespace);
-        if is_for_replacing { kube.list(&api, ListParams::default().match_any(), Some).await } else { Ok(Vec::new()) }
-    };
-    let (spec, quotas) = tokio::try_join!(Box::pin(owners::read(kube, key)), quotas)?;
-    // A selector may match another workload's pods too.
-    let own = |pod: Pod| {
-        let view = pod.view();
-        let is_own = view.workload.is_some_and(|owner| owner.kind == key.kind && owner.name == key.name);
-        let is_counted = view.detached_at.is_none() && view.termination.is_none() && !view.finished;
-        (is_own && is_counted && (is_for_replacing || !view.runs_once)).then_some(pod)
-    };
-    let is_large = matches!(spec.size, Size::Replicas(replicas) if replicas > MOST_LISTED_REPLICAS);
-    let pods = match &spec.query {
-        Some(query) => {
-            pods::matching(kube, &key.namespace, query, is_large).await?.into_iter().filter_map(own).collect()
-        }
-        // It will make no replacement, whatever pods it has.
-        None if is_for_replacing => Vec::new(),
-        // An operator's own kind has no selector that Lifeboat can read, and may share a name with a built-in one.
-        None => kube.list(&kube.within::<Pod>(&key.namespace), ListParams::default(), own).await?,
-    };
-    let ready: Vec<_> = pods.iter().filter_map(Pod::as_ready).collect();
-    let unready = |pod: &Pod| UnreadyPod {
-        node: pod.node_name().to_owned(),
-        has_run_for: pod.all_running_since().map(|since| read_at.duration_since(since)).unwrap_or_default(),
-    };
-    let refusal = spec.refusal.as_ref().map(|why| text::line(&format!("it cannot be created: {why}"), 400));
-    Ok(WorkloadState {
-        read_at,
-        unlisted: spec.ready_by_status.filter(|_| is_large).unwrap_or(0).saturating_sub(ready.len()),
-        ready,
-        unready: pods.iter().filter(|pod| !pod.is_serving()).map(unready).collect(),
-        waits_for: pods.iter().filter_map(Pod::waits_for).min().or(refusal),
-        ..without_its_pods(&spec, pods.first(), &quotas)
-    })
+    Ok(Workload::read(kube, key, None).await?.state())
 }
 
-/// For a caller that has listed the pods already. `sample` is any one of them, to hold against the quotas.
-pub fn without_its_pods(spec: &WorkloadSpec, sample: Option<&Pod>, quotas: &[ResourceQuota]) -> WorkloadState {
-    let is_quota_full = sample.is_some_and(|pod| quotas.iter().any(|quota| !has_room(quota, pod)));
-    WorkloadState {
-        size: spec.size,
-        accepts_a_gap: spec.accepts_a_gap,
-        obstacle: spec.obstacle.or(is_quota_full.then_some(Obstacle::QuotaIsFull)),
-        ..WorkloadState::default()
+/// A workload's object and its pods, in a form that a watch can keep up to date.
+pub struct Workload {
+    key: WorkloadRef,
+    pub spec: WorkloadSpec,
+    /// The version of the list of its pods.
+    pub listed_at: String,
+    /// By name.
+    members: BTreeMap<String, Member>,
+    pod_size: Resources,
+}
+
+enum Member {
+    Ready(ReadyPod),
+    Unready { node: String, running_since: Option<Timestamp>, waits_for: Option<String>, unschedulable: Option<String> },
+    Detached(Timestamp),
+    Stopping,
+}
+
+impl Workload {
+    /// Its pods are listed at the version `since`, or later.
+    pub async fn read(kube: &Kube, key: &WorkloadRef, since: Option<&str>) -> Result<Self, Failure> {
+        let mut workload = Self::without_pods(key, Box::pin(owners::read(kube, key)).await?);
+        match workload.spec.query.clone() {
+            Some(query) => {
+                let list = pods::matching(kube, (&key.namespace, &query), workload.is_large(), since).await?;
+                list.items.iter().for_each(|pod| workload.see(pod));
+                workload.listed_at = list.metadata.resource_version.unwrap_or_default();
+            }
+            // It will make no replacement, whatever pods it has.
+            None if key.api_version.is_some() => {}
+            // An operator's own kind has no selector that Lifeboat can read, and may share a name with a built-in one.
+            None => {
+                let see = |pod: Pod| {
+                    workload.see(&pod);
+                    None::<()>
+                };
+                kube.list(&kube.within::<Pod>(&key.namespace), ListParams::default(), see).await?;
+            }
+        }
+        Ok(workload)
+    }
+
+    pub fn without_pods(key: &WorkloadRef, spec: WorkloadSpec) -> Self {
+        let (listed_at, members, pod_size) = Default::default();
+        Self { key: key.clone(), spec, listed_at, members, pod_size }
+    }
+
+    /// A selector may match another workload's pods too, so only those that name this one count.
+    pub fn see(&mut self, pod: &Pod) {
+        let view = pod.view();
+        let mut owners = view.workload.iter().chain(&view.controller);
+        let is_own = owners.any(|owner| owner.kind == self.key.kind && owner.name == self.key.name);
+        if !is_own || view.finished || (view.runs_once && self.key.api_version.is_none()) {
+            return self.lose(pod);
+        }
+        if self.pod_size.is_empty() {
+            self.pod_size = quota::taken_by(pod);
+        }
+        let member = match (view.termination, view.detached_at, pod.as_ready()) {
+            (Some(_), ..) => Member::Stopping,
+            (None, Some(at), _) => Member::Detached(at),
+            (None, None, Some(ready)) => Member::Ready(ready),
+            (None, None, None) => Member::Unready {
+                // The kubelet's clock may be behind the API server's.
+                running_since: pod.all_running_since().map(|since| since.max(view.created)),
+                waits_for: pod.waits_for(),
+                unschedulable: pod.why_unschedulable().map(|message| text::line(message, 2000)),
+                node: view.node,
+            },
+        };
+        self.members.insert(view.name, member);
+    }
+
+    pub fn lose(&mut self, pod: &Pod) {
+        self.members.remove(&pod.name_any());
+    }
+
+    pub fn state(&self) -> WorkloadState {
+        let (spec, read_at) = (&self.spec, Kube::now());
+        let refuser = |why: &String| if why.contains(OVER_QUOTA) { Refuser::Quota } else { Refuser::Admission };
+        let mut state = WorkloadState {
+            read_at,
+            size: spec.size,
+            refused_by: spec.refusal.as_ref().map(refuser),
+            keeps_apart: spec.placement.keeps_apart(),
+            is_tied_to_a_node: spec.placement.is_tied_to_a_node,
+            min_ready: spec.min_ready,
+            pod_size: self.pod_size.clone(),
+            accepts_a_gap: spec.accepts_a_gap,
+            obstacle: spec.obstacle,
+            ..WorkloadState::default()
+        };
+        for (name, member) in &self.members {
+            match member {
+                Member::Ready(pod) => state.ready.push(pod.clone()),
+                Member::Unready { node, running_since, waits_for, unschedulable } => {
+                    let has_run_for = running_since.map(|since| read_at.duration_since(since));
+                    state.unready.push(UnreadyPod { node: node.clone(), has_run_for });
+                    state.waits_for = state.waits_for.or_else(|| waits_for.clone());
+                    state.is_unschedulable |= unschedulable.is_some();
+                    let reach = unschedulable.as_ref().and_then(|message| spec.placement.repelled_within(message));
+                    state.repelled_within = state.repelled_within.max(reach);
+                }
+                Member::Detached(at) => state.detached.push(DetachedPod { name: name.clone(), at: *at }),
+                Member::Stopping => state.stopping += 1,
+            }
+        }
+        let refusal = || spec.refusal.as_ref().map(|why| text::line(&format!("it cannot be created: {why}"), 400));
+        let unlisted = spec.ready_by_status.filter(|_| self.is_large()).unwrap_or(0).saturating_sub(state.ready.len());
+        WorkloadState { unlisted, waits_for: state.waits_for.clone().or_else(refusal), ..state }
+    }
+
+    fn is_large(&self) -> bool {
+        matches!(self.spec.size, Size::Replicas(replicas) if replicas > MOST_LISTED_REPLICAS)
     }
 }

@@ -6,6 +6,9 @@ use lifeboat_engine::{Fault, FaultKind};
 
 use crate::kube::connections::{Dead, root_cause};
 
+/// The API server has no other sign for a pod that a ResourceQuota has no room for.
+pub(crate) const OVER_QUOTA: &str = "exceeded quota";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{}", explain(.0))]
@@ -112,6 +115,10 @@ impl Failure {
 
     pub(crate) fn is_several_budgets(&self) -> bool {
         self.says("more than one PodDisruptionBudget")
+    }
+
+    pub(crate) fn is_over_quota(&self) -> bool {
+        self.says(OVER_QUOTA)
     }
 
     pub(crate) fn is_admission(&self) -> bool {

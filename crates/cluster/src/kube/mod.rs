@@ -2,6 +2,7 @@
 //!
 //! It imports no other folder of this crate.
 
+pub(crate) mod changes;
 mod client;
 mod clock;
 mod connections;
@@ -13,4 +14,5 @@ use client::PAGE;
 pub(crate) use client::bounded;
 pub use client::{Kube, MISSING_CRD};
 pub use failure::Failure;
+pub(crate) use failure::OVER_QUOTA;
 pub(crate) use leadership::Leadership;

@@ -20,7 +20,7 @@ use super::{Failure, PAGE};
 
 /// A proxy in between may answer pings for a server that is gone. That goes unnoticed until the watch was due to end,
 /// so watches are short. Resuming one is cheap.
-const WATCH_SECONDS: u32 = 25;
+pub(super) const WATCH_SECONDS: u32 = 25;
 const LIST_PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pauses after an error are short, since a notice may be waiting. The jitter adds up to as much again.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()

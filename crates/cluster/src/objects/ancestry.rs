@@ -4,10 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use lifeboat_api::names;
 use lifeboat_core::{
-    model::{pod::Lineage, workload::Owner},
+    model::{selector::Labels, workload::Owner},
     util::time::Timestamp,
 };
-use lifeboat_engine::PodRef;
 use serde::{Deserialize, Serialize};
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -15,77 +14,90 @@ const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 /// Their pods cannot run beside a replacement, whatever an annotation says.
 const NEVER_SURGE: [&str; 5] = ["StatefulSet", "DaemonSet", "Job", "Node", names::HOLDER_KIND];
 
-/// The JSON in any detached pod's annotation. A Deployment's pod has a `lineage`, and a holder's an `owner`.
-#[derive(Debug, Serialize, Deserialize)]
+/// The JSON in a detached pod's annotation.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DetachNote {
-    #[serde(flatten)]
-    lineage: Option<Lineage>,
+    /// The controller from which a holder took the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
-    owner: Option<Owner>,
+    pub owner: Option<Owner>,
+    /// A stored pod may have this and no `owner`. It was then detached by the removal of its template hash, and has no holder.
+    #[serde(flatten)]
+    pub lineage: Option<Lineage>,
     pub at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaits_ready: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewed_at: Option<Timestamp>,
+    /// The annotations that Lifeboat has set to keep autoscalers away. One that has another value by now is a user's.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub protection: Labels,
 }
 
-pub(super) struct Ancestry {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lineage {
+    pub replica_set: String,
+    pub template_hash: String,
+}
+
+pub struct Ancestry {
     pub workload: Option<Owner>,
     pub controller: Option<Owner>,
-    pub lineage: Option<Lineage>,
-    pub uses_holder: bool,
+    pub can_be_detached: bool,
     pub holder_uid: Option<String>,
-    /// Only while the pod is still detached.
+    /// It outlasts the detachment if someone deletes the holder.
     pub note: Option<DetachNote>,
-}
-
-impl DetachNote {
-    pub fn of(pod: &PodRef, at: Timestamp, awaits_ready: usize) -> Self {
-        Self {
-            lineage: pod.lineage.clone(),
-            owner: pod.owner.as_deref().cloned(),
-            at,
-            awaits_ready: Some(awaits_ready),
-        }
-    }
+    pub is_detached: bool,
 }
 
 impl Ancestry {
     /// `opts_in` says that the pod asks to be replaced first, whatever its owner's kind.
     pub fn of(pod: &ObjectMeta, opts_in: bool) -> Self {
         let label = |key| pod.labels.as_ref()?.get(key);
-        let owner = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let owners = || pod.owner_references.iter().flatten();
+        let current = owners().find(|owner| owner.controller == Some(true));
+        let holder = current.filter(|it| it.kind == names::HOLDER_KIND && it.api_version.starts_with("lifeboat.sh/"));
         let note =
             pod.annotations.as_ref().and_then(|all| serde_json::from_str::<DetachNote>(all.get(names::DETACHED)?).ok());
-        let holder = owner.filter(|it| it.kind == names::HOLDER_KIND && it.api_version.starts_with("lifeboat.sh/"));
-        let note = note.filter(|note| match &note.owner {
-            Some(_) => holder.is_some(),
-            None => note.lineage.is_some() && label(TEMPLATE_HASH).is_none(),
-        });
-        let taken_from = note.as_ref().and_then(|note| note.owner.clone());
-        let holder_uid = holder.filter(|_| taken_from.is_some()).map(|holder| holder.uid.clone());
-        let controller =
-            taken_from.or(owner.cloned().map(|OwnerReference { api_version, kind, name, uid, .. }| Owner {
-                api_version,
-                kind,
-                name,
-                uid: Some(uid),
-            }));
-        let attached = controller.as_ref().filter(|owner| owner.kind == "ReplicaSet").and_then(|owner| {
-            Some(Lineage { replica_set: owner.name.clone(), template_hash: label(TEMPLATE_HASH)?.clone() })
-        });
-        let lineage = note.as_ref().and_then(|note| note.lineage.clone()).or(attached);
-        // A Deployment names its ReplicaSets after itself and the template hash, which saves reading them.
-        let name = lineage.as_ref().and_then(|it| it.replica_set.strip_suffix(&it.template_hash)?.strip_suffix('-'));
-        if let Some(name) = name.map(str::to_owned) {
-            let workload = Some(Owner { api_version: "apps/v1".into(), kind: "Deployment".into(), name, uid: None });
-            return Self { workload, controller, lineage, uses_holder: false, holder_uid, note };
+        // Between the deletion of its holder and its adoption, a pod has no controller, and its own is still an owner.
+        let is_adoptable = |owner: &Owner| current.is_none() && owners().any(|it| Some(&it.uid) == owner.uid.as_ref());
+        let taken_from =
+            note.as_ref().and_then(|it| it.owner.clone()).filter(|it| holder.is_some() || is_adoptable(it));
+        let by_label = note.as_ref().filter(|note| note.owner.is_none() && label(TEMPLATE_HASH).is_none());
+        let by_label = by_label.and_then(|note| note.lineage.as_ref());
+        let is_detached = by_label.is_some() || (holder.is_some() && taken_from.is_some());
+        let controller = taken_from.or(by_label.map(Lineage::owner)).or(current.map(owner));
+        let hash = by_label.map(|it| &it.template_hash).or(label(TEMPLATE_HASH));
+        let deployment = controller.as_ref().zip(hash).and_then(|(controller, hash)| deployment_of(controller, hash));
+        let can_surge = |owner: &Owner| {
+            (owner.kind == "ReplicaSet" && label(ROLLOUT_HASH).is_some())
+                || (opts_in && !NEVER_SURGE.contains(&&*owner.kind))
+        };
+        Self {
+            can_be_detached: is_detached || deployment.is_some() || controller.as_ref().is_some_and(can_surge),
+            workload: deployment.or_else(|| controller.clone()),
+            controller,
+            holder_uid: holder.map(|holder| holder.uid.clone()),
+            note,
+            is_detached,
         }
-        let uses_holder = holder_uid.is_some()
-            || controller.as_ref().is_some_and(|owner| {
-                (owner.kind == "ReplicaSet" && label(ROLLOUT_HASH).is_some())
-                    || (opts_in && !NEVER_SURGE.contains(&&*owner.kind))
-            });
-        let note = note.filter(|_| holder_uid.is_some());
-        Self { workload: controller.clone(), controller, lineage: None, uses_holder, holder_uid, note }
     }
+}
+
+impl Lineage {
+    fn owner(&self) -> Owner {
+        Owner { api_version: "apps/v1".into(), kind: "ReplicaSet".into(), name: self.replica_set.clone(), uid: None }
+    }
+}
+
+fn owner(reference: &OwnerReference) -> Owner {
+    let OwnerReference { api_version, kind, name, uid, .. } = reference.clone();
+    Owner { api_version, kind, name, uid: Some(uid) }
+}
+
+/// A Deployment names its ReplicaSets after itself and the template hash, which saves reading them.
+fn deployment_of(controller: &Owner, hash: &str) -> Option<Owner> {
+    let name = controller.name.strip_suffix(hash)?.strip_suffix('-').filter(|_| controller.kind == "ReplicaSet")?;
+    Some(Owner { api_version: "apps/v1".into(), kind: "Deployment".into(), name: name.to_owned(), uid: None })
 }

@@ -14,6 +14,7 @@ mod pod;
 pub(crate) mod quota;
 mod report;
 pub(crate) mod resources;
+mod template;
 
 use std::collections::BTreeMap;
 
@@ -25,7 +26,8 @@ use lifeboat_core::{
 };
 use serde::{Deserialize, Deserializer};
 
-pub(crate) use ancestry::DetachNote;
+pub(crate) use ancestry::{Ancestry, DetachNote, Lineage};
+pub(crate) use template::Placement;
 
 pub(crate) use attachment::Attachment;
 pub use budget::Budget;

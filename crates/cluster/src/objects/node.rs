@@ -5,11 +5,14 @@ use kube::{Resource, api::ObjectMeta};
 use lifeboat_api::names;
 use lifeboat_core::{
     detect::platform::{azure, gcp},
-    model::node::{
-        Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, Truth, ZONE_LABEL, is_control_plane, pool_of,
+    model::{
+        node::{
+            Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, Truth, ZONE_LABEL, is_control_plane,
+            is_spot, pool_of,
+        },
+        workload::Resources,
     },
     policy::Policy,
-    predict::Resources,
     util::{text, time::Timestamp},
 };
 use serde::Deserialize;
@@ -134,6 +137,7 @@ impl Node {
             pool: pool_of(&labels),
             zone: labels.get(ZONE_LABEL).cloned(),
             is_control_plane: is_control_plane(&labels),
+            is_spot: is_spot(&labels),
             labels: labels.into_iter().filter(|(key, _)| is_read(key)).collect(),
         }
     }

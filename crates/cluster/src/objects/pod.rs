@@ -29,7 +29,7 @@ use super::{
 
 /// The reason on the `DisruptionTarget` condition of a pod that Lifeboat deletes.
 pub const OVERRIDE_REASON: &str = "DeletionByLifeboat";
-const KARPENTER_HOLD: &str = "karpenter.sh/do-not-disrupt";
+
 const AUTOSCALER_HOLD: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const INLINE_DISKS: [&str; 9] = [
     "awsElasticBlockStore",
@@ -136,6 +136,8 @@ impl kube::api::Evict for Pod {}
 
 impl Pod {
     pub const TEMPLATE_HASH: &str = ancestry::TEMPLATE_HASH;
+    pub const KARPENTER_HOLD: &str = "karpenter.sh/do-not-disrupt";
+    pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 
     pub fn node_name(&self) -> &str {
         &self.spec.node_name
@@ -153,8 +155,13 @@ impl Pod {
     /// `None` unless it serves.
     pub(crate) fn as_ready(&self) -> Option<ReadyPod> {
         let ready = self.condition("Ready").filter(|_| self.is_serving())?;
-        let since = ready.last_transition_time.filter(|_| self.spec.readiness_gates.is_empty());
-        Some(ReadyPod { name: self.name_any(), node: self.spec.node_name.clone(), since })
+        Some(ReadyPod {
+            name: self.name_any(),
+            node: self.spec.node_name.clone(),
+            since: ready.last_transition_time,
+            has_gate: !self.spec.readiness_gates.is_empty(),
+            is_leaving: self.labels().contains_key(names::GUARDED),
+        })
     }
 
     /// From getting its node to being Ready. Both times are whole seconds, so it is rounded up.
@@ -179,6 +186,11 @@ impl Pod {
                 .map_or("is not Ready yet".to_owned(), |it| format!("waits for its readiness gate {it}")),
         };
         Some(text::line(&format!("pod {} {why}", self.name_any()), 400))
+    }
+
+    /// The scheduler's message, if it has found no node for the pod.
+    pub(crate) fn why_unschedulable(&self) -> Option<&str> {
+        self.unscheduled().filter(|it| it.reason == "Unschedulable").map(|it| &*it.message)
     }
 
     fn unscheduled(&self) -> Option<&PodCondition> {
@@ -213,11 +225,26 @@ impl Pod {
         Some(self.view()).filter(|pod| !pod.stays())
     }
 
+    pub(crate) fn ancestry(&self) -> Ancestry {
+        Ancestry::of(&self.metadata, self.choice(names::REPLACE_FIRST) == Some(true))
+    }
+
+    fn choice(&self, annotation: &str) -> Option<bool> {
+        self.annotations().get(annotation)?.trim().to_lowercase().parse().ok()
+    }
+
+    /// The value of an annotation that keeps autoscalers away, unless Lifeboat set it.
+    pub(crate) fn users_protection(&self, key: &str) -> Option<&str> {
+        let value = self.annotations().get(key)?;
+        self.ancestry().note.is_none_or(|note| note.protection.get(key) != Some(value)).then_some(value)
+    }
+
     pub fn view(&self) -> PodView {
         let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
-        let choice = |key| annotation(key).and_then(|value| value.trim().to_lowercase().parse().ok());
-        let Ancestry { workload, controller, lineage, uses_holder, holder_uid, note } =
-            Ancestry::of(&self.metadata, choice(names::REPLACE_FIRST) == Some(true));
+        let choice = |key| self.choice(key);
+        let Ancestry { workload, controller, can_be_detached, note, is_detached, .. } = self.ancestry();
+        let note = note.filter(|_| is_detached);
+        let users_hold = self.users_protection(Self::KARPENTER_HOLD);
         // The leader finds the mark by its label, so without that nobody would act on it.
         let guarded = annotation(names::GUARDED).filter(|_| self.labels().contains_key(names::GUARDED));
         let guarded = guarded.map(|json| serde_json::from_str(json).unwrap_or_default());
@@ -225,12 +252,14 @@ impl Pod {
         let has_volume = |kind: &str| self.spec.volumes.iter().any(|volume| volume.other.contains_key(kind));
         let running = self.status.container_statuses.iter().filter_map(|status| status.state.running.as_ref());
         let stays_for = self.tolerations("node.kubernetes.io/unreachable", "NoExecute").map(|t| t.toleration_seconds);
-        let holds = [(KARPENTER_HOLD, true), (AUTOSCALER_HOLD, false)];
+        let holds = [(Self::KARPENTER_HOLD, true), (AUTOSCALER_HOLD, false)];
         let hold = holds.into_iter().find(|(key, holds)| choice(key) == Some(*holds)).map(|(key, _)| key);
         // Karpenter also takes a duration, which counts from the pod's start.
-        let lasting = annotation(KARPENTER_HOLD).and_then(|value| value.trim().parse::<SignedDuration>().ok());
+        let lasting = users_hold.and_then(|value| value.trim().parse::<SignedDuration>().ok());
         let lasting = lasting.filter(|lasting| hold.is_none() && lasting.is_positive());
         let created = self.creation_timestamp().map(|time| time.0).unwrap_or_default();
+
+        let started = self.status.start_time.unwrap_or(created);
 
         PodView {
             uid: self.uid().unwrap_or_default(),
@@ -241,12 +270,13 @@ impl Pod {
             labels: self.labels().clone(),
             created,
             workload,
-            lineage,
             controller,
-            uses_holder,
-            holder_uid,
+            can_be_detached,
             detached_at: note.as_ref().map(|note| note.at),
-            awaits_ready: note.and_then(|note| note.awaits_ready),
+            awaits_ready: note.as_ref().and_then(|note| note.awaits_ready),
+            renewed_at: note.and_then(|note| note.renewed_at),
+            protectable_from: users_hold.is_none().then_some(started),
+            has_own_scale_up_delay: self.users_protection(Self::SCALE_UP_DELAY).is_some(),
             guarded,
             is_placeholder: is_of_a_record && self.labels().contains_key(names::PLACEHOLDER),
             grace: self.spec.termination_grace_period_seconds.unwrap_or(30),
@@ -273,8 +303,8 @@ impl Pod {
             tolerates_cordon: self.tolerations("node.kubernetes.io/unschedulable", "NoSchedule").next().is_some(),
             // Kubernetes goes by the first toleration that matches.
             outwaits_unreachable: stays_for.take(1).any(|seconds| seconds.is_none_or(|seconds| seconds > 300)),
-            do_not_disrupt: hold.or(lasting.map(|_| KARPENTER_HOLD)),
-            do_not_disrupt_until: lasting.map(|lasting| self.status.start_time.unwrap_or(created).plus(lasting)),
+            do_not_disrupt: hold.or(lasting.map(|_| Self::KARPENTER_HOLD)),
+            do_not_disrupt_until: lasting.map(|lasting| started.plus(lasting)),
             replace_first: choice(names::REPLACE_FIRST),
             move_without_proof: choice(names::MOVE_WITHOUT_PROOF),
             max_grace: annotation(names::MAX_GRACE).and_then(|value| parse_duration(value).ok()),

@@ -1,25 +1,37 @@
-//! Whether a ResourceQuota leaves room for one more pod.
+//! What ResourceQuotas have left, and what a pod takes of them.
 
 use k8s_openapi::api::core::v1::ResourceQuota;
+use lifeboat_core::model::workload::Resources;
 
 use super::{pod::Pod, resources::quantity};
 
-/// A quota with scopes may not apply to the pod, so it is taken to have room. If that is wrong, the replacement cannot
-/// be created, and the record gives the ReplicaSet's reason.
-pub fn has_room(quota: &ResourceQuota, pod: &Pod) -> bool {
-    let scoped = quota.spec.as_ref().is_some_and(|spec| spec.scopes.is_some() || spec.scope_selector.is_some());
-    let Some(status) = quota.status.as_ref().filter(|_| !scoped) else { return true };
-    let (requests, limits) = (pod.demands().requests(), pod.demands().limits());
-    status.hard.iter().flatten().all(|(resource, hard)| {
-        let wanted = match (resource.as_str(), resource.strip_prefix("limits.")) {
-            ("pods" | "count/pods", _) => Some(&1.0),
-            (_, Some(name)) => limits.get(name),
-            (_, None) => requests.get(resource.strip_prefix("requests.").unwrap_or(resource)),
-        };
-        let wanted = wanted.copied().unwrap_or(0.0);
-        let used = status.used.as_ref().and_then(|used| used.get(resource)).map_or(0.0, |used| quantity(&used.0));
-        wanted == 0.0 || used + wanted <= quantity(&hard.0) * (1.0 + 1e-9)
-    })
+/// The least that any of a namespace's quotas has left of each resource. A quota with scopes may not apply to a pod, so it
+/// is left out. If it does apply, the replacement is refused, and Lifeboat learns of it in that way.
+pub fn left_of(quotas: &[ResourceQuota]) -> Resources {
+    let is_scoped =
+        |it: &ResourceQuota| it.spec.as_ref().is_some_and(|it| it.scopes.is_some() || it.scope_selector.is_some());
+    let mut left = Resources::new();
+    for status in quotas.iter().filter(|quota| !is_scoped(quota)).filter_map(|quota| quota.status.as_ref()) {
+        for (resource, hard) in status.hard.iter().flatten() {
+            let name = match resource.as_str() {
+                "pods" | "count/pods" => "pods".to_owned(),
+                name if name.starts_with("limits.") || name.starts_with("requests.") => name.to_owned(),
+                name => format!("requests.{name}"),
+            };
+            let used = status.used.as_ref().and_then(|used| used.get(resource)).map_or(0.0, |used| quantity(&used.0));
+            let least = left.entry(name).or_insert(f64::INFINITY);
+            *least = least.min(quantity(&hard.0) - used);
+        }
+    }
+    left
+}
+
+pub fn taken_by(pod: &Pod) -> Resources {
+    let named = |prefix: &'static str, amounts: Resources| {
+        amounts.into_iter().map(move |(name, amount)| (format!("{prefix}.{name}"), amount))
+    };
+    let amounts = named("requests", pod.demands().requests()).chain(named("limits", pod.demands().limits()));
+    amounts.chain([("pods".to_owned(), 1.0)]).collect()
 }
 
 #[cfg(test)]
@@ -43,7 +55,8 @@ mod tests {
             for resource in ["cpu", "requests.cpu", "limits.cpu"] {
                 let quota =
                     from_value(json!({"status": {"hard": {resource: "1"}, "used": {resource: "500m"}}})).unwrap();
-                assert_eq!(super::has_room(&quota, &pod), has_room, "{resource} for {spec}");
+                let (left, taken) = (super::left_of(&[quota]), super::taken_by(&pod));
+                assert_eq!(left.iter().all(|(name, left)| taken[name] <= *left), has_room, "{resource} for {spec}");
             }
         }
     }

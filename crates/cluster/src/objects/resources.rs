@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::core::v1::{PodSpec, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
-use lifeboat_core::predict::Resources;
+use lifeboat_core::model::workload::Resources;
 
 type Amounts = BTreeMap<String, Quantity>;
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::runtime::watcher;
-use lifeboat_engine::{DeliveryId, Engine, Input, Now, Output, PodWatch, Reply, Request, RequestId, Role};
+use lifeboat_engine::{DeliveryId, Engine, Input, Now, Output, Reply, Request, RequestId, Role, Watched};
 use lifeboat_provider::Disposition;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -16,8 +16,11 @@ use super::{
     clocks::ProviderClocks,
     devices,
     election::ElectionInputs,
+    followed::SharedWatches,
     handle::{DriverCommand, Handle, SourceInbox},
-    policy, sources,
+    policy,
+    recent_reads::RecentReads,
+    sources,
 };
 use crate::{
     execute::Executor,
@@ -42,7 +45,9 @@ struct Driver {
     clocks: ProviderClocks,
     /// Ends every task that this leadership started.
     leading: CancellationToken,
-    pod_watches: HashMap<RequestId, DropGuard>,
+    watches: HashMap<RequestId, DropGuard>,
+    shared_watches: SharedWatches,
+    guards_reads: Arc<RecentReads>,
     deliveries: HashMap<DeliveryId, oneshot::Sender<Disposition>>,
     last_delivery: DeliveryId,
     awaiting_quiet: Option<oneshot::Sender<()>>,
@@ -53,6 +58,7 @@ pub fn start(
     executor: &Arc<Executor>,
     telemetry: &Telemetry,
     election_inputs: &Arc<ElectionInputs>,
+    guards_reads: &Arc<RecentReads>,
     watchdog: &Arc<Watchdog>,
 ) -> (Handle, JoinSet<()>) {
     let (commands, received) = mpsc::channel(MOST_WAITING);
@@ -66,7 +72,9 @@ pub fn start(
         epoch: Instant::now(),
         clocks: ProviderClocks::default(),
         leading: CancellationToken::new(),
-        pod_watches: HashMap::new(),
+        watches: HashMap::new(),
+        shared_watches: SharedWatches::default(),
+        guards_reads: guards_reads.clone(),
         deliveries: HashMap::new(),
         last_delivery: 0,
         awaiting_quiet: None,
@@ -125,7 +133,7 @@ impl Driver {
             }
             DriverCommand::StandBy => {
                 self.leading.cancel();
-                self.pod_watches.clear();
+                self.watches.clear();
                 self.deliveries.clear();
                 self.telemetry.metrics.stand_by();
                 Input::Role(Role::Standby)
@@ -157,7 +165,11 @@ impl Driver {
     fn carry_out(&mut self, output: Output) {
         match output {
             Output::Send(id, request) => self.send(id, request),
-            Output::StopWatch(id) => drop(self.pod_watches.remove(&id)),
+            Output::StopWatch(id) => drop(self.watches.remove(&id)),
+            Output::Prefetch(node) => {
+                let reads = self.guards_reads.clone();
+                tokio::spawn(async move { reads.prefetch(node).await });
+            }
             Output::Settle(id, disposition) => drop(self.deliveries.remove(&id).map(|settle| settle.send(disposition))),
             Output::Announce(announcement) => self.telemetry.announce(announcement),
         }
@@ -165,11 +177,19 @@ impl Driver {
 
     fn send(&mut self, id: RequestId, request: Arc<Request>) {
         if let Request::Watch(which) = &*request {
-            let pods = match which {
-                PodWatch::OnNode(node) => watch::pods_on(node),
-                PodWatch::Guarded => watch::guarded_pods(),
-            };
-            self.watch_pods(id, pods);
+            match which {
+                Watched::Node(node) => self.watch_pods(id, watch::pods_on(node)),
+                Watched::Guarded => self.watch_pods(id, watch::guarded_pods()),
+                Watched::Workload(key) => {
+                    let follower = self.shared_watches.follow(id, key, &self.executor.kube, &self.telemetry);
+                    let (stop, engine) = (self.stop_of(id), self.handle.clone());
+                    self.spawn(async move {
+                        stop.run_until_cancelled(follower.run(engine.clone())).await;
+                        // It may have been stopped before it could answer. A second reply matches no request.
+                        engine.tell(Input::Reply(id, Ok(Reply::Done))).await;
+                    });
+                }
+            }
         } else {
             let (executor, engine) = (self.executor.clone(), self.handle.clone());
             self.spawn(async move { engine.tell(Input::Reply(id, executor.execute(&request).await)).await });
@@ -178,8 +198,7 @@ impl Driver {
 
     fn watch_pods(&mut self, id: RequestId, which: watcher::Config) {
         let mut watch = Watch::<Pod>::new(self.executor.kube.all(), which, self.telemetry.on_watch_failure());
-        let (stop, engine) = (CancellationToken::new(), self.handle.clone());
-        self.pod_watches.insert(id, stop.clone().drop_guard());
+        let (stop, engine) = (self.stop_of(id), self.handle.clone());
         self.spawn(async move {
             let mut change = stop.run_until_cancelled(watch.next()).await;
             engine.tell(Input::Reply(id, Ok(Reply::Done))).await;
@@ -189,6 +208,12 @@ impl Driver {
                 change = stop.run_until_cancelled(watch.next()).await;
             }
         });
+    }
+
+    fn stop_of(&mut self, watch: RequestId) -> CancellationToken {
+        let stop = CancellationToken::new();
+        self.watches.insert(watch, stop.clone().drop_guard());
+        stop
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -2,64 +2,103 @@
 
 use std::time::Duration;
 
-use lifeboat_core::guard::Eviction;
-use lifeboat_engine::{Review, ReviewStep};
+use lifeboat_core::{guard::Eviction, model::reads::Read};
+use lifeboat_engine::{About, EventReason, Request, Review, ReviewStep, Severity};
 use tokio::{
     sync::oneshot,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout_at},
 };
 
-use super::handle::{DriverCommand, Handle};
-use crate::{execute::Executor, telemetry::Telemetry};
+use super::{
+    handle::{DriverCommand, Handle},
+    recent_reads::RecentReads,
+};
+use crate::{kube::Kube, telemetry::Telemetry};
 
 /// The API server gives the guard 2 s.
 const TIME_LIMIT: Duration = Duration::from_millis(1500);
-/// Evictions are rare, so a connection may have died while it was idle. That would let this one through.
-const SECOND_TRY_AFTER: Duration = Duration::from_millis(500);
+/// A drain's evictions come within moments of each other, and share an answer that is this fresh.
+const SHARED_FOR: Duration = Duration::from_millis(300);
 
-/// The message with which the eviction is refused, or `None` if it is allowed.
-pub async fn review(eviction: Eviction, engine: &Handle, executor: &Executor, telemetry: &Telemetry) -> Option<String> {
-    let (pod, user) = (format!("{}/{}", eviction.namespace, eviction.name), eviction.user.clone());
-    let (began, review) = (Instant::now(), Review::new(eviction));
-    let second_try = async {
-        sleep(SECOND_TRY_AFTER).await;
-        executor.guard_kube.reconnect_if_older_than(began);
-        step(review.clone(), engine, executor).await
-    };
-    let either = async {
-        tokio::select! {
-            first = step(review.clone(), engine, executor) => first,
-            second = second_try => second,
-        }
-    };
-    let step = timeout(TIME_LIMIT, either).await;
-    let (answer, refusal) = match step.ok().flatten() {
-        Some(ReviewStep::Hold(message)) => ("held", Some(message)),
-        Some(ReviewStep::Allow(why)) => {
-            tracing::debug!(?pod, ?user, "the guard allowed an eviction, because {why}");
-            ("allowed", None)
-        }
-        Some(ReviewStep::Doubt | ReviewStep::Ask(_)) | None => {
-            telemetry.health.complain("guard", "an eviction was allowed unjudged: a request failed, or took too long");
-            ("unjudged", None)
-        }
-    };
-    telemetry.metrics.guard_review(answer);
-    refusal
+/// What the API server is told.
+#[derive(Clone, Debug, PartialEq)]
+pub enum GuardAnswer {
+    Allow,
+    /// With the message for the caller.
+    Refuse(String),
+    /// The eviction becomes a dry run, so that its caller sees it succeed.
+    DryRun,
 }
 
-async fn step(review: Review, engine: &Handle, executor: &Executor) -> Option<ReviewStep> {
-    let mut review = Box::new(review);
-    loop {
-        let (answer, answered) = oneshot::channel();
-        engine.send(DriverCommand::Review(review, answer)).await;
-        let (returned, step) = answered.await.ok()?;
-        review = returned;
-        let ReviewStep::Ask(request) = step else { return Some(step) };
-        let result = executor.execute_for_review(&request).await;
-        if let Err(fault) = &result {
-            tracing::debug!(problem = fault.message, "a request of the guard's failed");
+pub struct Reviews<'a> {
+    pub engine: &'a Handle,
+
+    pub reads: &'a RecentReads,
+    pub telemetry: &'a Telemetry,
+}
+
+impl Reviews<'_> {
+    pub async fn answer(&self, eviction: Eviction) -> GuardAnswer {
+        let (pod, user) = (format!("{}/{}", eviction.namespace, eviction.name), eviction.user.clone());
+        let (counted_as, answer) = match self.last_step(Box::new(Review::new(eviction))).await {
+            Some(ReviewStep::Hold(message)) => ("held", GuardAnswer::Refuse(message)),
+            Some(ReviewStep::Promise) => ("held", GuardAnswer::DryRun),
+            Some(ReviewStep::Delay(message)) => ("delayed", GuardAnswer::Refuse(message)),
+            Some(ReviewStep::Allow(why)) => {
+                tracing::debug!(?pod, ?user, "the guard allowed an eviction, because {why}");
+                ("allowed", GuardAnswer::Allow)
+            }
+            Some(ReviewStep::Doubt(about, why)) => ("unjudged", self.let_through(&pod, &user, about, why)),
+            Some(ReviewStep::Ask(_)) | None => ("unjudged", self.let_through(&pod, &user, None, "it is shutting down")),
+        };
+        self.telemetry.metrics.guard_review(counted_as);
+        answer
+    }
+
+    async fn last_step(&self, mut review: Box<Review>) -> Option<ReviewStep> {
+        let began = Instant::now();
+        let fresh_since = began.checked_sub(SHARED_FOR).unwrap_or(began);
+        loop {
+            let (answer, answered) = oneshot::channel();
+            self.engine.send(DriverCommand::Review(review, answer)).await;
+            let (returned, step) = answered.await.ok()?;
+            review = returned;
+            let ReviewStep::Ask(request) = step else { return Some(step) };
+            let read = if let Request::Read(read) = &*request { Some(read) } else { None };
+            // A Node is read only to be sure of what the watch says.
+            let may_be_old = read.filter(|read| review.takes_old_answers() && !matches!(read, Read::Node(_)));
+            if let Some((read, value)) = may_be_old.and_then(|it| Some((it, self.reads.older_than(it, fresh_since)?))) {
+                review.answered_earlier(read, value);
+                continue;
+            }
+            let result = async {
+                match read {
+                    Some(read) => self.reads.read(read, fresh_since).await,
+                    None => self.reads.client.send(&request).await,
+                }
+            };
+            match timeout_at(began + TIME_LIMIT, result).await {
+                Ok(result) => {
+                    if let Err(fault) = &result {
+                        tracing::debug!(problem = fault.message, "a request of the guard's failed");
+                    }
+                    review.answered(&request, result);
+                }
+                Err(_) => review.run_out_of_time(),
+            }
         }
-        review.answered(&request, result);
+    }
+
+    /// Says which pod passed unjudged, since nothing else would explain its downtime.
+    fn let_through(&self, pod: &str, user: &str, about: Option<About>, why: &str) -> GuardAnswer {
+        tracing::warn!(?pod, ?user, "the guard let an eviction through unjudged, because {why}");
+        if let Some(about) = about {
+            let message = format!("the guard let {user} evict this pod without judging the eviction, because {why}");
+            let (severity, reason) = (Severity::Warning, EventReason::EvictionNotJudged);
+            let event = Request::Event { about, severity, reason, message, at: Kube::now() };
+            let client = self.reads.client.clone();
+            tokio::spawn(async move { client.send(&event).await });
+        }
+        GuardAnswer::Allow
     }
 }

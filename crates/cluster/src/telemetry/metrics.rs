@@ -161,7 +161,7 @@ impl Metrics {
         for kind in ["forbidden", "overloaded", "unreachable", "other"] {
             drop(self.api_errors.get_or_create(&label("kind", kind)));
         }
-        for answer in ["allowed", "held", "unjudged"] {
+        for answer in ["allowed", "held", "delayed", "unjudged"] {
             drop(self.guard_reviews.get_or_create(&label("answer", answer)));
         }
         for result in ["replaced", "abandoned"] {

@@ -11,7 +11,10 @@ use crate::{
     objects::{Node, Pod},
 };
 
-pub use crate::execute::pods::{detached_pods, hand_back, on_node};
+pub use crate::execute::{
+    detaching::{detached_pods, hand_back},
+    pods::on_node,
+};
 
 /// Removes Lifeboat's own marks from a Node, and returns whether it had any.
 pub async fn unmark(kube: &Kube, name: &str) -> Result<bool, Failure> {

@@ -1,20 +1,24 @@
-//! The answer to one eviction. Every doubt leads to "allow", which is what would happen without Lifeboat.
+//! The answer to one eviction.
 
+use super::{held::HeldPod, site::Site};
 use crate::{
     model::{
         node::NodeView,
-        notice::Cause,
         pod::{BudgetView, GuardMark, PodView},
         reads::{Answer, Answers, PodQuery},
+        workload::{Obstacle, ReadyPod},
     },
     policy::{Action, Policy},
-    replace,
+    replace::{self, Next, QuotaLoans, Tries},
     schedule::Outlook,
     util::{
         text,
         time::{Timestamp, to_second},
     },
 };
+
+/// A workload with this many Ready pods does not lose them all to evictions that are reviewed at one moment.
+const MANY_PEERS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Eviction {
@@ -34,11 +38,15 @@ pub struct Case<'a> {
     pub now: Timestamp,
     pub policy: &'a Policy,
     pub eviction: &'a Eviction,
-    pub has_leader: bool,
+    /// The last leader that was heard of replaces the pods that the guard holds.
+    pub leader_guards: bool,
     pub is_paused: bool,
-    pub node: &'a dyn Fn(&str) -> Option<&'a NodeView>,
-    /// The outlook of the node with this name, if its Node is as given.
-    pub outlook_of: &'a dyn Fn(&str, Option<&NodeView>) -> Outlook,
+    /// This review has already marked the pod as passing, or has tried to.
+    pub has_marked_it_passing: bool,
+    /// An eviction in the pod's namespace was held lately, so a full quota may soon have room again.
+    pub may_have_loans: bool,
+    /// By a node's name, unless the Node is gone.
+    pub site_of: &'a dyn Fn(&str) -> Option<Site<'a>>,
     /// The budgets that cover a pod.
     pub budgets_of: &'a dyn Fn(&PodView) -> Vec<&'a BudgetView>,
 }
@@ -47,11 +55,13 @@ pub struct Case<'a> {
 pub enum Verdict {
     /// With the reason.
     Allow(&'static str),
-    /// One of the reads that were asked for has no answer. There is little time, so the cheapest are asked for first.
+    /// One of the reads that were asked for has no answer.
     NeedsAnswer,
+    /// The pod has to get this mark, and the eviction is then judged again.
+    MarkAsPassing(GuardMark),
     Hold {
-        /// This is for the caller.
-        message: String,
+        /// The caller is refused with this message. With none, it is told that the eviction succeeded.
+        refusal: Option<String>,
         /// The pod has to get this mark first, unless it has one.
         mark: Option<GuardMark>,
     },
@@ -69,83 +79,116 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
         // A dry run that is refused would be repeated for ever, since it leads to no replacement.
         (eviction.is_dry_run, "it is a dry run"),
         (eviction.grace == Some(0), "the caller wants the pod gone at once"),
-        (!case.has_leader, "no leader could replace the pod"),
+        (!case.leader_guards, "no leader could replace the pod"),
         (case.is_paused, "Lifeboat is paused"),
     ])?;
     let pod = answered(answers.pod((eviction.namespace.clone(), eviction.name.clone())))?.as_deref();
     let pod = pod.filter(|pod| eviction.uid.as_ref().is_none_or(|uid| *uid == pod.uid));
     let pod = pod.ok_or(Verdict::Allow("the pod is gone"))?;
-    let node = (case.node)(&pod.node).filter(|_| case.outlook(&pod.node) != Outlook::Urgent);
-    let node = node.ok_or(Verdict::Allow("its node is dead, or goes too soon to wait"))?;
-    // To the policy's rules, someone else's drain is a manual one.
-    let settings = policy.settings(Cause::Manual, &node.labels);
+    let cached = (case.site_of)(&pod.node).filter(|site| !site.leaves_no_time(policy, now));
+    let cached = cached.ok_or(Verdict::Allow("its node is dead, or goes too soon to wait"))?;
+    let settings = cached.settings(policy);
     let opts_in = policy.pod_settings(pod).replace_first.unwrap_or(pod.namespace != "kube-system");
     let budgets = (case.budgets_of)(pod);
     let can_never_open = |budget: &&BudgetView| budget.desired_healthy > budget.expected;
     allow_if_any([
         (!pod.ready || pod.termination.is_some(), "the pod does not serve"),
         (settings.action == Action::Ignore || !settings.replace_first || !opts_in, "the pod or its node is exempt"),
+        (!pod.can_be_detached, "its workload cannot start a replacement first"),
         (budgets.len() > 1 || budgets.iter().any(can_never_open), "no replacement would open its budgets"),
     ])?;
-    let is_new = pod.guarded.is_none();
+
+    // A drain's first evictions can overtake the watch on its cordon, so a Node that seems to stay is read afresh.
+    let seems_to_stay = cached.outlook(policy, now).stays();
+    let fresh: Option<&NodeView> =
+        if seems_to_stay { answered(answers.node(pod.node.clone()))?.as_deref() } else { None };
+    let site = Site { node: fresh.unwrap_or(cached.node), ..cached };
+    let stays = site.outlook(policy, now).stays();
+    let earlier = pod.guarded.clone().filter(|mark| !mark.passing);
     let (by, grace) = (text::line(&eviction.user, 256), eviction.grace.filter(|grace| *grace > 0));
-    let mark = pod.guarded.clone().unwrap_or(GuardMark { since: now, by, grace, gave_up_at: None });
-    let until = mark.times_out_at(settings.guard_timeout, now);
-    allow_if_any([(mark.gave_up_at.is_some() || now >= until, "the guard has given up on the pod")])?;
-    let why = match is_new && pod.detached_at.is_none() {
-        true => why_replace_first(case, pod, &budgets, answers)?,
+    let mark = earlier.clone().unwrap_or(GuardMark { since: now, by, grace, promised: stays, ..GuardMark::default() });
+    let last_moment = site.last_moment(pod, &mark, policy, now);
+    let until = mark.times_out_at(settings.guard_timeout, now).min(last_moment.unwrap_or(Timestamp::MAX));
+    allow_if_any([
+        (last_moment.is_some_and(|at| now >= at), "the pod needs all the time that its machine has left"),
+        (mark.gave_up_at.is_some() || now >= until, "the guard has given up on the pod"),
+        // Such a caller takes a refusal to mean that the pod stays, so the pod must not move.
+        (stays && earlier.is_none() && budgets.iter().any(|it| it.allowed == 0), "its budget refuses it anyway"),
+    ])?;
+
+    let outlook_of = |name: &str| match (case.site_of)(name) {
+        _ if name == pod.node => site.outlook(policy, now),
+        Some(other) => other.outlook(policy, now),
+        None => Outlook::Urgent,
+    };
+    let held = HeldPod {
+        now,
+        policy,
+        pod,
+        mark: &mark,
+        site: Some(&site),
+        is_paused: false,
+        has_drain: false,
+        budget: budgets.first().copied(),
+        cannot_evict: None,
+        outlook_of: &outlook_of,
+        tries: &Tries::default(),
+        loans: &|_| QuotaLoans { is_any_out: case.may_have_loans, ..QuotaLoans::default() },
+    };
+    let why = match earlier.is_none() && pod.detached_at.is_none() {
+        true => why_replace_first(case, &held, &site, seems_to_stay, answers)?,
         false => "its replacement is not in service yet".to_owned(),
     };
-    let message = format!(
+    let refusal = format!(
         "Lifeboat is replacing pod {}/{} first, because {why}. It evicts the pod itself once the replacement is Ready, \
          and lets evictions through from {} if that takes longer",
         pod.namespace,
         pod.name,
         to_second(until)
     );
-    Ok(Verdict::Hold { message, mark: is_new.then_some(mark) })
+    // On a node that stays, a caller such as the descheduler takes a refusal to mean that it should try another pod.
+    Ok(Verdict::Hold { refusal: (!stays).then_some(refusal), mark: earlier.is_none().then_some(mark) })
 }
 
 fn why_replace_first(
     case: &Case,
-    pod: &PodView,
-    budgets: &[&BudgetView],
+    held: &HeldPod,
+    site: &Site,
+    seems_to_stay: bool,
     answers: &Answers,
 ) -> Result<String, Verdict> {
-    const HAS_PEER: Verdict = Verdict::Allow("another pod of its workload stays Ready");
-    let key = pod.replicator().ok_or(Verdict::Allow("its workload cannot start a replacement first"))?;
-    // A budget that is shut only for the moment opens again by itself, and the API server makes the caller wait for it.
-    let strict = budgets.iter().find(|budget| budget.never_opens());
-    let stays_elsewhere = |node: &str| node != pod.node && case.outlook(node).stays();
-    if strict.is_none() {
-        let mut peers = answered(answers.ready_pods(PodQuery::like(pod)))?.iter().filter(|peer| peer.name != pod.name);
-        if peers.clone().any(|peer| stays_elsewhere(&peer.node)) {
-            return Err(HAS_PEER);
+    const IS_LAST: &str = "its workload has no other Ready pod that is staying";
+    match (replace::next_step(&held.attempt(site), answers), held.budget.filter(|budget| budget.never_opens())) {
+        (Next::Reading { .. }, _) => Err(Verdict::NeedsAnswer),
+        (Next::Cannot(obstacle), _) => Err(Verdict::Allow(Obstacle::describe(obstacle))),
+        (Next::NotNeeded, _) if seems_to_stay && may_be_counted_on(held, answers) => {
+            make_sure_of_a_peer(case, held, answers).map(|()| IS_LAST.to_owned())
         }
-        if peers.any(|peer| peer.node == pod.node) && case.outlook(&pod.node).stays() {
-            // A drain's first evictions can overtake the watch on its cordon, so the Node is read afresh.
-            let node = answered(answers.node(pod.node.clone()))?;
-            if (case.outlook_of)(&pod.node, node.as_deref()).stays() {
-                return Err(HAS_PEER);
-            }
+        (Next::NotNeeded | Next::Unwanted | Next::Replaced(_), _) => Err(HAS_PEER),
+        (Next::Send(..) | Next::Wait(..), Some(budget)) => {
+            Ok(format!("budget {} has no replica to spare", budget.name))
         }
-    }
-    let workload = answered(answers.workload(key))?;
-    allow_if_any([(workload.wants_no_pods(), "its workload is gone")])?;
-    if strict.is_none() && workload.is_ready_on(stays_elsewhere) {
-        return Err(HAS_PEER);
-    }
-    match (replace::obstacle(pod, workload, answered(replace::has_single_writer(pod, answers))?), strict) {
-        (Some(obstacle), _) => Err(Verdict::Allow(obstacle.describe())),
-        (None, Some(budget)) => Ok(format!("budget {} has no replica to spare", budget.name)),
-        (None, None) => Ok("its workload has no other Ready pod that is staying".to_owned()),
+        (Next::Send(..) | Next::Wait(..), None) => Ok(IS_LAST.to_owned()),
     }
 }
 
-impl Case<'_> {
-    fn outlook(&self, node: &str) -> Outlook {
-        (self.outlook_of)(node, (self.node)(node))
+const HAS_PEER: Verdict = Verdict::Allow("another pod of its workload stays Ready");
+
+/// Whether the evictions of all its peers could be under review at this moment, with no budget to keep one of them.
+fn may_be_counted_on(held: &HeldPod, answers: &Answers) -> bool {
+    let workload = replace::workload_of(held.pod, answers).known().flatten();
+    held.budget.is_none_or(|budget| budget.desired_healthy < 1)
+        && workload.is_some_and(|it| !it.wants_no_pods() && it.ready_count() < MANY_PEERS)
+}
+
+/// Each of two reviews could count on the other's pod, even on different replicas of Lifeboat. So each marks its own pod
+/// first, and only then looks for a peer without a mark. The one that marks last is sure to see the other's.
+fn make_sure_of_a_peer(case: &Case, held: &HeldPod, answers: &Answers) -> Result<(), Verdict> {
+    if !case.has_marked_it_passing {
+        return Err(Verdict::MarkAsPassing(GuardMark { passing: true, promised: false, ..held.mark.clone() }));
     }
+    let stays = |it: &ReadyPod| it.name != held.pod.name && !it.is_leaving && (held.outlook_of)(&it.node).stays();
+    if answered(answers.ready_pods(PodQuery::like(held.pod)))?.iter().any(stays) { Err(HAS_PEER) } else { Ok(()) }
 }
 
 fn answered<T>(answer: Answer<T>) -> Result<T, Verdict> {

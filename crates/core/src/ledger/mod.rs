@@ -19,10 +19,14 @@ use crate::{
         pod_entry::{Outcome, PodAction, PodEntry},
         reason::{Code, Reason},
         status::{Ending, Phase, ProofRecord, Status},
+        workload::Obstacle,
     },
-    plan::{Decision, Message, Need, Plan, State},
+    plan::{Decision, Message, Need, Plan, Replacement, State},
     proof::Proof,
-    util::time::{Shift, Timestamp},
+    util::{
+        text,
+        time::{Shift, Timestamp},
+    },
 };
 
 /// Keeps a record far below etcd's size limit, however many pods pass through the node.
@@ -125,11 +129,13 @@ fn record_pods(status: &mut Status, plan: &Plan, pods: &[PodView]) {
         entry.outcome =
             matches!(planned.decision, Decision::Stuck(_) | Decision::NeedsFence(_)).then_some(Outcome::Stuck);
         if pod.termination.is_none() {
-            entry.unreplaced = pod.detached_at.is_some() && !planned.is_replaced;
+            record_replacement(entry, pod, &planned.replacement);
         }
         // A retry keeps the reason for which the pod was waiting.
         let has_failed = planned.blocked_by.is_some() || entry.code() == Some(Code::Retrying);
-        let is_retry = has_failed && matches!(planned.decision, Decision::Send(_) | Decision::Queued);
+        let goes_on_waiting = planned.replacement == Replacement::Underway;
+        let is_retry =
+            (has_failed || goes_on_waiting) && matches!(planned.decision, Decision::Send(_) | Decision::Queued);
         if !is_retry {
             entry.explain(planned.decision.reason());
         }
@@ -137,6 +143,16 @@ fn record_pods(status: &mut Status, plan: &Plan, pods: &[PodView]) {
     if let Some(surplus) = status.pods.len().checked_sub(MOST_ENTRIES + 1) {
         let oldest: Vec<_> = status.pods.iter().filter(|e| e.gone_at.is_some()).take(surplus + 1).cloned().collect();
         status.pods.retain(|entry| !oldest.contains(entry));
+    }
+}
+
+fn record_replacement(entry: &mut PodEntry, pod: &PodView, replacement: &Replacement) {
+    entry.not_replaced_because = None;
+    entry.unreplaced = pod.detached_at.is_some() && *replacement != Replacement::Ready;
+    if let Replacement::Impossible(obstacle, why) = replacement {
+        entry.not_replaced_because = Some(text::line(why, 512));
+        entry.unreplaced |= entry.detached_at.is_some();
+        entry.undetachable |= *obstacle == Obstacle::DetachRefused;
     }
 }
 

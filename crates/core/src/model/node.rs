@@ -32,11 +32,25 @@ const CONTROL_PLANE_LABELS: [&str; 4] = [
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/etcd",
 ];
+/// The labels, with their values in lower case, by which Karpenter and the clouds mark a spot machine.
+const SPOT_LABELS: [(&str, &str); 7] = [
+    ("karpenter.sh/capacity-type", "spot"),
+    ("eks.amazonaws.com/capacityType", "spot"),
+    ("node.kubernetes.io/lifecycle", "spot"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("cloud.google.com/gke-preemptible", "true"),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+    ("kubernetes.azure.com/priority", "spot"),
+];
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 pub fn is_control_plane(labels: &Labels) -> bool {
     CONTROL_PLANE_LABELS.into_iter().any(|key| labels.get(key).is_some_and(|value| value != "false"))
+}
+
+pub fn is_spot(labels: &Labels) -> bool {
+    SPOT_LABELS.into_iter().any(|(key, spot)| labels.get(key).is_some_and(|value| value.eq_ignore_ascii_case(spot)))
 }
 
 pub fn pool_of(labels: &Labels) -> Option<String> {
@@ -97,6 +111,7 @@ pub struct NodeView {
     pub pool: Option<String>,
     pub zone: Option<String>,
     pub is_control_plane: bool,
+    pub is_spot: bool,
     pub ready: Condition,
     /// The kubelet reports that the node is shutting down.
     pub shutting_down: bool,

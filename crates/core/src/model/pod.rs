@@ -8,7 +8,10 @@ use super::{
     selector::{Labels, Selector},
     workload::{Owner, WorkloadRef},
 };
-use crate::util::time::{Shift, SignedDuration, Timestamp};
+use crate::util::{
+    is_false,
+    time::{Shift, SignedDuration, Timestamp},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodView {
@@ -21,16 +24,20 @@ pub struct PodView {
     pub labels: Labels,
     pub created: Timestamp,
     pub workload: Option<Owner>,
-    /// The ReplicaSet and template hash that tie it, or tied it, to a Deployment.
-    pub lineage: Option<Lineage>,
-    /// The object that owns it, or did until a holder took it.
+    /// The object that owns it, or did until it was detached.
     pub controller: Option<Owner>,
-    /// Its workload is not a Deployment, and may be made to start a replacement by giving the pod to a holder.
-    pub uses_holder: bool,
-    pub holder_uid: Option<String>,
+    /// Its controller would make another pod if this one were detached, and two of its pods may run at once.
+    pub can_be_detached: bool,
     pub detached_at: Option<Timestamp>,
     /// For a detached pod, how many Ready pods it was to wait for when it was detached.
     pub awaits_ready: Option<usize>,
+    /// For a detached pod, when its marks were last written, if that was later.
+    pub renewed_at: Option<Timestamp>,
+    /// The time from which Karpenter counts a duration in `karpenter.sh/do-not-disrupt`. It is `None` if a user has set
+    /// that annotation, since Lifeboat then leaves it alone.
+    pub protectable_from: Option<Timestamp>,
+    /// A user has set Cluster Autoscaler's `pod-scale-up-delay`, which Lifeboat likewise leaves alone.
+    pub has_own_scale_up_delay: bool,
     pub guarded: Option<GuardMark>,
     pub grace: i64,
     pub ready: bool,
@@ -55,7 +62,7 @@ pub struct PodView {
     pub tolerates_cordon: bool,
     /// It asks to stay on an unreachable node for longer than the default 300 s.
     pub outwaits_unreachable: bool,
-    /// The annotation that asks autoscalers to leave it alone.
+    /// The annotation by which a user asks autoscalers to leave it alone.
     pub do_not_disrupt: Option<&'static str>,
     /// When that request ends, if it was made for a limited time.
     pub do_not_disrupt_until: Option<Timestamp>,
@@ -70,7 +77,7 @@ pub struct PodView {
     pub is_placeholder: bool,
 }
 
-/// The mark on a pod whose eviction the guard holds, or has given up holding.
+/// The mark on a pod whose eviction the guard holds, has given up holding, or has just let through.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GuardMark {
@@ -82,13 +89,12 @@ pub struct GuardMark {
     pub grace: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gave_up_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Lineage {
-    pub replica_set: String,
-    pub template_hash: String,
+    /// The caller was told that the eviction succeeded, and will not ask again.
+    #[serde(skip_serializing_if = "is_false")]
+    pub promised: bool,
+    /// The eviction is not held. The mark only tells other reviews that they cannot count on this pod.
+    #[serde(skip_serializing_if = "is_false")]
+    pub passing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,9 +140,7 @@ impl PodView {
 
     /// The workload that would start a replacement for this pod if it were detached, if there is such a one.
     pub fn replicator(&self) -> Option<WorkloadRef> {
-        let owner = self.workload.as_ref().filter(|_| self.uses_holder || self.lineage.is_some())?;
-        let api_version = Some(owner.api_version.clone());
-        Some(WorkloadRef { api_version, ..WorkloadRef::new(&self.namespace, &owner.kind, &owner.name) })
+        self.workload.as_ref().filter(|_| self.can_be_detached).map(|owner| owner.in_namespace(&self.namespace))
     }
 
     pub fn claim_keys(&self) -> impl Iterator<Item = Key> {

@@ -30,6 +30,9 @@ pub struct PodEntry {
     /// It was detached, and no Ready replacement has been seen on another node.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unreplaced: bool,
+    /// Why it was not replaced first. It is missing if it was, or if another pod of its workload stayed Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_replaced_because: Option<String>,
     /// Its PersistentVolumeClaims, whose volumes a lifecycle hook waits for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<String>,

@@ -1,7 +1,9 @@
 //! What a Node's `providerID` says of its machine.
 
 pub const AZURE_SCHEME: &str = "azure://";
-const CLOUD_SCHEMES: [&str; 4] = ["aws://", "eks-hybrid://", AZURE_SCHEME, "gce://"];
+pub const AWS_SCHEME: &str = "aws://";
+pub const GCE_SCHEME: &str = "gce://";
+const CLOUD_SCHEMES: [&str; 4] = [AWS_SCHEME, "eks-hybrid://", AZURE_SCHEME, GCE_SCHEME];
 
 /// Distributions such as k3s set a `providerID` too, which says nothing of the cloud beneath.
 pub fn is_from_a_cloud(provider_id: &str) -> bool {
@@ -10,7 +12,7 @@ pub fn is_from_a_cloud(provider_id: &str) -> bool {
 
 /// The part of a `providerID` that a notice can name: a zone may be missing from EC2's, so it is dropped.
 pub fn provider_key(provider_id: &str) -> &str {
-    let instance = provider_id.strip_prefix("aws://").and_then(|path| path.rsplit('/').next());
+    let instance = provider_id.strip_prefix(AWS_SCHEME).and_then(|path| path.rsplit('/').next());
     instance.filter(|id| is_ec2_instance(id)).unwrap_or(provider_id)
 }
 

@@ -17,8 +17,10 @@ use super::{
     node::NodeView,
     pod::{BudgetView, Key, PodView, ServiceView},
     selector::Selector,
-    workload::{MOST_LISTED_REPLICAS, Owner, ReadyPod, WorkloadRef, WorkloadState},
+    workload::{MOST_LISTED_REPLICAS, Owner, ReadyPod, Resources, WorkloadRef, WorkloadState},
 };
+
+use crate::util::time::Timestamp;
 
 macro_rules! reads {
     ($($(#[$doc:meta])* $method:ident: $name:ident($key:ty) -> $value:ty;)*) => {
@@ -53,6 +55,11 @@ reads! {
     workloads_on: WorkloadsOn(String) -> Vec<(WorkloadRef, WorkloadState)>;
     /// A PersistentVolumeClaim, unless there is none of this name.
     claim: Claim(Key) -> Option<ClaimView>;
+    /// What the quotas of this namespace have left.
+    quota_left: QuotaLeft(String) -> QuotaView;
+    /// Why admission control would refuse a new pod of this ReplicaSet. It is `None` if it would not, or if that cannot
+    /// be asked.
+    refusal_of_new_pods: RefusalOfNewPods(Key) -> Option<String>;
     /// Whether any Service takes traffic through the nodes' own ports.
     has_balancers: HasBalancers(()) -> bool;
     /// The Services of this namespace that a load balancer or an Ingress is in front of.
@@ -78,21 +85,23 @@ const SERVICES_LAST: Duration = Duration::from_secs(30);
 
 impl Read {
     pub fn freshness(&self) -> Freshness {
-        let refreshed_after =
-            |millis| Freshness { shared_for: SHARED_FOR, refresh_after: Duration::from_millis(millis) };
+        let lasting = |shared_for, refresh_after| Freshness { shared_for, refresh_after, is_followed: false };
+        let refreshed_after = |millis| lasting(SHARED_FOR, Duration::from_millis(millis));
         match self {
             Self::Workload(_)
             | Self::WorkloadsOn(_)
             | Self::ReadyPods(_)
+            | Self::QuotaLeft(_)
             | Self::PodsOn(_)
             | Self::Pod(_)
             | Self::Node(_) => refreshed_after(5000),
             // Neither a claim's access modes nor its volume can change once it is bound.
             Self::Claim(_) => refreshed_after(30_000),
+            Self::RefusalOfNewPods(_) => refreshed_after(15_000),
             // A hook is completed for good on the word that there is no load balancer, so that word must be newer than it.
-            Self::HasBalancers(()) => Freshness { shared_for: Duration::ZERO, refresh_after: SERVICES_LAST },
-            Self::BalancedServices(_) => Freshness { shared_for: SHARED_FOR, refresh_after: SERVICES_LAST },
-            Self::LocalServices(()) => Freshness { shared_for: SERVICES_LAST, refresh_after: SERVICES_LAST },
+            Self::HasBalancers(()) => lasting(Duration::ZERO, SERVICES_LAST),
+            Self::BalancedServices(_) => lasting(SHARED_FOR, SERVICES_LAST),
+            Self::LocalServices(()) => lasting(SERVICES_LAST, SERVICES_LAST),
             Self::Attachments(()) => refreshed_after(1500),
         }
     }
@@ -104,6 +113,8 @@ pub struct Freshness {
     pub shared_for: Duration,
     /// An older answer is still used, and is read again meanwhile.
     pub refresh_after: Duration,
+    /// A watch keeps the answer up to date for as long as a rule asks for that. Only a workload can be followed.
+    pub is_followed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,7 +123,7 @@ pub struct PodQuery {
     pub selector: Selector,
     /// Only the pods of this workload count, less those that are detached from it.
     pub workload: Option<Owner>,
-    /// There may be very many, so one page of them has to do.
+    /// There may be very many, so one page of them has to do. Unlike a whole list, that page is never stale.
     pub may_be_many: bool,
 }
 
@@ -121,6 +132,14 @@ pub struct ClaimView {
     /// Only one node can write to it.
     pub is_single_writer: bool,
     pub volume: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QuotaView {
+    /// When the reading began.
+    pub read_at: Timestamp,
+    /// By the names of [`WorkloadState::pod_size`].
+    pub left: Resources,
 }
 
 /// A slow or failed read means "not known yet". No rule may take it for "there is none".
@@ -154,6 +173,11 @@ impl<'a> Answers<'a> {
         let mut asked = self.asked.borrow_mut();
         let freshness = asked.entry(read).or_insert(usual);
         freshness.refresh_after = freshness.refresh_after.min(period);
+    }
+
+    /// Has every change of a workload reported as it happens, because a pod waits for one.
+    pub fn follow(&self, workload: WorkloadRef) {
+        self.asked.borrow_mut().entry(Read::Workload(workload)).or_insert_with_key(Read::freshness).is_followed = true;
     }
 
     /// The reads that have been asked for, whether or not they had an answer.
@@ -219,10 +243,9 @@ impl PodQuery {
         Self { namespace: service.namespace.clone(), selector, workload: None, may_be_many: true }
     }
 
-    /// The pods of its workload that have all its labels. That needs no reading of the workload, but misses the pods of
-    /// another revision.
+    /// One page of the pods of its workload that have all its labels. That misses the pods of another revision.
     pub fn like(pod: &PodView) -> Self {
         let selector = Selector { match_labels: pod.labels.clone(), ..Selector::default() };
-        Self { namespace: pod.namespace.clone(), selector, workload: pod.workload.clone(), may_be_many: false }
+        Self { namespace: pod.namespace.clone(), selector, workload: pod.workload.clone(), may_be_many: true }
     }
 }

@@ -15,6 +15,7 @@ pub enum Reason {
     HeldByFinalizer { names: String },
     AwaitingReplacement { waits_for: Option<String> },
     AwaitingBalancers { until: Timestamp },
+    NowhereElseToRun { until: Timestamp },
     AfterOtherPods,
     LastReadyReplica,
     Paused,
@@ -88,6 +89,9 @@ impl fmt::Display for Reason {
                     "serving until {}, so that load balancers can begin to use its replacement",
                     to_second(*until)
                 )
+            }
+            Self::NowhereElseToRun { until } => {
+                write!(f, "serving until {}, since its workload can run on no other node", to_second(*until))
             }
             Self::AfterOtherPods => f.write_str("goes after the other pods"),
             Self::LastReadyReplica => f.write_str("it stays until another pod of its workload is Ready elsewhere"),

@@ -1,6 +1,6 @@
 //! A workload: the Deployment, StatefulSet or other object that keeps some pods running.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,9 @@ use crate::util::time::{SignedDuration, Timestamp};
 /// Up to this many replicas, a workload's pods are all listed. Beyond it, one page of them is, and its status gives the
 /// number that are Ready.
 pub const MOST_LISTED_REPLICAS: usize = 200;
+
+/// Amounts in their base units, by names such as `cpu`.
+pub type Resources = BTreeMap<String, f64>;
 
 /// An owner, as a pod names it. A detached pod stores this in its annotation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,7 +35,7 @@ pub struct WorkloadRef {
     pub api_version: Option<String>,
 }
 
-/// A workload and its pods, as one reading found them. Detached pods are not counted.
+/// A workload and its pods, as one reading found them. A detached pod is neither among the `ready` nor the `unready`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadState {
     /// When the reading began.
@@ -42,8 +45,26 @@ pub struct WorkloadState {
     /// How many further pods are Ready, in a workload that is too large to list.
     pub unlisted: usize,
     pub unready: Vec<UnreadyPod>,
+    /// Those that have not been asked to stop.
+    pub detached: Vec<DetachedPod>,
+    /// How many of its pods have been asked to stop, and are still there.
+    pub stopping: usize,
     /// What keeps another pod from being Ready.
     pub waits_for: Option<String>,
+    /// Why it could not make its last pod, while it lacks one.
+    pub refused_by: Option<Refuser>,
+    /// The scheduler has found no node for one of its pods.
+    pub is_unschedulable: bool,
+    /// The scheduler says that a new pod is kept out by a rule that the workload's own pods can break.
+    pub repelled_within: Option<Reach>,
+    /// Its pods must keep apart from each other over more than a node, as with a strict spread over zones.
+    pub keeps_apart: bool,
+    /// Its pods can run on one node only.
+    pub is_tied_to_a_node: bool,
+    /// For how long a pod must be Ready until it counts as available.
+    pub min_ready: SignedDuration,
+    /// What one of its pods takes of a quota, by the names `pods`, `requests.NAME` and `limits.NAME`.
+    pub pod_size: Resources,
     /// Its own rollout may take all its pods at once, as with `Recreate`. So its authors accept a moment with none.
     pub accepts_a_gap: bool,
     /// Why it cannot run one pod more than it has now.
@@ -63,9 +84,32 @@ pub enum Size {
 pub struct ReadyPod {
     pub name: String,
     pub node: String,
-    /// When it became Ready. A pod with a readiness gate has no such time, since its load balancer has already said that
-    /// it uses the pod, and nobody needs to wait for that.
+    /// When it became Ready.
     pub since: Option<Timestamp>,
+    /// It has a readiness gate, by which its load balancer has said that it uses the pod.
+    pub has_gate: bool,
+    /// Someone has asked to evict it, as the guard's mark shows.
+    pub is_leaving: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DetachedPod {
+    pub name: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refuser {
+    Quota,
+    Admission,
+}
+
+/// How far from itself a pod keeps the others of its workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Node,
+    /// Or any other group of nodes.
+    Zone,
 }
 
 /// A pod that is not Ready, and is not on its way out.
@@ -73,20 +117,42 @@ pub struct ReadyPod {
 pub struct UnreadyPod {
     /// It is empty for a pod that has no node yet.
     pub node: String,
-    /// For how long all its containers have been running.
-    pub has_run_for: SignedDuration,
+    /// For how long all its containers had been running when the workload was read, if they were.
+    pub has_run_for: Option<SignedDuration>,
 }
 
 /// Why a pod cannot be replaced before it leaves. Where several apply, people are told the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     PodOptsOut,
+    PolicyOptsOut,
+    StatefulSet,
+    OtherOwner,
+    OnlyNode,
     UnknownOwner,
     RolloutIsUpdating,
     Recreate,
     NoSurge,
     SingleWriterVolume,
+    TiedToNode,
     QuotaIsFull,
+    InTheWay,
+    LandedHere,
+    MayHoldALock,
+    DetachRefused,
+    DetachUnanswered,
+    TimedOut,
+    OutOfTime,
+}
+
+impl Owner {
+    /// Names it for a reader that may ask it for a replacement.
+    pub fn in_namespace(&self, namespace: &str) -> WorkloadRef {
+        WorkloadRef {
+            api_version: Some(self.api_version.clone()),
+            ..WorkloadRef::new(namespace, &self.kind, &self.name)
+        }
+    }
 }
 
 impl WorkloadRef {
@@ -145,12 +211,31 @@ impl Obstacle {
     pub fn describe(self) -> &'static str {
         match self {
             Self::PodOptsOut => "the pod opts out",
+            Self::PolicyOptsOut => "the policy opts out",
+            Self::StatefulSet => "a StatefulSet starts a pod only once the old one has gone",
+            Self::OtherOwner => "Lifeboat cannot have its owner start a further pod",
+            Self::OnlyNode => "the cluster has no other node",
             Self::UnknownOwner => "Lifeboat may not read its owner, or does not know its kind",
             Self::RolloutIsUpdating => "its Rollout is in the middle of an update",
             Self::Recreate => "its strategy is Recreate",
             Self::NoSurge => "its maxSurge is 0",
             Self::SingleWriterVolume => "it has a single-writer volume",
+            Self::TiedToNode => "its pods can run only on this node",
             Self::QuotaIsFull => "the namespace's quota is full",
+            Self::InTheWay => "a new pod cannot be scheduled while the old one is there",
+            Self::LandedHere => "its replacement tolerates the cordon, and landed on the same node",
+            Self::MayHoldALock => {
+                "its replacement ran for 30 s without becoming Ready, and the old pod may hold a lock that it needs"
+            }
+            Self::DetachRefused => "the cluster refused to let it be detached",
+            Self::DetachUnanswered => "the request to detach it kept failing",
+            Self::TimedOut => "its replacement was not Ready in time",
+            Self::OutOfTime => "its replacement was not Ready by the pod's last safe moment",
         }
+    }
+
+    /// It holds for every pod of its kind, or was asked for, so it is no news to the pod's owners.
+    pub fn is_expected(self) -> bool {
+        self <= Self::OnlyNode
     }
 }

@@ -70,7 +70,7 @@ fn needed_by(p: &Planner, pod: &PodView, planned: &[PodPlan]) -> Needed {
     if matches!(planned.decision, Decision::Stuck(_)) {
         return Needed::No;
     }
-    if pod.lineage.is_some() || (pod.uses_holder && pod.detached_at.is_some()) {
+    if pod.is_owned_by("Deployment") || pod.detached_at.is_some() {
         let is_last = |it: &WorkloadState| it.size != Size::Deleted && !it.is_ready_on(|node| s.keeps_serving(node));
         return match replacing::replicator(p, pod) {
             Ok(Some(workload)) if is_last(workload) => Needed::Yes,

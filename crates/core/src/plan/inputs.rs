@@ -18,6 +18,7 @@ use crate::{
     },
     policy::{Policy, Settings},
     proof::{Evidence, PowerState, READING_LIFE, Reading, trust::Doubt},
+    replace::{QuotaLoans, Tries},
     schedule::{FleetView, Outlook},
     util::time::{Shift, Timestamp},
 };
@@ -56,9 +57,16 @@ pub struct Inputs<'a> {
     /// By UID, the last step of each pod that was refused or failed.
     pub failed_steps: &'a HashMap<String, FailedStep>,
 
+    /// What has been tried to replace a pod first.
+    pub tries_of: &'a dyn Fn(&PodView) -> Tries,
+    /// What other pods' replacements have of the quota of this pod's namespace, beside a reading from this time.
+    pub loans_beside: &'a dyn Fn(&PodView, Timestamp) -> QuotaLoans,
+
     pub fleet: &'a FleetView,
     /// What is to become of another node.
     pub outlook_of: &'a dyn Fn(&str) -> Outlook,
+    /// Whether another node is being drained under a stated deadline, and its kubelet is heard.
+    pub has_deadline: &'a dyn Fn(&str) -> bool,
     /// When a node's turn began, if it has one.
     pub turn_of: &'a dyn Fn(&str) -> Option<Timestamp>,
     pub answers: &'a dyn AnswerStore,
@@ -88,11 +96,6 @@ impl<'a> Inputs<'a> {
 
     pub(super) fn is_excluded(&self) -> bool {
         self.node.is_some_and(|node| node.excluded_from_load_balancers)
-    }
-
-    /// Whether a pod on this other node makes it safe to evict one of the same workload here.
-    pub(crate) fn stays(&self, other: &str) -> bool {
-        other != self.node_name() && (self.outlook_of)(other).stays()
     }
 
     /// Whether a pod on this other node will go on serving for now.

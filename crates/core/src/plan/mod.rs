@@ -19,6 +19,7 @@ mod hooks;
 mod inputs;
 mod late_pods;
 mod ordering;
+mod overrides;
 mod paused;
 mod placeholders;
 mod planner;
@@ -45,7 +46,7 @@ pub use self::{
     decision::{ActiveDrain, BindingDeadline, Repair},
     inputs::Inputs,
     planner::{Agenda, Need},
-    pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal},
+    pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal, Replacement},
     turns::TurnPlan,
     work::Placeholders,
     work::{Message, PowerAction, PowerPlan, State},

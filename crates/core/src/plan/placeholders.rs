@@ -3,7 +3,7 @@
 use super::{
     decision::{ActiveDrain, Waiting},
     planner::Planner,
-    pod_plan::{Decision, PodPlan},
+    pod_plan::{Decision, PodPlan, Replacement},
     turns::TurnPlan,
     work::{Placeholders, Work},
 };
@@ -26,12 +26,10 @@ pub(super) fn during_a_drain(p: &Planner, drain: &ActiveDrain, work: &Work) -> P
     // A replacement wakes the autoscaler by itself. A StatefulSet makes one only when the old pod has gone.
     let has_no_replacement = |pod: &PodView, planned: &PodPlan| match planned.decision {
         Decision::Stuck(_) | Decision::NeedsFence(_) => false,
-        _ if pod.detached_at.is_some() => false,
+        _ if pod.detached_at.is_some() || planned.replacement == Replacement::Underway => false,
         _ if pod.replacement_reuses_name() => true,
         Decision::Wait(_) => pod.termination.is_none(),
-        Decision::Send(_) | Decision::Queued | Decision::Stopping => {
-            planned.blocked_by.is_some() && !planned.decision.is_detach()
-        }
+        Decision::Send(_) | Decision::Queued | Decision::Stopping => planned.blocked_by.is_some(),
     };
     for_pods(s.pods, |pod| work.pods.iter().any(|planned| planned.uid == pod.uid && has_no_replacement(pod, planned)))
 }

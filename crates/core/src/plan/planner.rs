@@ -48,11 +48,22 @@ pub(super) struct Planner<'a> {
     pub answers: Answers<'a>,
     needs: RefCell<BTreeSet<Need>>,
     wake_at: Cell<Option<Timestamp>>,
+    /// By namespace, how many replacements this plan begins.
+    begun: RefCell<BTreeMap<String, usize>>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(inputs: &'a Inputs<'a>) -> Self {
-        Self { inputs, answers: Answers::new(inputs.answers), needs: RefCell::default(), wake_at: Cell::new(None) }
+        let (needs, wake_at, begun) = Default::default();
+        Self { inputs, answers: Answers::new(inputs.answers), needs, wake_at, begun }
+    }
+
+    pub fn begin_in(&self, namespace: &str) {
+        *self.begun.borrow_mut().entry(namespace.to_owned()).or_default() += 1;
+    }
+
+    pub fn begun_in(&self, namespace: &str) -> usize {
+        self.begun.borrow().get(namespace).copied().unwrap_or(0)
     }
 
     pub fn need(&self, need: Need) {

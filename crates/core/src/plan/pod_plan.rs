@@ -1,8 +1,9 @@
 //! What a plan says about one pod, and what comes back when a step does not go through.
 
 use crate::{
-    model::{grace::Grace, pod::PodView, reason::Reason},
+    model::{grace::Grace, pod::PodView, reason::Reason, workload::Obstacle},
     proof::Proof,
+    replace::PodChange,
     util::time::Timestamp,
 };
 
@@ -12,8 +13,21 @@ pub struct PodPlan {
     pub decision: Decision,
     /// What holds it, or held it.
     pub blocked_by: Option<String>,
-    /// It is detached, and its replacement is Ready.
-    pub is_replaced: bool,
+    pub replacement: Replacement,
+}
+
+/// Where a pod's replacement stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Replacement {
+    /// It needs none, or that is not known yet.
+    #[default]
+    None,
+    /// It waits until other pods' replacements have given their room in the quota back.
+    AwaitsQuota,
+    Underway,
+    Ready,
+    /// With the whole reason, in words.
+    Impossible(Obstacle, String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,10 +54,8 @@ pub enum PodStep {
         grace: Grace,
         ask_first: bool,
     },
-    /// Take it from its workload, and note on it how many Ready pods it then waits for.
-    Detach {
-        awaits_ready: usize,
-    },
+    /// A step of replacing it first.
+    Change(PodChange),
     /// Delete a pod whose processes ended with an earlier boot, or a detached one that its workload no longer wants.
     Delete {
         grace: Grace,
@@ -69,15 +81,14 @@ pub enum Refusal {
     },
     SeveralBudgets,
     Admission(String),
-    /// Admission refused the detaching patch, so the pod is drained without it.
-    CannotDetach(String),
+
     /// A timeout, a conflict or an overloaded server.
     Failed(String),
 }
 
 impl PodPlan {
     pub fn new(pod: &PodView, decision: Decision) -> Self {
-        Self { uid: pod.uid.clone(), decision, blocked_by: None, is_replaced: false }
+        Self { uid: pod.uid.clone(), decision, blocked_by: None, replacement: Replacement::None }
     }
 }
 
@@ -90,6 +101,6 @@ impl Decision {
     }
 
     pub fn is_detach(&self) -> bool {
-        matches!(self, Self::Send(PodStep::Detach { .. }))
+        matches!(self, Self::Send(PodStep::Change(PodChange::Detach { .. })))
     }
 }

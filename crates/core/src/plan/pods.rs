@@ -6,18 +6,20 @@ use super::{
     decision::ActiveDrain,
     late_pods,
     ordering::{Behind, Rank, Remaining},
+    overrides,
     planner::{Need, Planner, known},
-    pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal},
-    replacing::{self, Replacement},
+    pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal, Replacement},
+    replacing,
 };
 use crate::{
     model::{
+        notice::Cause,
         pod::{BudgetView, PodView, Termination},
         reads::Read,
         reason::Reason,
         workload::{Obstacle, Size, WorkloadRef, WorkloadState},
     },
-    replace,
+    replace::{self, Next, PodChange, Waits},
     schedule::recovery,
     util::time::{Shift, SignedDuration, secs},
 };
@@ -65,7 +67,7 @@ pub(super) fn decide(p: &Planner, drain: &ActiveDrain, rules: PodRules) -> Vec<P
             Behind::LowerClass => !p.reached(drain.last_moment_with_full_grace(pod.grace)),
             Behind::LowerOrder => true,
         };
-        let mut decider = Decider { p, drain, rules, pod, blocked_by: None, is_replaced: false };
+        let mut decider = Decider { p, drain, rules, pod, blocked_by: None, replacement: Replacement::None };
         let decision = match decider.decide(is_behind_others) {
             Decision::Send(_) if !rules.may_send => Decision::Queued,
             decision => decision,
@@ -74,8 +76,8 @@ pub(super) fn decide(p: &Planner, drain: &ActiveDrain, rules: PodRules) -> Vec<P
         if !matches!(decision, Decision::Stuck(_) | Decision::NeedsFence(_)) {
             remaining.add(pod, rank);
         }
-        let Decider { blocked_by, is_replaced, .. } = decider;
-        plans.push(PodPlan { uid: pod.uid.clone(), decision, blocked_by, is_replaced });
+        let Decider { blocked_by, replacement, .. } = decider;
+        plans.push(PodPlan { uid: pod.uid.clone(), decision, blocked_by, replacement });
     }
     plans
 }
@@ -95,7 +97,7 @@ struct Decider<'a> {
     rules: PodRules,
     pod: &'a PodView,
     blocked_by: Option<String>,
-    is_replaced: bool,
+    replacement: Replacement,
 }
 
 impl Decider<'_> {
@@ -111,9 +113,15 @@ impl Decider<'_> {
         let grace = drain.grace(pod.grace);
         let budgets: Vec<_> = s.budgets.iter().filter(|budget| budget.covers(pod)).collect();
         let failed = s.failed_steps.get(&pod.uid);
-        let is_unwanted = replacing::is_unwanted(p, pod);
-        let annotation = pod.do_not_disrupt.filter(|_| !drain.machine_is_going_down && !is_unwanted);
+        let annotation = pod.do_not_disrupt.filter(|_| !drain.machine_is_going_down);
         let annotation = annotation.filter(|_| !p.reached(pod.do_not_disrupt_until));
+        let next = match annotation {
+            Some(_) if pod.detached_at.is_none() => Next::NotNeeded,
+            _ => replacing::next_step(p, drain, pod, &budgets),
+        };
+        let is_unwanted = next == Next::Unwanted;
+        let annotation = annotation.filter(|_| !is_unwanted);
+        let for_its_replacement = self.heed(next);
         self.blocked_by = annotation.map(|key| format!("annotation {key}")).or(blocker(failed, &budgets));
         // Its ReplicaSet would have deleted it whatever its budget says, had Lifeboat not detached it.
         if is_unwanted && self.blocked_by.is_some() {
@@ -129,16 +137,16 @@ impl Decider<'_> {
             let until = last_safe_moment.into_iter().chain(pod.do_not_disrupt_until).min();
             return Decision::Wait(Reason::HeldByAnnotation { by, until });
         }
-        let replacement = replacing::consider(p, drain, pod, self.blocked_by.is_some());
-        self.is_replaced = matches!(replacement, Replacement::Ready { .. });
-        match replacement {
-            Replacement::NotKnownYet(decision) => return decision,
-            Replacement::Begin { awaits_ready } => return p.send(pod, PodStep::Detach { awaits_ready }),
-            Replacement::Underway { waits_for } => return Decision::Wait(Reason::AwaitingReplacement { waits_for }),
-            Replacement::Ready { in_use_from: Some(until) } if !p.reached(until) => {
-                return Decision::Wait(Reason::AwaitingBalancers { until });
-            }
-            Replacement::Ready { .. } | Replacement::None => {}
+        if let Some(decision) = for_its_replacement {
+            return decision;
+        }
+        // No pod of its workload can run until the machine is back, so an early eviction would only lengthen the outage.
+        let is_tied = matches!(self.replacement, Replacement::Impossible(Obstacle::TiedToNode, _));
+        let has_fixed_end = drain.deadline.is_some() && drain.cause != Cause::Manual && !s.has_hook();
+        if let Some(until) = drain.last_moment_with_full_grace(pod.grace).filter(|_| is_tied && has_fixed_end)
+            && !p.reached(until)
+        {
+            return Decision::Wait(Reason::NowhereElseToRun { until });
         }
         if is_behind_others && !is_unwanted {
             return Decision::Wait(Reason::AfterOtherPods);
@@ -148,6 +156,11 @@ impl Decider<'_> {
         }
         if let Some((failed, by)) = failed.zip(self.blocked_by.clone()) {
             p.need(Need::BudgetChanges);
+            if let (Refusal::Budget { .. }, [budget]) = (&failed.refusal, &budgets[..])
+                && overrides::goes_ahead(p, drain, pod, budget)
+            {
+                return p.send(pod, PodStep::Override { grace, ask_first: false });
+            }
             if !has_opened(failed, &budgets, pod) && !p.reached(failed.at.plus(RETRY_REFUSED)) {
                 let until = last_safe_moment;
                 return Decision::Wait(match failed.refusal {
@@ -157,6 +170,49 @@ impl Decider<'_> {
             }
         }
         p.send(pod, PodStep::Evict { grace, budget: budgets.first().map(|budget| budget.name.clone()) })
+    }
+
+    /// Notes where the pod's replacement stands. Returns what the pod does about it, unless it can be evicted.
+    fn heed(&mut self, next: Next) -> Option<Decision> {
+        let Self { p, pod, .. } = *self;
+        let impossible = |obstacle| Replacement::Impossible(obstacle, (p.inputs.tries_of)(pod).explain(obstacle));
+        let (replacement, decision) = match next {
+            Next::NotNeeded | Next::Unwanted => (Replacement::None, None),
+            Next::Reading { what, has_failed: true } => {
+                (Replacement::None, Some(Decision::Wait(Reason::ReadFailed { what })))
+            }
+            Next::Reading { has_failed: false, .. } => (Replacement::None, Some(Decision::Queued)),
+            Next::Cannot(obstacle) => (impossible(obstacle), None),
+            Next::Replaced(again_at) => {
+                p.reached(again_at);
+                (Replacement::Ready, None)
+            }
+            Next::Send(change, again_at) => {
+                p.reached(again_at);
+                let replacement = if let PodChange::HandBack(obstacle) = change {
+                    impossible(obstacle)
+                } else {
+                    Replacement::Underway
+                };
+                (replacement, Some(Decision::Send(PodStep::Change(change))))
+            }
+            Next::Wait(waits, again_at) => {
+                p.reached(again_at);
+                let (replacement, reason) = match waits {
+                    Waits::ForBalancers(until) => (Replacement::Ready, Reason::AwaitingBalancers { until }),
+                    Waits::ForItsPeers => (Replacement::Underway, Reason::LastReadyReplica),
+                    Waits::ForQuota => {
+                        (Replacement::AwaitsQuota, Reason::AwaitingReplacement { waits_for: waits.cause() })
+                    }
+                    Waits::ForReplacement(waits_for) => {
+                        (Replacement::Underway, Reason::AwaitingReplacement { waits_for })
+                    }
+                };
+                (replacement, Some(Decision::Wait(reason)))
+            }
+        };
+        self.replacement = replacement;
+        decision
     }
 
     fn stopping(&self, termination: Termination) -> Decision {
@@ -192,7 +248,7 @@ impl Decider<'_> {
             Some(true) => return None,
             Some(false) => return stays("it opted out of moving without proof"),
             None if pod.outwaits_unreachable => return stays("it tolerates an unreachable node for over 300 s"),
-            None if pod.lineage.is_none() => return stays("it must not run twice"),
+            None if !pod.is_owned_by("Deployment") => return stays("it must not run twice"),
             None => {}
         }
         // A rolling update runs an old and a new pod side by side, so the workload's authors accept that.
@@ -215,7 +271,7 @@ impl Decider<'_> {
         let key = pod.service_workload().filter(|_| can_wait && is_serving && !s.fleet.returns_to_only_node)?;
         let serves = |node: &str| s.keeps_serving(node);
         // A Deployment has been read already, which saves a second read in the usual case.
-        let deployment = pod.lineage.as_ref().and_then(|_| replacing::replicator(p, pod).ok().flatten());
+        let deployment = pod.is_owned_by("Deployment").then(|| replacing::replicator(p, pod).ok().flatten()).flatten();
         if deployment.is_some_and(|it| it.is_ready_on(serves) || matches!(it.size, Size::Replicas(..2))) {
             return None;
         }
@@ -252,7 +308,7 @@ fn blocker(failed: Option<&FailedStep>, budgets: &[&BudgetView]) -> Option<Strin
         Refusal::Budget { .. } => Some(format!("budget {}", names())),
         Refusal::SeveralBudgets => Some(format!("budgets {}", names())),
         Refusal::Admission(message) => Some(format!("admission control ({message})")),
-        Refusal::CannotDetach(_) | Refusal::Failed(_) => None,
+        Refusal::Failed(_) => None,
     }
 }
 

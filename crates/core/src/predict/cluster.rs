@@ -8,19 +8,17 @@ use crate::{
         pod::{BudgetView, PodView},
         reads::{Answer, Read, Value},
         selector::{Labels, Selector},
+        workload::Resources,
     },
     util::time::SignedDuration,
 };
-
-/// Amounts in their base units, by names such as `cpu`. Every pod takes one of `pods`.
-pub type Resources = BTreeMap<String, f64>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub hosts: Vec<Host>,
     pub pods: Vec<PlacedPod>,
     pub budgets: Vec<BudgetView>,
-    /// The workloads and the claims of the pods that may leave. A workload's pods need not be listed here again.
+    /// The workloads, claims and quotas of the pods that may leave. A workload's pods need not be listed here again.
     pub answers: BTreeMap<Read, Answer<Value>>,
 }
 
@@ -49,6 +47,7 @@ pub struct PlacedPod {
 /// What a node must offer to take a pod.
 #[derive(Clone, Debug, Default)]
 pub struct PodNeeds {
+    /// Every pod takes one of `pods`.
     pub requests: Resources,
     /// The node must match one selector of each list.
     pub nodes: Vec<Vec<Selector>>,

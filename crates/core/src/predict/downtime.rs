@@ -7,7 +7,9 @@ use crate::{
     model::{
         pod::{BudgetView, PodView},
         reads::Answers,
+        workload::Obstacle,
     },
+    plan::Replacement,
     util::{
         text::span,
         time::{SignedDuration, secs},
@@ -24,7 +26,12 @@ const LONGEST_START: SignedDuration = secs(3600);
 enum Availability {
     Serves,
     Unknown(String),
-    StartsTooSlowly { takes: SignedDuration, has: SignedDuration },
+    /// It is replaced first, and may be down all the same. With the reason and the fix.
+    MayHaveAGap(&'static str, &'static str),
+    StartsTooSlowly {
+        takes: SignedDuration,
+        has: SignedDuration,
+    },
     HasNoRoom,
     NotReplacedFirst(&'static str),
 }
@@ -52,6 +59,7 @@ pub(super) fn judge(scenario: &Scenario, rooms: &HashMap<usize, Room>, predictio
                 warn(RiskKind::SlowStart, detail, "make it start faster, or lower its grace period");
                 warn(RiskKind::Downtime, down("its replacement would be late"), "run a replica on another node");
             }
+            Availability::MayHaveAGap(why, fix) => warn(RiskKind::Downtime, down(why), fix),
             Availability::HasNoRoom => {
                 warn(RiskKind::Downtime, down("no room for a replacement"), "run a replica on another node")
             }
@@ -68,14 +76,18 @@ fn availability(scenario: &Scenario, pod: usize, rooms: &HashMap<usize, Room>) -
     let Some(forecast) = &scenario.leaving[&pod] else {
         return Availability::NotReplacedFirst("the policy does not drain its node");
     };
-    if !forecast.is_replaced_first {
+    if !forecast.is_replaced_first() {
         return availability_without_overlap(scenario, pod, view, forecast);
+    }
+    let workload = view.replicator().and_then(|key| Answers::new(&index.answers).workload(key).known());
+    if workload.is_some_and(|it| it.keeps_apart) && matches!(rooms.get(&pod), Some(Room::None(_))) {
+        return Availability::NotReplacedFirst(Obstacle::InTheWay.describe());
     }
     // Later unreadiness only ever makes a start look longer.
     let takes =
         index.serving_peers(pod).filter_map(|(_, peer)| peer.started_in).min().filter(|it| *it <= LONGEST_START);
     let has = forecast.stays_until.map(|until| until.duration_since(scenario.supposition.notice.time) - LEAD_IN);
-    match (rooms.get(&pod), takes, has) {
+    let with_overlap = match (rooms.get(&pod), takes, has) {
         // With no limit, the old pod serves for as long as its replacement takes, even if that is for ever.
         (_, _, None) => Availability::Serves,
         (Some(Room::None(_)), ..) => Availability::HasNoRoom,
@@ -88,7 +100,23 @@ fn availability(scenario: &Scenario, pod: usize, rooms: &HashMap<usize, Room>) -
             "whether a replacement is Ready in time: its pods do not show how long they took to start".to_owned(),
         ),
         _ => Availability::Serves,
-    }
+    };
+    let gap = if workload.is_some_and(|it| it.accepts_a_gap) {
+        Availability::MayHaveAGap(
+            "is down if a new pod is not Ready within 30 s of starting, as when only the holder of a lock is Ready: its \
+             rollout allows every pod to be unavailable, so the old pod is then evicted",
+            "if two of its pods can be Ready at once, set maxUnavailable to 0 in its rollout strategy",
+        )
+    } else if forecast.replacement == Replacement::AwaitsQuota && forecast.stays_until.is_some() {
+        Availability::MayHaveAGap(
+            "may be down: the namespace's quota lacks room for all the replacements at once, so they take turns, and the \
+             time may run out before this one's",
+            "raise the quota by one pod for each such workload of a node",
+        )
+    } else {
+        Availability::Serves
+    };
+    with_overlap.max(gap)
 }
 
 fn availability_without_overlap(
@@ -98,8 +126,10 @@ fn availability_without_overlap(
     forecast: &PodForecast,
 ) -> Availability {
     let (index, answers) = (scenario.index, Answers::new(&scenario.index.answers));
-    let has_unread_claim = view.claim_keys().any(|key| answers.claim(key).known().is_none());
-    if view.replicator().is_some_and(|key| answers.workload(key).is_failed() || has_unread_claim) {
+    let is_any_unread = view.claim_keys().any(|key| answers.claim(key).known().is_none())
+        || answers.quota_left(view.namespace.clone()).is_failed();
+    let is_unread = view.replicator().is_some_and(|key| answers.workload(key).is_failed() || is_any_unread);
+    if is_unread && forecast.replacement == Replacement::None {
         return Availability::Unknown(
             "whether it is replaced first: its owner, its claims, the quotas or Lifeboat's rights could not be read"
                 .to_owned(),
@@ -124,8 +154,10 @@ fn availability_without_overlap(
             "whether a replacement is Ready before budget {name} has to give up the last pod"
         ));
     }
-    Availability::NotReplacedFirst(forecast.obstacle.unwrap_or(match view.is_owned_by("StatefulSet") {
-        true => "a StatefulSet starts a pod only once the old one has gone",
-        false => "Lifeboat cannot have its owner start a further pod",
-    }))
+    Availability::NotReplacedFirst(match forecast.replacement {
+        Replacement::Impossible(Obstacle::OutOfTime, _) => "there is no time",
+        Replacement::Impossible(obstacle, _) => obstacle.describe(),
+        _ if view.do_not_disrupt.is_some() => "an annotation holds it until its last safe moment",
+        _ => Obstacle::OtherOwner.describe(),
+    })
 }

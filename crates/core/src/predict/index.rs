@@ -127,7 +127,11 @@ fn with_ready_pods(cluster: &Cluster) -> BTreeMap<Read, Answer<Value>> {
             && let Some(key) = view.replicator()
         {
             let node = cluster.hosts[*host].view.name.clone();
-            ready.entry(Read::Workload(key)).or_default().push(ReadyPod { name: view.name.clone(), node, since: None });
+            ready.entry(Read::Workload(key)).or_default().push(ReadyPod {
+                name: view.name.clone(),
+                node,
+                ..ReadyPod::default()
+            });
         }
     }
     let mut answers = cluster.answers.clone();
@@ -135,6 +139,7 @@ fn with_ready_pods(cluster: &Cluster) -> BTreeMap<Read, Answer<Value>> {
         if let Answer::Known(Value::Workload(workload)) = answer {
             workload.ready = ready.remove(read).unwrap_or_default();
             workload.unlisted = 0;
+            workload.detached.clear();
         }
     }
     answers

@@ -25,7 +25,7 @@ use crate::{
 };
 
 pub use self::{
-    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Resources, Toleration},
+    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Toleration},
     pods::{PodForecast, look_ahead},
     risk::{Risk, RiskKind},
     scenario::Supposition,

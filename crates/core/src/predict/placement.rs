@@ -152,7 +152,7 @@ impl<'a> Trial<'a> {
         // A pod that is replaced first is still there when its replacement is placed.
         let remains = |other: &usize| {
             !preempted.contains(other)
-                && scenario.leaving.get(other).is_none_or(|it| it.as_ref().is_none_or(|it| it.is_replaced_first))
+                && scenario.leaving.get(other).is_none_or(|it| it.as_ref().is_none_or(|it| it.is_replaced_first()))
         };
         let free = |resource: &str| {
             let freed = preempted.iter().filter_map(|other| cluster.pods[*other].needs.requests.get(resource));

@@ -7,11 +7,9 @@ use crate::{
     model::{
         marking::{self, MarkRequest},
         pod::{BudgetView, PodView},
-        reads::{Answer, Answers},
-        workload::{Obstacle, Size},
     },
-    plan::{self, ActiveDrain, Decision, FailedStep, Inputs, Plan, PodPlan, PodStep, Refusal},
-    replace,
+    plan::{self, ActiveDrain, Decision, FailedStep, Inputs, Plan, PodPlan, PodStep, Refusal, Replacement},
+    replace::PodChange,
     util::time::{Shift, Timestamp},
 };
 
@@ -22,13 +20,21 @@ pub struct PodForecast {
     pub course: String,
     /// Only those that can be told from the pod alone.
     pub risks: Vec<Risk>,
-    pub is_replaced_first: bool,
-    /// Why not, for the last Ready pod of a workload that could start another.
-    pub obstacle: Option<&'static str>,
+    pub replacement: Replacement,
     /// When it would be asked to stop, even if no replacement were Ready.
     pub stays_until: Option<Timestamp>,
     /// A deadline would override its budget in the end.
     pub has_deadline: bool,
+}
+
+impl PodForecast {
+    pub fn is_replaced_first(&self) -> bool {
+        is_replaced_first(&self.replacement)
+    }
+}
+
+fn is_replaced_first(replacement: &Replacement) -> bool {
+    matches!(replacement, Replacement::AwaitsQuota | Replacement::Underway | Replacement::Ready)
 }
 
 /// Plans as if the node were cordoned, and the budgets had answered as their status suggests.
@@ -47,14 +53,13 @@ pub fn look_ahead(s: &Inputs) -> (Plan, Vec<PodForecast>) {
 }
 
 fn forecast(s: &Inputs, drain: &ActiveDrain, pod: &PodView, planned: &PodPlan) -> PodForecast {
-    let (drain, is_replaced_first) = (drain.for_pod(pod, s.policy), planned.decision.is_detach());
+    let (drain, is_replaced_first) = (drain.for_pod(pod, s.policy), is_replaced_first(&planned.replacement));
     let timed_out = drain.settings.replace_timeout.map(|timeout| s.now.plus(timeout));
     PodForecast {
         uid: pod.uid.clone(),
         course: course(&planned.decision, s.now),
         risks: if pod.termination.is_none() { risks(s, &drain, pod, is_replaced_first) } else { Vec::new() },
-        is_replaced_first,
-        obstacle: obstacle(s, &drain, pod).filter(|_| !is_replaced_first),
+        replacement: planned.replacement.clone(),
         stays_until: drain.last_safe_moment(pod.grace).into_iter().chain(timed_out).min(),
         has_deadline: drain.override_deadline.is_some(),
     }
@@ -76,7 +81,8 @@ fn course(decision: &Decision, now: Timestamp) -> String {
         Decision::Send(PodStep::Override { grace, .. } | PodStep::Delete { grace }) => {
             format!("would be deleted with {} s of grace", grace.at(now))
         }
-        Decision::Send(PodStep::Detach { .. }) => "would be replaced first".to_owned(),
+        Decision::Send(PodStep::Change(PodChange::HandBack(_))) => "would be handed back, and evicted".to_owned(),
+        Decision::Send(PodStep::Change(_)) => "would be replaced first".to_owned(),
         Decision::Send(PodStep::Force { .. }) => "would be force-deleted".to_owned(),
         Decision::Queued => "would be evicted".to_owned(),
         Decision::Stopping => "would be left to finish stopping".to_owned(),
@@ -113,17 +119,4 @@ fn risks(s: &Inputs, drain: &ActiveDrain, pod: &PodView, is_replaced_first: bool
         fix: "run it from a Deployment or a Job",
     });
     [by_budgets, grace_cut, bare].into_iter().flatten().collect()
-}
-
-/// What would keep a Ready pod with no peer elsewhere from being replaced first, if it were not.
-fn obstacle(s: &Inputs, drain: &ActiveDrain, pod: &PodView) -> Option<&'static str> {
-    let answers = Answers::new(s.answers);
-    let workload = answers.workload(pod.replicator()?).known()?;
-    if !pod.ready || workload.size == Size::Deleted || workload.is_ready_on(|node| s.stays(node)) {
-        return None;
-    }
-    let has_single_writer = replace::has_single_writer(pod, &answers) != Answer::Known(false);
-    let is_allowed = drain.settings.replace_first && s.policy.pod_settings(pod).replace_first != Some(false);
-    let otherwise = if is_allowed { "there is no time" } else { "the policy opts out" };
-    Some(replace::obstacle(pod, workload, has_single_writer).map_or(otherwise, Obstacle::describe))
 }

@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     model::{heartbeat::Liveness, notice::Notice, status::Status, turn::Turn},
-    plan::Inputs,
+    plan::{Inputs, Replacement},
     policy::Policy,
+    replace::{QuotaLoans, Tries},
     schedule::{FleetView, Outlook},
     util::time::Shift,
 };
@@ -35,7 +36,17 @@ pub(super) struct Scenario<'a> {
 impl<'a> Scenario<'a> {
     pub fn new(index: &'a Index, policy: &Policy, supposition: Supposition<'a>, going: &'a BTreeSet<usize>) -> Self {
         let empty = Self { index, supposition, going, leaving: BTreeMap::new() };
-        Self { leaving: going.iter().flat_map(|host| empty.plan(*host, policy)).collect(), ..empty }
+        // The nodes share each namespace's quota, so each is told how many replacements those before it have begun.
+        let (mut leaving, mut begun) = (BTreeMap::new(), HashMap::new());
+        for host in going {
+            for (pod, forecast) in empty.plan(*host, policy, &begun) {
+                if forecast.as_ref().is_some_and(|it| it.replacement == Replacement::Underway) {
+                    *begun.entry(&index.cluster.pods[pod].view.namespace).or_default() += 1;
+                }
+                leaving.insert(pod, forecast);
+            }
+        }
+        Self { leaving, ..empty }
     }
 
     pub fn outlook(&self, host: usize) -> Outlook {
@@ -47,7 +58,7 @@ impl<'a> Scenario<'a> {
         self.index.serving_peers(pod).any(|(_, peer)| self.outlook(peer.host).keeps_serving())
     }
 
-    fn plan(&self, host: usize, policy: &Policy) -> Vec<(usize, Option<PodForecast>)> {
+    fn plan(&self, host: usize, policy: &Policy, begun: &HashMap<&String, usize>) -> Vec<(usize, Option<PodForecast>)> {
         let (index, cluster, notice) = (self.index, self.index.cluster, self.supposition.notice);
         let moved = index.on_host[host].iter().copied().filter(|pod| cluster.pods[*pod].is_moved_by_a_drain());
         let pods: Vec<_> = moved.clone().map(|pod| cluster.pods[pod].view.clone()).collect();
@@ -79,8 +90,16 @@ impl<'a> Scenario<'a> {
             pods_seen_since_cordon: false,
             budgets: &budgets,
             failed_steps: &HashMap::new(),
+            tries_of: &|_| Tries::default(),
+            loans_beside: &|pod, _| {
+                let unseen = begun.get(&pod.namespace).copied().unwrap_or(0);
+                QuotaLoans { unseen, is_any_out: unseen > 0, returned_at: None }
+            },
             fleet: &FleetView { is_turn_stored: true, ..FleetView::default() },
             outlook_of: &|name| index.host_named.get(name).map_or(Outlook::Urgent, |host| self.outlook(*host)),
+            has_deadline: &|name| {
+                deadline.is_some() && index.host_named.get(name).is_some_and(|it| self.going.contains(it))
+            },
             turn_of: &|_| None,
             answers: &index.answers,
         });

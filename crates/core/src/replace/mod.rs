@@ -1,79 +1,67 @@
-//! When a pod can be replaced before it leaves, and when its replacement is done. Drains and the guard both go by this.
+//! Replace first: when a pod is replaced before it leaves, and each step of that. Drains and the guard both go by
+//! [`next_step`], and differ only in how long they wait.
 //!
-//! To replace a pod first, Lifeboat detaches it from its workload. The workload then starts another, and the old pod
-//! goes on serving until that one is Ready.
+//! Lifeboat *detaches* the pod, by giving it to a holder. Its workload then starts another, and the old pod goes on
+//! serving until that one is available. `begin` has the rules until the pod is detached, and `follow` those after.
 //!
-//! It imports only `util` and `model`.
+//! It imports only `util`, `model`, `policy` and `schedule`.
 
-use std::time::Duration;
+mod attempt;
+mod begin;
+mod follow;
 
-use crate::{
-    model::{
-        pod::{PodView, ServiceView},
-        reads::{Answer, Answers},
-        workload::{Obstacle, WorkloadState},
-    },
-    util::time::{Shift, SignedDuration, Timestamp, secs},
+use crate::model::{
+    pod::PodView,
+    reads::{Answer, Answers},
+    workload::{Obstacle, Size, WorkloadState},
 };
 
-/// A pod waits for this reading of its workload, so every moment of delay is a moment in which its node is not drained.
-pub const READ_WHILE_REPLACING: Duration = Duration::from_millis(500);
+pub use self::{
+    attempt::{Attempt, FailedChange, Next, PodChange, Protection, QuotaLoans, Tries, Waits},
+    begin::has_single_writer,
+};
 
-/// Why a pod cannot be replaced first, if it cannot.
-pub fn obstacle(pod: &PodView, workload: &WorkloadState, has_single_writer: bool) -> Option<Obstacle> {
-    let opts_out = (pod.replace_first == Some(false)).then_some(Obstacle::PodOptsOut);
-    let volume = has_single_writer.then_some(Obstacle::SingleWriterVolume);
-    [opts_out, volume, workload.obstacle].into_iter().flatten().min()
-}
-
-/// Whether the pod has a volume that a replacement on another node could not mount beside it. A claim that does not
-/// exist counts as such a one. All the claims are asked for at once.
-pub fn has_single_writer(pod: &PodView, answers: &Answers) -> Answer<bool> {
-    let mut so_far = Answer::Known(pod.inline_disk);
-    for key in pod.claim_keys() {
-        match answers.claim(key).map(|claim| claim.as_ref().is_none_or(|claim| claim.is_single_writer)) {
-            _ if so_far == Answer::Known(true) => {}
-            Answer::Known(false) => {}
-            answer => so_far = answer,
+pub fn next_step(attempt: &Attempt, answers: &Answers) -> Next {
+    let pod = attempt.pod;
+    if pod.detached_at.is_none() {
+        if !attempt.is_serving && !attempt.is_refused() {
+            return Next::NotNeeded;
+        }
+        // These need no read, so that a pod which cannot be replaced anyway never waits for one.
+        match (attempt.ruled_out_by, pod.replicator(), pod.service_workload()) {
+            (_, None, None) => return Next::NotNeeded,
+            (_, None, _) if pod.is_owned_by("StatefulSet") => return Next::Cannot(Obstacle::StatefulSet),
+            (_, None, _) => return Next::Cannot(Obstacle::OtherOwner),
+            (Some(obstacle), ..) => return Next::Cannot(obstacle),
+            (None, ..) => {}
         }
     }
-    so_far
-}
-
-/// Whether a detached pod's workload is as strong without it as it was with it. `serves` says whether a node will keep
-/// its pods.
-pub(crate) fn is_replaced(pod: &PodView, workload: &WorkloadState, serves: impl Fn(&str) -> bool) -> bool {
-    let is_after_detaching = pod.detached_at.is_some_and(|at| workload.read_at > at);
-    // A list from a lagging cache, or one from after a hand-back, still counts the pod as its workload's.
-    let counts_itself = workload.ready.iter().any(|ready| ready.name == pod.name);
-    is_after_detaching
-        && !counts_itself
-        && workload.ready_count() >= awaited(pod, workload)
-        && workload.is_ready_on(serves)
-}
-
-/// From when load balancers can be taken to use the replacement, if one may be in front of it. `balanced` is `None`
-/// until the Services have been read.
-pub(crate) fn in_use_from(
-    pod: &PodView,
-    workload: &WorkloadState,
-    balanced: Option<&Vec<ServiceView>>,
-    delay: SignedDuration,
-    now: Timestamp,
-) -> Option<Timestamp> {
-    if delay.is_zero() || balanced.is_some_and(|services| !services.iter().any(|service| service.selects(pod))) {
-        return None;
+    let workload = match workload_of(pod, answers) {
+        Answer::Known(Some(workload)) if !workload.wants_no_pods() => workload,
+        Answer::Known(_) if pod.detached_at.is_some() => return Next::Unwanted,
+        Answer::Known(_) => return Next::NotNeeded,
+        unknown => return Next::reading(&unknown, attempt.owner_in_words()),
+    };
+    match pod.detached_at {
+        None => begin::next_step(attempt, workload, answers),
+        Some(at) => follow::next_step(attempt, workload, at, answers),
     }
-    let mut times: Vec<_> = workload.ready.iter().map(|ready| ready.since).collect();
-    times.sort();
-    let last_needed = times.into_iter().take(awaited(pod, workload)).next_back()??;
-    // The kubelet stamps whole seconds, by a clock that may be far ahead.
-    (last_needed <= now.plus(delay)).then(|| last_needed.plus(delay).plus(secs(1)))
 }
 
-/// How many Ready pods a detached pod waits for. An autoscaler can change the number of replicas meanwhile. Pods that it
-/// adds are not waited for, nor are those that it removes, which may include the replacement. So the count matters, and
-/// no single pod does.
-fn awaited(pod: &PodView, workload: &WorkloadState) -> usize {
-    pod.awaits_ready.into_iter().chain(workload.replicas()).min().unwrap_or(1).max(1)
+/// The workload that could start a replacement for the pod. That of a detached pod is followed.
+pub fn workload_of<'a>(pod: &PodView, answers: &Answers<'a>) -> Answer<Option<&'a WorkloadState>> {
+    let Some(key) = pod.replicator() else { return Answer::Known(None) };
+    if pod.detached_at.is_none() {
+        return answers.workload(key).map(Some);
+    }
+    answers.follow(key.clone());
+    match (answers.workload(key), &pod.controller) {
+        // A Deployment that is deleted with `--cascade=orphan` leaves its ReplicaSet, which still wants the pod.
+        (Answer::Known(WorkloadState { size: Size::Deleted, .. }), Some(controller)) => {
+            let key = controller.in_namespace(&pod.namespace);
+            answers.follow(key.clone());
+            answers.workload(key).map(Some)
+        }
+        (answer, _) => answer.map(Some),
+    }
 }

@@ -64,5 +64,5 @@ pub fn shortfall(
 /// The pods that would take over from a leader. Where only the leader is ever Ready, waiting for a second Ready pod
 /// would never end.
 fn standbys(workload: &WorkloadState) -> impl Iterator<Item = &UnreadyPod> {
-    workload.unready.iter().filter(|pod| workload.accepts_a_gap && pod.has_run_for >= STANDBY_AFTER)
+    workload.unready.iter().filter(|pod| workload.accepts_a_gap && pod.has_run_for >= Some(STANDBY_AFTER))
 }

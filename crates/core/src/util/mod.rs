@@ -12,3 +12,8 @@ pub mod uuid;
 pub fn is_false(value: &bool) -> bool {
     !value
 }
+
+/// Compares two `resourceVersion`s of one kind of object. They are decimal numbers that only grow.
+pub fn is_newer(version: &str, than: &str) -> bool {
+    (version.len(), version) > (than.len(), than)
+}

@@ -10,7 +10,7 @@ use lifeboat_core::{
         node::{Condition, NodeView, Truth},
         notice::{Cause, Hook, Notice},
         pause::Pause,
-        pod::{BudgetView, Lineage, PodView},
+        pod::{BudgetView, PodView},
         reads::{Answer, Read, Value},
         status::{HookState, Status, Witness},
         turn::Turn,
@@ -19,6 +19,7 @@ use lifeboat_core::{
     plan::{self, ActiveDrain, Decision, FailedStep, Inputs, Plan},
     policy::Policy,
     proof::{PowerReport, PowerState, Reading, brake::Brakes},
+    replace::{QuotaLoans, Tries},
     schedule::{FleetView, Outlook, Place},
     util::time::Timestamp,
 };
@@ -66,6 +67,7 @@ impl Example {
             outlooks: BTreeMap::new(),
             answers: BTreeMap::new(),
         }
+        .knowing(Read::QuotaLeft(String::new()), Value::QuotaLeft(Default::default()))
         .knowing(Read::HasBalancers(()), Value::HasBalancers(false))
         .knowing(Read::LocalServices(()), Value::LocalServices(Vec::new()))
     }
@@ -143,6 +145,9 @@ impl Example {
             pods_seen_since_cordon: true,
             budgets: &self.budgets,
             failed_steps: &self.failed_steps,
+            tries_of: &|_| Tries::default(),
+            loans_beside: &|_, _| QuotaLoans::default(),
+            has_deadline: &|_| false,
             fleet: &self.fleet,
             outlook_of: &|node| self.outlooks.get(node).copied().unwrap_or(Outlook::Stays),
             turn_of: &|node| turn.filter(|_| node == self.node.name).map(|turn| turn.taken_at),
@@ -228,9 +233,13 @@ pub fn pod_of(kind: &str, name: &str) -> PodView {
         node: NODE.into(),
         labels: [("app".into(), name.into())].into(),
         workload: Some(Owner { api_version: api_version.into(), kind: kind.into(), name: name.into(), uid: None }),
-        lineage: (kind == "Deployment")
-            .then(|| Lineage { replica_set: format!("{name}-1"), template_hash: "1".into() }),
-        uses_holder: kind == "Rollout",
+        controller: Some(Owner {
+            api_version: "apps/v1".into(),
+            kind: "ReplicaSet".into(),
+            name: name.into(),
+            uid: None,
+        }),
+        can_be_detached: matches!(kind, "Deployment" | "Rollout"),
         grace: 30,
         ready: true,
         ..PodView::default()
@@ -243,7 +252,8 @@ pub fn workload_read(pod: &PodView) -> Read {
 
 /// A workload as it was read at second 2. `ready` has the name and the node of each Ready pod.
 pub fn workload(replicas: usize, ready: &[(&str, &str)]) -> WorkloadState {
-    let ready_pod = |&(name, node): &(&str, &str)| ReadyPod { name: name.into(), node: node.into(), since: None };
+    let ready_pod =
+        |&(name, node): &(&str, &str)| ReadyPod { name: name.into(), node: node.into(), ..ReadyPod::default() };
     let ready = ready.iter().map(ready_pod).collect();
     WorkloadState { read_at: at(2), size: Size::Replicas(replicas), ready, ..WorkloadState::default() }
 }

@@ -3,23 +3,25 @@
 use std::collections::BTreeMap;
 
 use lifeboat_core::{
-    guard::{Attempt, Case, Eviction, GuardStep, Verdict, judge, next_step},
+    guard::{self, Case, Eviction, GuardStep, Site, Verdict, WhyEvicted, judge, next_step},
     model::{
         grace::Grace,
+        heartbeat::Liveness,
         node::NodeView,
+        notice::Notice,
         pod::{BudgetView, GuardMark, PodView, ServiceView},
         reads::{Answer, Answers, Freshness, PodQuery, Read, Value},
-        selector::Labels,
         workload::{ReadyPod, Size, WorkloadState},
     },
     policy::Policy,
-    replace::READ_WHILE_REPLACING,
+    replace::{QuotaLoans, Tries},
     schedule::Outlook,
+    util::time::Timestamp,
 };
 
 use crate::{
     at,
-    example::{pod_of, read_policy, workload, workload_read},
+    example::{pod_of, read_policy, ready_node, warning, workload, workload_read},
 };
 
 fn pod() -> PodView {
@@ -39,6 +41,15 @@ fn outlook_of(node: &str) -> Outlook {
     }
 }
 
+fn node(name: &str) -> NodeView {
+    let outlook = outlook_of(name);
+    NodeView { unschedulable: !outlook.stays(), shutting_down: outlook == Outlook::Urgent, ..ready_node(name) }
+}
+
+fn site(node: &NodeView) -> Site<'_> {
+    Site { node, liveness: Liveness::default(), notices: Vec::new(), drained_since: None, heard_clouds: &[] }
+}
+
 /// Someone's eviction of a single replica, on a node that they drain.
 struct Review {
     policy: &'static str,
@@ -52,6 +63,7 @@ struct Review {
     /// The API server has a cordon on the pod's node, which the watch has yet to show.
     is_just_cordoned: bool,
     budget: Option<BudgetView>,
+    notice: Option<Notice>,
 }
 
 impl Review {
@@ -66,6 +78,7 @@ impl Review {
             peer_on: None,
             is_just_cordoned: false,
             budget: None,
+            notice: None,
         }
     }
 
@@ -77,13 +90,18 @@ impl Review {
         Self { pod, ..Self::new() }
     }
 
-    /// Whether the eviction is held at second 100.
     fn is_held(&self) -> bool {
-        let (pod, node) = (&self.pod, NodeView::default());
+        matches!(self.verdict(), Verdict::Hold { .. })
+    }
+
+    /// At second 100.
+    fn verdict(&self) -> Verdict {
+        let (pod, nodes) = (&self.pod, ["staying", "cordoned", "urgent", "drained"].map(node));
         let ready: Vec<_> = self.peer_on.map(|node| ("peer", node)).into_iter().chain([("old", &*pod.node)]).collect();
         let state = WorkloadState { size: self.size, ..workload(1, &ready) };
-        let fresh_node = NodeView { unschedulable: self.is_just_cordoned, ..NodeView::default() };
+        let fresh_node = NodeView { unschedulable: self.is_just_cordoned, ..node(&pod.node) };
         let values = [
+            (Read::QuotaLeft(pod.namespace.clone()), Value::QuotaLeft(Default::default())),
             (Read::Pod(pod.key()), Value::Pod(Some(Box::new(pod.clone())))),
             (Read::Node(pod.node.clone()), Value::Node(Some(Box::new(fresh_node)))),
             (Read::ReadyPods(PodQuery::like(pod)), Value::ReadyPods(state.ready.clone())),
@@ -93,20 +111,19 @@ impl Review {
             now: at(100),
             policy: &read_policy(self.policy),
             eviction: &Eviction { namespace: pod.namespace.clone(), name: pod.name.clone(), ..self.eviction.clone() },
-            has_leader: self.has_leader,
+            leader_guards: self.has_leader,
             is_paused: self.is_paused,
-            node: &|_| Some(&node),
-            outlook_of: &|name, node| match node {
-                Some(node) if node.unschedulable => Outlook::MayBeDrained,
-                _ => outlook_of(name),
+            has_marked_it_passing: true,
+            may_have_loans: false,
+            site_of: &|name| {
+                let site = site(nodes.iter().find(|node| node.name == name)?);
+                Some(Site { notices: self.notice.iter().filter(|_| name == pod.node).collect(), ..site })
             },
             budgets_of: &|_| self.budget.iter().collect(),
         };
-        match judge(&case, &Answers::new(&known(values.into_iter().chain(of_workload)))) {
-            Verdict::Hold { .. } => true,
-            Verdict::Allow(_) => false,
-            Verdict::NeedsAnswer => panic!("it asks for a read that has no answer"),
-        }
+        let verdict = judge(&case, &Answers::new(&known(values.into_iter().chain(of_workload))));
+        assert_ne!(verdict, Verdict::NeedsAnswer);
+        verdict
     }
 }
 
@@ -129,7 +146,7 @@ fn a_last_ready_pod_is_held_unless_one_of_these_applies() {
         Review::of_pod(PodView { namespace: "kube-system".into(), ..pod() }),
         Review::of_pod(PodView { replace_first: Some(false), ..pod() }),
         Review::of_pod(PodView { inline_disk: true, ..pod() }),
-        Review::of_pod(PodView { lineage: None, ..pod() }),
+        Review::of_pod(PodView { can_be_detached: false, ..pod() }),
         Review::of_pod(PodView { node: "urgent".into(), ..pod() }),
     ];
     for (index, review) in exceptions.into_iter().enumerate() {
@@ -175,6 +192,25 @@ fn a_budget_holds_a_pod_with_peers_only_if_one_more_replica_is_what_it_lacks() {
 }
 
 #[test]
+fn only_on_a_node_that_stays_is_the_caller_told_of_a_success() {
+    let is_refused = |node: &str| {
+        let verdict = Review::of_pod(PodView { node: node.into(), ..pod() }).verdict();
+        let Verdict::Hold { refusal, .. } = verdict else { panic!("{verdict:?}") };
+        refusal.is_some()
+    };
+    assert_eq!(["staying", "drained"].map(is_refused), [false, true]);
+}
+
+#[test]
+fn under_a_stated_deadline_a_pod_is_held_only_while_it_can_still_have_its_grace() {
+    let held = [(14, false), (15, false), (14, true)].map(|(grace, inferred)| {
+        let notice = Some(Notice { inferred, ..warning() });
+        Review { notice, ..Review::of_pod(PodView { grace, ..pod() }) }.is_held()
+    });
+    assert_eq!(held, [true, false, false]);
+}
+
+#[test]
 fn a_mark_holds_until_the_timeout_and_never_longer() {
     let held = [41, 40, 9000].map(|since| {
         let pod = PodView { guarded: Some(mark(since)), ..pod() };
@@ -207,35 +243,44 @@ impl HeldPod {
     }
 
     fn step(&self, second: i64) -> GuardStep {
-        self.step_and_reads(second).0
+        self.step_and_reads(second).0.0
     }
 
-    fn step_and_reads(&self, second: i64) -> (GuardStep, BTreeMap<Read, Freshness>) {
-        let pod = PodView { detached_at: Some(at(1)), awaits_ready: Some(1), ..pod() };
-        let ready = self.ready.map(|name| ReadyPod { name: name.into(), node: "staying".into(), since: Some(at(10)) });
+    fn step_and_reads(&self, second: i64) -> ((GuardStep, Option<Timestamp>), BTreeMap<Read, Freshness>) {
+        let pod = PodView { detached_at: Some(at(1)), awaits_ready: Some(1), renewed_at: Some(at(second)), ..pod() };
+        let ready = self.ready.map(|name| ReadyPod {
+            name: name.into(),
+            node: "staying".into(),
+            since: Some(at(10)),
+            ..ReadyPod::default()
+        });
         let state = WorkloadState { ready: ready.into_iter().collect(), ..workload(self.replicas, &[]) };
         let store = known([
             (workload_read(&pod), Value::Workload(state)),
             (Read::BalancedServices(String::new()), Value::BalancedServices(self.balanced.clone())),
         ]);
-        let attempt = Attempt {
+        let node = node(&pod.node);
+        let held = guard::HeldPod {
             now: at(second),
             policy: &Policy::default(),
             pod: &pod,
-            node_labels: &Labels::new(),
+            mark: &mark(0),
+            site: Some(&site(&node)),
             is_paused: self.is_paused,
             has_drain: self.has_drain,
-            cannot_detach: None,
+            budget: None,
+            tries: &Tries::default(),
+            loans: &|_| QuotaLoans::default(),
             cannot_evict: self.cannot_evict,
             outlook_of: &outlook_of,
         };
         let answers = Answers::new(&store);
-        (next_step(&attempt, &mark(0), &answers), answers.take_asked())
+        (next_step(&held, &answers), answers.take_asked())
     }
 }
 
 fn evict() -> GuardStep {
-    GuardStep::Evict(Grace::own(30))
+    GuardStep::Evict(Grace::own(30), WhyEvicted::Replaced)
 }
 
 #[test]
@@ -245,14 +290,14 @@ fn a_replaced_pod_is_evicted_however_many_replicas_an_autoscaler_has_added() {
 
 #[test]
 fn a_pod_is_not_its_own_replacement() {
-    assert_eq!(HeldPod { ready: Some("old"), ..HeldPod::new() }.step(10), GuardStep::Wait(at(300)));
+    assert_eq!(HeldPod { ready: Some("old"), ..HeldPod::new() }.step(10), GuardStep::Wait);
 }
 
 #[test]
 fn behind_a_load_balancer_it_outlasts_its_replacements_readiness() {
     let balanced = vec![ServiceView { namespace: String::new(), selector: pod().labels }];
     let held = HeldPod { balanced, ..HeldPod::new() };
-    assert_eq!([25, 26].map(|second| held.step(second)), [GuardStep::Wait(at(26)), evict()]);
+    assert_eq!([25, 26].map(|second| held.step(second)), [GuardStep::Wait, evict()]);
 }
 
 #[test]
@@ -268,14 +313,14 @@ fn at_the_timeout_the_guard_gives_up_unless_the_pod_can_go_now() {
 #[test]
 fn a_drain_of_lifeboats_own_is_left_to_move_the_pod() {
     let step = |is_paused| HeldPod { has_drain: true, is_paused, ..HeldPod::new() }.step(10);
-    assert_eq!([false, true].map(step), [GuardStep::Wait(at(300)), GuardStep::Unmark]);
+    assert_eq!([false, true].map(step), [GuardStep::Wait, GuardStep::Unmark]);
 }
 
 #[test]
 fn the_guard_follows_a_workload_closely_only_while_no_drain_does() {
     let follows = |has_drain| {
         let (_, reads) = HeldPod { has_drain, ready: None, ..HeldPod::new() }.step_and_reads(10);
-        reads.get(&workload_read(&pod())).is_some_and(|it| it.refresh_after == READ_WHILE_REPLACING)
+        reads.get(&workload_read(&pod())).is_some_and(|it| it.is_followed)
     };
     assert_eq!([false, true].map(follows), [true, false]);
 }

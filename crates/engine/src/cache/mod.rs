@@ -10,6 +10,7 @@ use std::{
 };
 
 use lifeboat_core::{
+    guard::Site,
     model::{
         heartbeat::{Candidate, Heartbeats, Liveness},
         node::NodeView,
@@ -22,13 +23,17 @@ use lifeboat_core::{
     policy::Policy,
     proof::binding::Bindings,
     schedule::Outlook,
-    util::time::{SignedDuration, Timestamp, secs},
+    util::{
+        is_newer,
+        time::{SignedDuration, Timestamp, secs},
+    },
 };
 use lifeboat_provider::message::Target;
 
 use self::clocks::Clocks;
 use crate::io::{
     Change,
+    config::EngineConfig,
     stored::{ClosedRecord, RecordView},
 };
 
@@ -59,6 +64,8 @@ pub struct Cache {
     pub changed: BTreeSet<String>,
     /// Some node's outlook has changed, which bears on the drains of the others.
     pub outlooks_changed: bool,
+    /// The nodes that someone else has begun to drain, since this was last emptied.
+    pub newly_drained: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -67,6 +74,8 @@ pub struct CachedNode {
     /// When Lifeboat saw a new boot take the name.
     pub rebooted_at: Option<Timestamp>,
     pub deleted_at: Option<Timestamp>,
+    /// When Lifeboat saw someone else cordon it, or taint it for a drain.
+    pub drained_since: Option<Timestamp>,
 }
 
 impl CachedNode {
@@ -121,13 +130,23 @@ impl Cache {
     }
 
     pub fn outlook(&self, name: &str, policy: &Policy, now: Timestamp) -> Outlook {
-        self.outlook_of(name, self.node(name), policy, now)
+        Outlook::of(self.node(name), self.heartbeats.of(name, now), self.notices(name), policy, now)
     }
 
-    /// The same, for a Node that may be newer than the cached one.
-    pub fn outlook_of(&self, name: &str, node: Option<&NodeView>, policy: &Policy, now: Timestamp) -> Outlook {
-        let notices = self.open(name).iter().flat_map(|record| record.notices.iter().chain(&record.implied));
-        Outlook::of(node, self.heartbeats.of(name, now), notices, policy, now)
+    /// A node as the guard sees it.
+    pub fn site<'a>(&'a self, name: &str, config: &'a EngineConfig, now: Timestamp) -> Option<Site<'a>> {
+        let known = self.known(name)?;
+        Some(Site {
+            node: known.live()?,
+            liveness: self.heartbeats.of(name, now),
+            notices: self.notices(name).collect(),
+            drained_since: known.drained_since,
+            heard_clouds: &config.heard_clouds,
+        })
+    }
+
+    fn notices(&self, node: &str) -> impl Iterator<Item = &Notice> + use<'_> {
+        self.open(node).iter().flat_map(|record| record.notices.iter().chain(&record.implied))
     }
 
     pub fn is_paused(&self, now: Timestamp) -> bool {
@@ -216,7 +235,13 @@ impl Cache {
         }
         let rebooted_at = rebooted.then_some(now).or(before.and_then(|before| before.rebooted_at));
         let outlook = |node: &NodeView| Outlook::without_notices(node, Liveness::default());
-        self.outlooks_changed |= before.and_then(CachedNode::live).map_or(Outlook::Urgent, outlook) != outlook(&view);
+        let (was, is) = (before.and_then(CachedNode::live).map_or(Outlook::Urgent, outlook), outlook(&view));
+        self.outlooks_changed |= was != is;
+        let mut drained_since = before.and_then(|before| before.drained_since).filter(|_| !is.stays());
+        if was.stays() && is == Outlook::MayBeDrained {
+            drained_since = Some(now);
+            self.newly_drained.push(view.name.clone());
+        }
         self.by_machine.extend(key_of(&view).map(|key| (key.to_owned(), view.name.clone())));
         if view.machine.is_unclaimed() {
             self.unclaimed.insert(view.name.clone());
@@ -225,7 +250,8 @@ impl Cache {
         }
         self.heartbeats.observe_node(&view, rebooted, now);
         self.changed.insert(view.name.clone());
-        self.nodes.insert(view.name.clone(), CachedNode { view: Arc::new(view), rebooted_at, deleted_at: None });
+        let name = view.name.clone();
+        self.nodes.insert(name, CachedNode { view: Arc::new(view), rebooted_at, deleted_at: None, drained_since });
     }
 
     fn delete_node(&mut self, name: &str, now: Timestamp) {
@@ -348,9 +374,4 @@ fn cluster_key(name: &str) -> Key {
 
 fn key_of(node: &NodeView) -> Option<&str> {
     node.machine.provider_id.as_deref().map(provider_key)
-}
-
-// Versions of one kind of object are decimal numbers that only grow.
-fn is_newer(version: &str, than: &str) -> bool {
-    (version.len(), version) > (than.len(), than)
 }

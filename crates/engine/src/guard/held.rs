@@ -1,16 +1,18 @@
 //! The leader's part of the eviction guard: it replaces each pod that has the guard's mark, and then evicts it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem::discriminant, time::Duration};
 
 use lifeboat_core::{
-    guard::{self, Attempt, GuardStep},
+    guard::{self, GuardStep, HeldPod, WhyEvicted},
     model::{
         pod::{GuardMark, PodView},
         reads::{Answers, Freshness, Read},
-        selector::Labels,
         status::Phase,
+        workload::Obstacle,
     },
     plan::PodStep,
+    replace::PodChange,
+    util::time::Timestamp,
 };
 
 use crate::{
@@ -20,7 +22,7 @@ use crate::{
         Change, RequestId,
         announcement::{About, Announcement, EventReason, Severity},
         reply::{Fault, FaultKind, Reply},
-        request::{PodRef, PodWatch, Request},
+        request::{PodRef, Request, Watched},
     },
     reads::Asker,
 };
@@ -38,22 +40,22 @@ pub struct Guard {
 struct Held {
     pod: PodView,
     asker: Asker,
-    cannot_detach: Option<String>,
+
     cannot_evict: Option<String>,
     call: Call,
     /// The step that `call` is for.
     step: Option<GuardStep>,
-    /// It has been detached, and the watch has yet to show that.
-    is_detaching: bool,
-    was_refused_a_holder: bool,
-    /// It has been evicted or has lost its mark, and the watch has yet to show that.
+
+    /// It has been asked to stop, or has lost its mark.
     is_over: bool,
+    /// The watch no longer shows it.
+    has_left: bool,
 }
 
 impl Guard {
     pub fn start(cx: &mut Context) -> Self {
         let watch = (cx.config.guards && !cx.config.dry_run)
-            .then(|| cx.effects.submit(Part::Guard, Request::Watch(PodWatch::Guarded), Class::Read));
+            .then(|| cx.effects.submit(Part::Guard, Request::Watch(Watched::Guarded), Class::Read));
         Self { watch: watch.flatten(), held: BTreeMap::new() }
     }
 
@@ -69,20 +71,20 @@ impl Guard {
     }
 
     pub fn pods_changed(&mut self, change: Change<PodView>, cx: &mut Context) {
-        let mut gone = Vec::new();
+        let replacements = &mut cx.shared.replacements;
         match change {
-            Change::Found(pod) | Change::Applied(pod) if pod.guarded.is_some() && pod.termination.is_none() => {
+            Change::Found(mut pod) | Change::Applied(mut pod) if pod.guarded.is_some() => {
+                replacements.see(&mut pod);
                 self.held.entry(pod.uid.clone()).or_default().see(*pod);
             }
-            Change::Found(pod) | Change::Applied(pod) | Change::Deleted(pod) => gone.push(pod.uid),
-            Change::Listed(keys) => {
-                let pods = self.held.values().map(|held| &held.pod);
-                let missing = pods.filter(|pod| !keys.contains(&pod.key()));
-                gone.extend(missing.map(|pod| pod.uid.clone()));
+            Change::Found(pod) | Change::Applied(pod) | Change::Deleted(pod) => {
+                self.held.entry(pod.uid.clone()).and_modify(|held| held.leave(pod.termination.is_some(), cx));
             }
-        }
-        for uid in gone {
-            self.held.entry(uid).and_modify(|held| held.is_over = true);
+            Change::Listed(keys) => {
+                for held in self.held.values_mut().filter(|held| !keys.contains(&held.pod.key())) {
+                    held.leave(held.is_over, cx);
+                }
+            }
         }
         self.wake(cx);
     }
@@ -92,7 +94,7 @@ impl Guard {
             held.advance(cx);
         }
         // The watch can show a pod stopping before the reply says that the guard evicted it.
-        self.held.retain(|_, held| !held.is_over || held.call.is_busy());
+        self.held.retain(|_, held| !held.has_left || held.call.is_busy());
     }
 
     pub fn replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
@@ -108,87 +110,122 @@ impl Held {
     fn see(&mut self, mut pod: PodView) {
         match (&mut pod.guarded, &self.pod.guarded) {
             // The event may be older than a reply that is already taken in.
-            (Some(mark), Some(earlier)) if mark.since == earlier.since => {
+            (Some(mark), Some(earlier)) if (mark.since, mark.passing) == (earlier.since, earlier.passing) => {
                 mark.gave_up_at = mark.gave_up_at.or(earlier.gave_up_at);
-                self.is_detaching &= pod.detached_at.is_none();
-                if self.is_detaching {
-                    pod.detached_at = self.pod.detached_at;
-                    pod.awaits_ready = self.pod.awaits_ready;
-                }
             }
             // It is a new attempt, of which nothing is known.
-            _ => *self = Self { call: std::mem::take(&mut self.call), ..Self::default() },
+            _ => *self = Self { call: std::mem::take(&mut self.call), step: self.step.take(), ..Self::default() },
         }
+        self.is_over |= pod.termination.is_some();
+        self.has_left = false;
         self.pod = pod;
     }
 
+    fn leave(&mut self, is_gone: bool, cx: &mut Context) {
+        self.is_over = true;
+        self.has_left = true;
+        self.withdraw(cx);
+        self.release(is_gone, cx);
+    }
+
+    /// Leaves nothing of the pod among the replacements, unless a drain has taken it over.
+    fn release(&self, is_gone: bool, cx: &mut Context) {
+        if is_gone {
+            cx.shared.replacements.gone(&self.pod, cx.effects.now.wall);
+        } else if !self.has_drain(cx) {
+            cx.shared.replacements.forget(&self.pod);
+        }
+    }
+
+    fn has_drain(&self, cx: &Context) -> bool {
+        let phase = cx.shared.fleet.reports.get(&self.pod.node).and_then(|report| report.phase);
+        phase.is_some_and(|phase| !matches!(phase, Phase::Pending | Phase::Cordoned))
+    }
+
+    /// Takes back a request that has not left yet.
+    fn withdraw(&mut self, cx: &mut Context) {
+        self.call.withdraw(cx.effects);
+        if let Some(GuardStep::Change(change)) = self.step.take_if(|_| !self.call.is_busy()) {
+            cx.shared.replacements.replied(&mut self.pod, &change, None, cx.effects.now.wall);
+        }
+    }
+
     fn advance(&mut self, cx: &mut Context) {
-        let Some(mark) = self.pod.guarded.as_ref().filter(|_| !self.is_over) else {
-            return self.call.withdraw(cx.effects);
+        let Some(mark) = self.pod.guarded.clone().filter(|_| !self.is_over) else {
+            self.asker = Asker::default();
+            return self.withdraw(cx);
         };
-        let (step, asked) = self.next_step(mark, cx);
+        // A drain may have changed the pod since the guard's own watch last showed it.
+        cx.shared.replacements.correct(&mut self.pod);
+        let ((step, again_at), asked) = self.next_step(&mark, cx);
         self.asker.ask(&asked, &Part::Guard, &mut cx.shared.reads, cx.effects);
-        if self.step.as_ref().map(std::mem::discriminant) != Some(std::mem::discriminant(&step)) {
-            self.call.withdraw(cx.effects);
+        if let Some(at) = again_at.filter(|at| *at > cx.effects.now.wall) {
+            cx.effects.wake_at_wall(&Part::Guard, at);
+        }
+        if !self.step.as_ref().is_some_and(|sent| is_same(sent, &step)) {
+            self.withdraw(cx);
         }
         let pod = PodRef::from(&self.pod);
         let request = match &step {
-            // A wait for a first answer can outlast its time, and the answer then ends it.
-            GuardStep::Wait(until) if *until <= cx.effects.now.wall => return,
-            GuardStep::Wait(until) => return cx.effects.wake_at_wall(&Part::Guard, *until),
-            &GuardStep::Detach { awaits_ready } => {
-                // A Deployment's pod gets a holder too. Without a controller, it would make `kubectl drain` refuse the
-                // node, and that must not happen to a drain that is started again while Lifeboat is down.
-                let controller = self.pod.controller.clone().filter(|_| !self.was_refused_a_holder);
-                let pod = PodRef { owner: pod.owner.or(controller.map(Box::new)), ..pod };
-                Request::Step { pod, step: PodStep::Detach { awaits_ready }, version: None }
-            }
-            &GuardStep::Evict(grace) => {
+            GuardStep::Wait => return,
+            GuardStep::Change(change) => Request::Step { pod, step: PodStep::Change(change.clone()), version: None },
+            &GuardStep::Evict(grace, _) => {
                 let budget = cx.cache.budgets(&pod.namespace).find(|budget| budget.covers(&self.pod));
                 let step = PodStep::Evict { grace, budget: budget.map(|budget| budget.name.clone()) };
                 Request::Step { pod, step, version: None }
             }
             GuardStep::GiveUp(mark, _) => Request::SetGuard { pod, version: None, mark: Some(mark.clone()) },
+            // A review may just have put a hold in the place of this mark.
+            GuardStep::Unmark if mark.passing => {
+                Request::SetGuard { pod, version: Some(self.pod.version.clone()), mark: None }
+            }
             GuardStep::Unmark => Request::SetGuard { pod, version: None, mark: None },
-            GuardStep::HandBack => Request::HandBack { pod: Box::new(self.pod.clone()) },
+            GuardStep::HandBack => Request::HandBack { pod },
         };
         if self.call.is_ready(&Part::Guard, cx.effects) {
             self.call.begin(cx.effects.submit(Part::Guard, request, Class::Pod));
+            if let GuardStep::Change(change) = &step {
+                cx.shared.replacements.submitted(&self.pod, change, cx.effects.now.wall);
+            } else if matches!(step, GuardStep::Evict(_, WhyEvicted::NotReplaced(Obstacle::QuotaIsFull, _))) {
+                cx.shared.replacements.leaves_without_room(&self.pod);
+            }
             self.step = Some(step);
         }
     }
 
-    /// The step, with the reads that it asked for.
-    fn next_step(&self, mark: &GuardMark, cx: &Context) -> (GuardStep, BTreeMap<Read, Freshness>) {
-        let (now, no_labels) = (cx.effects.now.wall, Labels::new());
-        let phase = cx.shared.fleet.reports.get(&self.pod.node).and_then(|report| report.phase);
-        let attempt = Attempt {
+    /// The step and the time for the next, with the reads that it asked for.
+    fn next_step(&self, mark: &GuardMark, cx: &Context) -> ((GuardStep, Option<Timestamp>), BTreeMap<Read, Freshness>) {
+        let (now, pod, replacements) = (cx.effects.now.wall, &self.pod, &cx.shared.replacements);
+        let site = cx.cache.site(&pod.node, cx.config, now);
+        let held = HeldPod {
             now,
             policy: &cx.config.policy,
-            pod: &self.pod,
-            node_labels: cx.cache.node(&self.pod.node).map_or(&no_labels, |node| &node.labels),
+            pod,
+            mark,
+            site: site.as_ref(),
             is_paused: cx.cache.is_paused(now),
-            has_drain: phase.is_some_and(|phase| !matches!(phase, Phase::Pending | Phase::Cordoned)),
-            cannot_detach: self.cannot_detach.as_deref(),
+            has_drain: self.has_drain(cx),
+            budget: cx.cache.budgets(&pod.namespace).find(|budget| budget.covers(pod)),
             cannot_evict: self.cannot_evict.as_deref(),
             outlook_of: &|node| cx.outlook(node),
+            tries: &replacements.tries(pod),
+            loans: &|read_at| replacements.loans_beside(pod, read_at),
         };
         let store = self.asker.answers(&cx.shared.reads);
         let answers = Answers::new(&store);
-        (guard::next_step(&attempt, mark, &answers), answers.take_asked())
+        (guard::next_step(&held, &answers), answers.take_asked())
     }
 
     fn replied(&mut self, result: Result<Reply, Fault>, cx: &mut Context) {
-        match (self.step.take(), result) {
+        let step = self.step.take();
+        if let Some(GuardStep::Change(change)) = step.as_ref().filter(|_| !self.has_left) {
+            cx.shared.replacements.replied(&mut self.pod, change, Some(&result), cx.effects.now.wall);
+        }
+        match (step, result) {
             (_, Err(fault)) if fault.kind == FaultKind::Gone => self.is_over = true,
             (Some(step), Ok(reply)) => self.went_through(step, &reply, cx),
-            (Some(GuardStep::Detach { .. }), Err(Fault { kind: FaultKind::Refused | FaultKind::Denied, message })) => {
-                let has_tried_all = std::mem::replace(&mut self.was_refused_a_holder, true) || self.pod.uses_holder;
-                self.cannot_detach = has_tried_all.then_some(message);
-            }
-            (Some(GuardStep::Evict(_)), Err(fault)) => self.cannot_evict = Some(fault.message),
+            (Some(GuardStep::Evict(..)), Err(fault)) if is_refusal(&fault) => self.cannot_evict = Some(fault.message),
             (_, Err(fault)) => cx.effects.complain("guard", format!("cannot change a guarded pod: {}", fault.message)),
-            // The step was one of an earlier attempt.
             (None, Ok(_)) => {}
         }
     }
@@ -196,47 +233,59 @@ impl Held {
     fn went_through(&mut self, step: GuardStep, reply: &Reply, cx: &mut Context) {
         let by = self.pod.guarded.as_ref().map(|mark| mark.by.clone()).unwrap_or_default();
         match step {
-            GuardStep::Detach { awaits_ready } => {
-                let &Reply::Accepted { at, .. } = reply else { return };
-                self.is_detaching = self.pod.detached_at.is_none();
-                self.pod.detached_at.get_or_insert(at);
-                self.pod.awaits_ready = Some(awaits_ready);
+            GuardStep::Change(PodChange::Detach { .. }) => {
                 let message = format!("{by} asked to evict this pod; it serves until its replacement is Ready");
-                cx.effects.event(about(&self.pod), Severity::Normal, EventReason::ReplacingFirst, &message);
+                cx.effects.event(About::viewed_pod(&self.pod), Severity::Normal, EventReason::ReplacingFirst, &message);
             }
-            GuardStep::Evict(_) => {
+            GuardStep::Evict(_, why) => {
                 let Reply::Accepted { grace, .. } = reply else { return };
                 self.is_over = true;
-                let message = format!("its replacement is Ready, so it was evicted for {by}, with {grace} s of grace");
-                announce_the_end(&self.pod, true, message, cx);
+                let evicted = format!("it was evicted for {by}, with {grace} s of grace");
+                let (reason, message) = match why {
+                    WhyEvicted::Replaced => {
+                        (EventReason::EvictedForCaller, format!("its replacement is Ready, so {evicted}"))
+                    }
+                    WhyEvicted::NeedsNoReplacement => {
+                        (EventReason::EvictedForCaller, format!("it needs no replacement first, so {evicted}"))
+                    }
+                    WhyEvicted::NotReplaced(_, why) => {
+                        (EventReason::NotReplacedFirst, format!("{evicted}, and not replaced first, because {why}"))
+                    }
+                };
+                announce_the_end(&self.pod, reason, message, cx);
             }
             GuardStep::GiveUp(mark, why) => {
                 self.pod.guarded = Some(mark);
-                announce_the_end(&self.pod, false, format!("the guard lets {by} evict it, because {why}"), cx);
+                let message = format!("the guard lets {by} evict it, because {why}");
+                announce_the_end(&self.pod, EventReason::GuardGaveUp, message, cx);
             }
-            GuardStep::HandBack => {
-                self.pod.detached_at = None;
-                self.is_detaching = false;
-            }
+            GuardStep::HandBack if !self.has_left => cx.shared.replacements.handed_back(&mut self.pod),
             GuardStep::Unmark => self.is_over = true,
-            GuardStep::Wait(_) => {}
+            GuardStep::Change(PodChange::Renew(_) | PodChange::HandBack(_)) | GuardStep::HandBack | GuardStep::Wait => {
+            }
         }
     }
 }
 
-fn announce_the_end(pod: &PodView, was_replaced: bool, message: String, cx: &mut Context) {
-    let (severity, reason) = match was_replaced {
-        true => (Severity::Normal, EventReason::EvictedForCaller),
-        false => (Severity::Warning, EventReason::GuardGaveUp),
-    };
-    cx.effects.event(about(pod), severity, reason, &message);
+fn is_refusal(fault: &Fault) -> bool {
+    matches!(fault.kind, FaultKind::Budget | FaultKind::SeveralBudgets | FaultKind::Refused | FaultKind::Denied)
+}
+
+/// A step's times and words change from one plan to the next, which is no reason to send it again.
+fn is_same(sent: &GuardStep, step: &GuardStep) -> bool {
+    if let (GuardStep::Change(sent), GuardStep::Change(change)) = (sent, step) {
+        return discriminant(sent) == discriminant(change);
+    }
+    discriminant(sent) == discriminant(step)
+}
+
+fn announce_the_end(pod: &PodView, reason: EventReason, message: String, cx: &mut Context) {
+    let was_replaced = reason == EventReason::EvictedForCaller;
+    let severity = if was_replaced { Severity::Normal } else { Severity::Warning };
+    cx.effects.event(About::viewed_pod(pod), severity, reason, &message);
     cx.effects.announce(Announcement::GuardEnded {
         pod: format!("{}/{}", pod.namespace, pod.name),
         was_replaced,
         message,
     });
-}
-
-fn about(pod: &PodView) -> About {
-    About::Pod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }
 }

@@ -1,46 +1,53 @@
 //! One eviction on its way through the guard. Any replica can answer it, from its cache and a few reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lifeboat_core::{
-    guard::{self, Case, Eviction, Verdict},
+    guard::Eviction,
     model::{
-        pod::{Key, PodView},
-        reads::{Answer, Answers, Read, Value},
+        pod::PodView,
+        reads::{Answer, Read, Value},
     },
-    util::time::Timestamp,
 };
 
-use crate::{
-    cache::Cache,
-    io::{
-        config::EngineConfig,
-        reply::{Fault, Reply},
-        request::{PodRef, Request},
-    },
+use crate::io::{
+    announcement::About,
+    reply::{Fault, FaultKind, Reply},
+    request::Request,
 };
 
 /// Two replicas can mark a pod at once, and its kubelet can change it meanwhile. The loser reads it again.
-const MOST_MARKINGS: u32 = 3;
+const MOST_FAILURES: u32 = 4;
 
 /// A driver passes this to [`Engine::review`](crate::Engine::review) until that gives an answer.
 #[derive(Clone, Debug, Default)]
 pub struct Review {
-    eviction: Eviction,
-    answers: BTreeMap<Read, Answer<Value>>,
-    is_marked: bool,
-    failed_markings: u32,
-    has_failed: bool,
+    pub(super) eviction: Eviction,
+    pub(super) answers: BTreeMap<Read, Answer<Value>>,
+    /// The answers that are from before the eviction.
+    old: BTreeSet<Read>,
+    has_dropped_old_answers: bool,
+    /// The pod as it was last read.
+    pub(super) pod: Option<Box<PodView>>,
+    pub(super) is_marked: bool,
+    pub(super) has_marked_it_passing: bool,
+    pub(super) cannot_be_marked: bool,
+    failures: u32,
+    is_late: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReviewStep {
     /// With the reason.
     Allow(&'static str),
-    /// A request failed, so the eviction is allowed.
-    Doubt,
+    /// It could not be judged, and is allowed. With the pod, if that was found, and the reason.
+    Doubt(Option<About>, &'static str),
+    /// It could not be judged, and the caller is to try again. With the message for the caller.
+    Delay(String),
     /// With the message for the caller.
     Hold(String),
+    /// It is held, and the caller is told that it succeeded.
+    Promise,
     /// The driver makes this request, and gives the result to [`Review::answered`].
     Ask(Box<Request>),
 }
@@ -50,54 +57,59 @@ impl Review {
         Self { eviction, ..Self::default() }
     }
 
+    /// Whether an answer from before the eviction is worth a try. It can only ever lead to a hold, which the leader checks.
+    pub fn takes_old_answers(&self) -> bool {
+        !self.has_dropped_old_answers
+    }
+
+    pub fn answered_earlier(&mut self, read: &Read, value: Value) {
+        self.old.insert(read.clone());
+        self.take(read, value);
+    }
+
     pub fn answered(&mut self, request: &Request, result: Result<Reply, Fault>) {
-        if let Request::Read(read) = request {
-            let Ok(Reply::Read(value)) = result else { return self.has_failed = true };
-            self.answers.insert(read.clone(), Answer::Known(value));
-        } else if result.is_ok() {
-            self.is_marked = true;
-        } else {
-            self.answers.remove(&Read::Pod(self.pod_key()));
-            self.failed_markings += 1;
-            self.has_failed = self.failed_markings >= MOST_MARKINGS;
+        let is_passing = matches!(request, Request::SetGuard { mark: Some(mark), .. } if mark.passing);
+        match (request, result) {
+            (Request::Read(read), Ok(Reply::Read(value))) => self.take(read, value),
+            (_, Ok(_)) if is_passing => self.has_marked_it_passing = true,
+            (Request::SetGuard { .. }, Ok(_)) => self.is_marked = true,
+            (Request::SetGuard { .. }, Err(Fault { kind: FaultKind::Refused | FaultKind::Denied, .. })) => {
+                self.has_marked_it_passing |= is_passing;
+                self.cannot_be_marked |= !is_passing;
+            }
+            (Request::SetGuard { .. }, Err(_)) => {
+                self.drop_old_answers();
+                self.answers.retain(|read, _| !matches!(read, Read::Pod(_)));
+                self.failures += 1;
+            }
+            _ => self.failures += 1,
         }
     }
 
-    pub(crate) fn next_step(&self, cache: &Cache, config: &EngineConfig, now: Timestamp) -> ReviewStep {
-        if self.has_failed {
-            return ReviewStep::Doubt;
-        }
-        let case = Case {
-            now,
-            policy: &config.policy,
-            eviction: &self.eviction,
-            has_leader: cache.leader_guards && cache.heartbeats.is_live(now) && !config.dry_run,
-            is_paused: cache.is_paused(now),
-            node: &|name| cache.node(name),
-            outlook_of: &|name, node| cache.outlook_of(name, node, &config.policy, now),
-            budgets_of: &|pod| cache.budgets(&pod.namespace).filter(|budget| budget.covers(pod)).collect(),
-        };
-        let answers = Answers::new(&self.answers);
-        let request = match guard::judge(&case, &answers) {
-            Verdict::Allow(why) => return ReviewStep::Allow(why),
-            Verdict::NeedsAnswer => {
-                answers.take_asked().into_keys().find(|read| !self.answers.contains_key(read)).map(Request::Read)
-            }
-            Verdict::Hold { mark: Some(mark), .. } if !self.is_marked => {
-                let pod = answers.pod(self.pod_key()).known().and_then(Option::as_deref);
-                let set = |pod: &PodView| Request::SetGuard {
-                    pod: PodRef::from(pod),
-                    version: Some(pod.version.clone()),
-                    mark: Some(mark),
-                };
-                pod.map(set)
-            }
-            Verdict::Hold { message, .. } => return ReviewStep::Hold(message),
-        };
-        request.map_or(ReviewStep::Doubt, |request| ReviewStep::Ask(Box::new(request)))
+    /// The API server will not wait much longer, so the next step has to be an answer.
+    pub fn run_out_of_time(&mut self) {
+        self.is_late = true;
     }
 
-    fn pod_key(&self) -> Key {
-        (self.eviction.namespace.clone(), self.eviction.name.clone())
+    pub(super) fn may_ask(&self) -> bool {
+        !self.is_late && self.failures < MOST_FAILURES
+    }
+
+    pub(super) fn has_old_answers(&self) -> bool {
+        !self.old.is_empty()
+    }
+
+    pub(super) fn drop_old_answers(&mut self) {
+        self.has_dropped_old_answers = true;
+        for read in std::mem::take(&mut self.old) {
+            self.answers.remove(&read);
+        }
+    }
+
+    fn take(&mut self, read: &Read, value: Value) {
+        if let Value::Pod(pod) = &value {
+            self.pod.clone_from(pod);
+        }
+        self.answers.insert(read.clone(), Answer::Known(value));
     }
 }

@@ -3,6 +3,7 @@
 use lifeboat_core::{
     model::{
         notice::Cause,
+        pod::PodView,
         pod_entry::PodEntry,
         status::{Phase, Status},
         workload::Owner,
@@ -170,6 +171,8 @@ pub enum EventReason {
     CapacityReserved,
     PoweringOn,
     LeftOff,
+    NotReplacedFirst,
+    EvictionNotJudged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -195,6 +198,10 @@ impl Announcement {
 }
 
 impl About {
+    pub(crate) fn viewed_pod(pod: &PodView) -> Self {
+        Self::Pod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }
+    }
+
     pub(crate) fn pod(pod: &PodEntry) -> Self {
         Self::Pod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }
     }

@@ -16,6 +16,8 @@ pub struct EngineConfig {
     pub guards: bool,
     /// Lifeboat's own pod, which is drained last.
     pub own_pod: Option<Key>,
+    /// The schemes of the `providerID`s for which there is a source of notices.
+    pub heard_clouds: Vec<&'static str>,
     /// The first that knows a machine answers for it.
     pub witnesses: Vec<WitnessConfig>,
     /// The name of the provider that has lifecycle hooks, if one does.

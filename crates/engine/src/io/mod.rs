@@ -15,6 +15,7 @@ use lifeboat_core::{
         node::NodeView,
         pause::Pause,
         pod::{BudgetView, Key, PodView},
+        workload::WorkloadState,
     },
     policy::Policy,
     proof::binding::Bindings,
@@ -65,6 +66,8 @@ pub enum Input {
     Policy(Result<Box<Policy>, String>),
     /// From the watch that this [`Request::Watch`] began.
     Pods(RequestId, Change<PodView>),
+    /// The workload that this [`Request::Watch`] follows, as it now is.
+    Workload(RequestId, Box<WorkloadState>),
     Message(DeliveryId, &'static str, Box<Result<Message, Undecodable>>),
     /// How far the clock of the source or the witness with this name is ahead of [`Now::wall`]. It comes before the
     /// messages and readings that it applies to.
@@ -99,6 +102,8 @@ pub enum Output {
     /// Exactly one [`Input::Reply`] must follow, unless the engine stands by first.
     Send(RequestId, Arc<Request>),
     StopWatch(RequestId),
+    /// Someone has begun to drain this node, so the reads that the guard will need for its pods can be made now.
+    Prefetch(String),
     Settle(DeliveryId, Disposition),
     Announce(Announcement),
 }

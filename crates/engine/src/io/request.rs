@@ -6,14 +6,15 @@ use lifeboat_core::{
     model::{
         node::{Machine, NodeView},
         notice::{Hook, Notice},
-        pod::{GuardMark, Lineage, PodView},
+        pod::{GuardMark, PodView},
         reads::Read,
         receipts::Digest,
         status::Status,
-        workload::Owner,
+        workload::WorkloadRef,
     },
     plan::PodStep,
     proof::binding::Bindings,
+    replace::PodChange,
     util::time::Timestamp,
 };
 use lifeboat_provider::Subject;
@@ -82,15 +83,15 @@ pub enum Request {
         from: Arc<NodeView>,
         to: Box<NodeView>,
     },
-    /// Lists some pods, and watches them until [`Output::StopWatch`](super::Output). `Done`, once the list has come.
-    Watch(PodWatch),
+    /// Reads something, and watches it until [`Output::StopWatch`](super::Output). `Done`, once it has been read.
+    Watch(Watched),
 
     /// The pods that a drain would move, from etcd if `consistent`. `Pods`.
     ListLeaving {
         node: String,
         consistent: bool,
     },
-    /// The detached pods of one node, or of all. `Pods`.
+    /// The pods that have the marks of a detached one, on one node or on all. `Pods`.
     ListDetached {
         node: Option<String>,
     },
@@ -98,7 +99,7 @@ pub enum Request {
     GetPod {
         pod: PodRef,
     },
-    /// `Accepted`. A force applies only to the pod's `version`, if one is given.
+    /// `Accepted`, or `Done` for a hand-back. A force applies only to the pod's `version`, if one is given.
     Step {
         pod: PodRef,
         step: PodStep,
@@ -106,7 +107,7 @@ pub enum Request {
     },
     /// Gives a detached pod back to its ReplicaSet, or removes it if that is gone. `Done`.
     HandBack {
-        pod: Box<PodView>,
+        pod: PodRef,
     },
     /// Sets or removes the guard's mark, on the pod's `version` if one is given. `Done`.
     SetGuard {
@@ -147,8 +148,10 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum PodWatch {
-    OnNode(String),
+pub enum Watched {
+    /// Its pods.
+    Node(String),
+    Workload(WorkloadRef),
     /// The pods that have the guard's mark.
     Guarded,
 }
@@ -188,6 +191,7 @@ pub(crate) enum Impact {
 impl Request {
     pub(crate) fn impact(&self) -> Impact {
         match self {
+            Self::Step { step: PodStep::Change(PodChange::Renew(_) | PodChange::HandBack(_)), .. } => Impact::Change,
             Self::Step { .. } => Impact::Disruption,
             Self::PatchMarks { .. }
             | Self::HandBack { .. }
@@ -249,12 +253,9 @@ pub struct PodRef {
     pub name: String,
     /// Every write to the pod has this as a precondition.
     pub uid: String,
-    pub lineage: Option<Lineage>,
-    /// The controller that a holder takes the pod from.
-    pub owner: Option<Box<Owner>>,
 }
 
-/// The object that owns one detached pod which has no Deployment. It is named after that pod's UID.
+/// The object that owns one detached pod. It is named after that pod's UID.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holder {
     pub namespace: String,
@@ -276,12 +277,6 @@ impl From<&ClosedRecord> for RecordRef {
 
 impl From<&PodView> for PodRef {
     fn from(pod: &PodView) -> Self {
-        Self {
-            namespace: pod.namespace.clone(),
-            name: pod.name.clone(),
-            uid: pod.uid.clone(),
-            lineage: pod.lineage.clone(),
-            owner: pod.controller.clone().filter(|_| pod.uses_holder).map(Box::new),
-        }
+        Self { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }
     }
 }

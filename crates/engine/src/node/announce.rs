@@ -1,6 +1,6 @@
 //! Works out what to tell people about a drain, from how its status changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lifeboat_core::{
     model::{
@@ -10,7 +10,7 @@ use lifeboat_core::{
         status::{Ending, Phase, Status, Witness},
         workload::Owner,
     },
-    plan::{Decision, Plan},
+    plan::{Decision, Plan, Replacement},
     util::time::{Timestamp, to_second},
 };
 
@@ -35,6 +35,8 @@ pub struct Announcer {
     scheduled_for: Option<Option<Timestamp>>,
     /// By UID, with whether the metrics have counted the pod.
     stuck: BTreeMap<String, bool>,
+    /// The UIDs of the pods that are not replaced first for a reason that their owners know of.
+    never_replaced: BTreeSet<String>,
     pub fenced_by: Option<Author>,
 }
 
@@ -52,6 +54,7 @@ impl Announcer {
             warned_of_block: false,
             stuck: status.pods_with(Outcome::Stuck).map(|pod| (pod.uid.clone(), !awaits_proof(pod))).collect(),
             scheduled_for: (status.phase == Some(Phase::Pending)).then_some(status.deadline),
+            never_replaced: BTreeSet::new(),
             fenced_by: None,
         }
     }
@@ -194,6 +197,14 @@ impl Announcer {
         );
     }
 
+    pub fn note_obstacles(&mut self, plan: &Plan) {
+        for pod in &plan.pods {
+            if matches!(pod.replacement, Replacement::Impossible(obstacle, _) if obstacle.is_expected()) {
+                self.never_replaced.insert(pod.uid.clone());
+            }
+        }
+    }
+
     pub fn acted(&mut self, status: &Status, uid: &str, action: PodAction, effects: &mut Effects) {
         let Some(pod) = status.pods.iter().find(|pod| pod.uid == uid) else { return };
         if action != PodAction::Detached && !std::mem::replace(&mut self.evicted_one, true) {
@@ -202,6 +213,13 @@ impl Announcer {
             ));
         }
         let node = &self.node;
+        if let Some(why) = &pod.not_replaced_because
+            && matches!(action, PodAction::Evicted | PodAction::Overridden)
+        {
+            let severity = if self.never_replaced.remove(uid) { Severity::Normal } else { Severity::Warning };
+            let message = format!("node {node} is being drained; this pod was not replaced first, because {why}");
+            effects.event(About::pod(pod), severity, Reason::NotReplacedFirst, &message);
+        }
         match action {
             PodAction::Detached => {
                 let message = format!("node {node} is being drained; this pod serves until its replacement is Ready");

@@ -154,6 +154,7 @@ impl Drain {
             status: Arc::make_mut(&mut self.status),
             announcer: &mut self.announcer,
             effects: cx.effects,
+            replacements: &mut cx.shared.replacements,
             machine_gone,
         });
         self.hooks.observe(Arc::make_mut(&mut self.status), snapshot, cx);
@@ -225,6 +226,12 @@ impl Drain {
             pods_seen_since_cordon: pods.seen_since_cordon,
             budgets,
             failed_steps: &pods.failed_steps,
+            tries_of: &|pod| cx.shared.replacements.tries(pod),
+            loans_beside: &|pod, read_at| cx.shared.replacements.loans_beside(pod, read_at),
+            has_deadline: &|node| {
+                let report = cx.shared.fleet.reports.get(node);
+                report.is_some_and(|it| it.has_deadline) && !cx.cache.heartbeats.of(node, snapshot.now).overdue
+            },
             fleet: &self.fleet_view(snapshot, cx),
             outlook_of: &|node| cx.outlook(node),
             turn_of: &|node| cx.shared.fleet.turn_of(node),
@@ -271,6 +278,7 @@ impl Drain {
             self.announcer.progressed(&self.published, &self.status, &self.plan, what, cx.effects);
             self.published = self.status.clone();
         }
+        self.announcer.note_obstacles(&self.plan);
         self.announcer.tell_if_blocked(&self.status, &snapshot.part, cx.effects);
     }
 
@@ -505,6 +513,8 @@ impl Drain {
             batches: self.records.iter().filter_map(|it| Some(it.view.batch.as_ref()?.0.clone())).collect(),
             hook_since: hook::pending(&notices, &self.status.hooks).map(|notice| notice.time).min(),
             proven_off: false,
+            has_deadline: self.plan.active.as_ref().is_some_and(|it| it.deadline.is_some())
+                && self.plan.pause.is_none(),
             awaits_return: self.plan.turn.awaits_return && !self.status.is_final(),
             held_pod: self.status.held_pod().map(|blocked| blocked.message.clone()),
             pending_pods: self.status.pending_pods.clone().unwrap_or_default(),

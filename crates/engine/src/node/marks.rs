@@ -18,7 +18,7 @@ use crate::{
         RequestId,
         announcement::{EventReason, Severity},
         reply::{Fault, FaultKind, Reply},
-        request::Request,
+        request::{PodRef, Request},
     },
 };
 
@@ -183,14 +183,14 @@ impl NodeMarks {
         if let Ok(Reply::Pods(pods)) = result {
             // The guard hands back the pods that have its mark.
             let guards = cx.config.guards;
-            let pods = pods.into_iter().filter(|pod| !guards || pod.guarded.is_none());
+            let pods = pods.into_iter().filter(|pod| !guards || pod.guarded.is_none() || pod.detached_at.is_none());
             // On a silent node a pod still looks as well as it last was, so its ReplicaSet would keep it and stop the
             // replacement.
             let (kept, pods): (Vec<_>, Vec<_>) =
                 pods.partition(|pod| !pod.finished && pod.termination.is_none() && may_be_silent(&pod.node, cx));
             self.strays_await_heartbeat = !kept.is_empty();
-            let hand_back = |pod| cx.effects.submit(part.clone(), Request::HandBack { pod: Box::new(pod) }, Class::Pod);
-            self.handing_back = pods.into_iter().filter_map(hand_back).collect();
+            let hand_back = |pod| cx.effects.submit(part.clone(), Request::HandBack { pod }, Class::Pod);
+            self.handing_back = pods.iter().map(PodRef::from).filter_map(hand_back).collect();
         } else {
             self.may_have_strays |= complain_of(result, cx).is_some();
         }

@@ -135,6 +135,7 @@ impl Node {
             wants_reading.then(|| snapshot.known.clone().or_else(|| self.node_from_record(snapshot))).flatten();
         self.readings.keep_up(subject.as_ref(), snapshot, cx);
         let before = cx.shared.fleet.reports.remove(&self.name).unwrap_or_default();
+        cx.cache.outlooks_changed |= report.has_deadline != before.has_deadline;
         if report.differs_for_the_queue(&before) {
             cx.cache.outlooks_changed |= report.turn.is_some() != before.turn.is_some();
             cx.effects.wake_now(&Part::Turns);
@@ -193,7 +194,7 @@ impl Node {
     fn node_from_record(&self, snapshot: &NodeSnapshot) -> Option<CachedNode> {
         let view =
             NodeView { name: self.name.clone(), machine: self.drain.as_ref()?.machine.clone(), ..NodeView::default() };
-        Some(CachedNode { view: view.into(), rebooted_at: None, deleted_at: Some(snapshot.now) })
+        Some(CachedNode { view: view.into(), rebooted_at: None, deleted_at: Some(snapshot.now), drained_since: None })
     }
 
     /// Takes a notice to store. With `head_start`, the pods are listed meanwhile, so that the first plan has them.
@@ -241,7 +242,7 @@ impl Node {
             Request::ListDetached { .. } => marks.listed_detached(id, result, part, cx),
             Request::HandBack { pod } => {
                 if result.is_ok() {
-                    pods.handed_back(&pod.uid);
+                    pods.handed_back(&pod.uid, cx);
                 }
                 marks.handed_back(id, result, cx);
             }

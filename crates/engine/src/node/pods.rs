@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    mem::discriminant,
     time::Duration,
 };
 
@@ -11,8 +12,10 @@ use lifeboat_core::{
         pod::{BudgetView, Key, PodView, Termination},
         pod_entry::PodAction,
         status::Status,
+        workload::Obstacle,
     },
-    plan::{Decision, FailedStep, Plan, PodStep, Refusal},
+    plan::{Decision, FailedStep, Plan, PodStep, Refusal, Replacement},
+    replace::PodChange,
     util::time::Timestamp,
 };
 
@@ -23,8 +26,9 @@ use crate::{
     io::{
         Change, Output, RequestId,
         reply::{Fault, FaultKind, Reply},
-        request::{PodRef, PodWatch, Request},
+        request::{PodRef, Request, Watched},
     },
+    replacements::Replacements,
 };
 
 const RELIST_AFTER: Duration = Duration::from_millis(500);
@@ -72,8 +76,7 @@ struct Requests {
     /// The pod's own version, once that has been read for a force.
     pinned: Option<Option<String>>,
     after_cordon: bool,
-    /// It has been detached, and the watch has yet to show that.
-    detaching: bool,
+
     /// The watch can show a pod gone before the reply says how it was asked.
     departure: Option<Departure>,
 }
@@ -83,13 +86,14 @@ pub struct StatusRecorder<'a> {
     pub status: &'a mut Status,
     pub announcer: &'a mut Announcer,
     pub effects: &'a mut Effects,
+    pub replacements: &'a mut Replacements,
     pub machine_gone: bool,
 }
 
 impl Pods {
     pub fn watch(&mut self, class: Class, node: &str, part: &Part, cx: &mut Context) {
         if self.watch.is_none() {
-            self.watch = cx.effects.submit(part.clone(), Request::Watch(PodWatch::OnNode(node.to_owned())), class);
+            self.watch = cx.effects.submit(part.clone(), Request::Watch(Watched::Node(node.to_owned())), class);
         }
     }
 
@@ -101,6 +105,7 @@ impl Pods {
     pub fn stop(&mut self, cx: &mut Context) {
         let Some(watch) = self.watch else { return };
         self.pause(cx);
+        self.views.iter().for_each(|pod| cx.shared.replacements.forget(pod));
         if cx.effects.outbox.withdraw(watch).is_none() {
             cx.effects.outputs.push_back(Output::StopWatch(watch));
         }
@@ -202,6 +207,7 @@ impl Pods {
     }
 
     fn see(&mut self, mut pod: PodView, unseen: Departure, recorder: &mut StatusRecorder) {
+        recorder.replacements.see(&mut pod);
         self.seen_since_cordon |= pod.termination.is_some() && self.was_asked_after_cordon(&pod.uid);
         ledger::record_sighting(recorder.status, &pod);
         if pod.stays() && self.requests.get(&pod.uid).is_none_or(|requests| requests.step.is_none()) {
@@ -211,9 +217,7 @@ impl Pods {
             Some(known) if known.uid == pod.uid => {
                 // The event may be older than a reply that is already taken in.
                 pod.termination = pod.termination.or(known.termination);
-                let requests = self.requests.get_mut(&pod.uid);
-                let is_detaching = requests.is_some_and(|requests| requests.saw(pod.detached_at.is_some()));
-                pod.detached_at = pod.detached_at.or(known.detached_at.filter(|_| is_detaching));
+
                 *known = pod;
             }
             Some(known) => *known = pod,
@@ -232,6 +236,9 @@ impl Pods {
         self.requests.remove(uid);
         self.failed_steps.remove(uid);
         let pod = self.views.iter().position(|pod| pod.uid == uid).map(|index| self.views.remove(index));
+        if let Some(pod) = &pod {
+            recorder.replacements.gone(pod, departure.at);
+        }
         recorder.departed(uid, pod.as_ref(), departure);
     }
 
@@ -250,14 +257,20 @@ impl Pods {
         };
         requests.unanswered.retain(|other| *other != id);
         let is_settled = matches!(result, Some(Ok(Reply::Accepted { .. }) | Err(Fault { kind: FaultKind::Gone, .. })));
-        if !is_settled && requests.unanswered.is_empty() {
+        // A change shows in the pod's view at once, so the next plan does not name it again.
+        let is_change = |step: &Option<PodStep>| matches!(step, Some(PodStep::Change(_)));
+        if (!is_settled && requests.unanswered.is_empty()) || (is_change(&step) && is_change(&requests.step)) {
             requests.step = None;
+        }
+        if let (Some(PodStep::Change(change)), Some(pod)) = (&step, self.views.iter_mut().find(|pod| pod.uid == uid)) {
+            recorder.replacements.replied(pod, change, result.as_ref(), at);
         }
         let (departure, budget_version) = (requests.departure, requests.budget_version.clone());
         let refusal = match result {
             Some(Ok(reply)) => {
-                if let Reply::Accepted { action, grace, at } = reply {
-                    self.accepted(&uid, action, grace, at, recorder);
+                let is_renewal = matches!(step, Some(PodStep::Change(PodChange::Renew(_))));
+                if let (Reply::Accepted { action, grace, at }, false) = (&reply, is_renewal) {
+                    self.accepted(&uid, *action, *grace, *at, recorder);
                 } else if let Reply::PodVersion { version, has_ended: false } = &reply {
                     requests.pinned = Some(version.clone());
                 }
@@ -265,13 +278,11 @@ impl Pods {
                 has_ended.then(|| Refusal::Failed("it has just ended".to_owned()))
             }
             // The watch will show a pod that is gone.
-            Some(Err(fault)) => (fault.kind != FaultKind::Gone).then(|| refusal(step.as_ref(), fault, budget_version)),
+            Some(Err(fault)) => (fault.kind != FaultKind::Gone && !is_change(&step))
+                .then(|| refusal(step.as_ref(), fault, budget_version)),
             None => None,
         };
         if let Some(refusal) = refusal {
-            if let Some(entry) = recorder.status.pods.iter_mut().find(|entry| entry.uid == uid) {
-                entry.undetachable |= matches!(refusal, Refusal::CannotDetach(_));
-            }
             self.failed_steps.insert(uid.clone(), FailedStep { at, refusal });
         }
         if let Some(departure) = departure {
@@ -282,52 +293,53 @@ impl Pods {
     fn accepted(&mut self, uid: &str, action: PodAction, grace: i64, at: Timestamp, recorder: &mut StatusRecorder) {
         ledger::record_action(recorder.status, uid, action, grace, at);
         recorder.announcer.acted(recorder.status, uid, action, recorder.effects);
-        let Some(pod) = self.views.iter_mut().find(|pod| pod.uid == uid) else { return };
-        if action == PodAction::Detached {
-            if let Some(requests) = self.requests.get_mut(uid) {
-                requests.detaching = pod.detached_at.is_none();
-            }
-            pod.detached_at.get_or_insert(at);
-        } else {
+        if let Some(pod) = self.views.iter_mut().find(|pod| pod.uid == uid && action != PodAction::Detached) {
             pod.termination.get_or_insert(Termination { asked_at: at, grace, action: Some(action) });
         }
     }
 
     /// The pod is its ReplicaSet's again, and can be detached once more.
-    pub fn handed_back(&mut self, uid: &str) {
-        self.views.iter_mut().filter(|pod| pod.uid == uid).for_each(|pod| pod.detached_at = None);
-        if let Some(requests) = self.requests.get_mut(uid) {
-            requests.detaching = false;
-            requests.saw(false);
+    pub fn handed_back(&mut self, uid: &str, cx: &mut Context) {
+        if let Some(pod) = self.views.iter_mut().find(|pod| pod.uid == uid) {
+            cx.shared.replacements.handed_back(pod);
         }
     }
 
     /// Takes back every request that has not been sent.
     pub fn pause(&mut self, cx: &mut Context) {
-        self.requests.values_mut().for_each(|requests| requests.withdraw(&mut self.unanswered, cx.effects));
+        for pod in &mut self.views {
+            if let Some(requests) = self.requests.get_mut(&pod.uid) {
+                requests.withdraw_from(pod, &mut self.unanswered, cx);
+            }
+        }
     }
 
     /// Submits the steps that are new, and takes back those that the plan no longer names.
     pub fn submit(&mut self, plan: &Plan, budgets: &[BudgetView], snapshot: &NodeSnapshot, cx: &mut Context) {
-        let steps: BTreeMap<_, _> = (plan.pods.iter())
-            .filter_map(|pod| if let Decision::Send(step) = &pod.decision { Some((&pod.uid, step)) } else { None })
-            .collect();
-        for (_, requests) in self.requests.iter_mut().filter(|(uid, _)| !steps.contains_key(uid)) {
-            requests.withdraw(&mut self.unanswered, cx.effects);
-        }
+        let planned: BTreeMap<_, _> = plan.pods.iter().map(|pod| (&pod.uid, pod)).collect();
         let (urgency, cordoned) = (plan.urgency(snapshot.now), snapshot.node().is_none_or(|node| node.is_victim()));
-        for (pod, step) in self.views.iter().filter_map(|pod| Some((pod, *steps.get(&pod.uid)?))) {
+        for pod in &mut self.views {
+            let planned = planned.get(&pod.uid);
+            if planned.is_some_and(|it| matches!(it.replacement, Replacement::AwaitsQuota | Replacement::Underway)) {
+                cx.shared.replacements.is_needed_for(pod, snapshot.now);
+            }
+            let Some(Decision::Send(step)) = planned.map(|it| &it.decision) else {
+                if let Some(requests) = self.requests.get_mut(&pod.uid) {
+                    requests.withdraw_from(pod, &mut self.unanswered, cx);
+                }
+                continue;
+            };
             let requests = self.requests.entry(pod.uid.clone()).or_default();
             if requests.departure.is_some() || requests.step.as_ref().is_some_and(|sent| is_same(sent, step)) {
                 continue;
             }
-            requests.withdraw(&mut self.unanswered, cx.effects);
+            requests.withdraw_from(pod, &mut self.unanswered, cx);
             // Kubernetes's pod collector deletes by name, which could hit a replacement. So such a pod is forced under
             // its current version: then either the force or the collector's mark on the pod lands, never both.
             let must_pin = matches!(step, PodStep::Force { .. }) && pod.replacement_reuses_name() && !pod.finished;
             let request = match requests.pinned.take() {
-                None if must_pin => Request::GetPod { pod: PodRef::from(pod) },
-                version => Request::Step { pod: PodRef::from(pod), step: step.clone(), version: version.flatten() },
+                None if must_pin => Request::GetPod { pod: PodRef::from(&*pod) },
+                version => Request::Step { pod: PodRef::from(&*pod), step: step.clone(), version: version.flatten() },
             };
             let class = if matches!(step, PodStep::Override { .. } | PodStep::Force { .. }) {
                 Class::Override
@@ -339,6 +351,13 @@ impl Pods {
             else {
                 continue;
             };
+            if let PodStep::Change(change) = step {
+                cx.shared.replacements.submitted(pod, change, snapshot.now);
+            } else if planned
+                .is_some_and(|it| matches!(it.replacement, Replacement::Impossible(Obstacle::QuotaIsFull, _)))
+            {
+                cx.shared.replacements.leaves_without_room(pod);
+            }
             self.unanswered.insert(id);
             requests.unanswered.push(id);
             requests.step = Some(step.clone());
@@ -350,13 +369,12 @@ impl Pods {
 }
 
 impl Requests {
-    /// Takes in whether the pod is detached. Returns true if that word may be older than a detaching that went through.
-    fn saw(&mut self, is_detached: bool) -> bool {
-        self.detaching &= !is_detached;
-        if !is_detached && !self.detaching && self.unanswered.is_empty() {
-            self.step.take_if(|step| matches!(step, PodStep::Detach { .. }));
+    fn withdraw_from(&mut self, pod: &mut PodView, all_unanswered: &mut BTreeSet<RequestId>, cx: &mut Context) {
+        let step = self.step.clone();
+        self.withdraw(all_unanswered, cx.effects);
+        if let (Some(PodStep::Change(change)), None) = (step, &self.step) {
+            cx.shared.replacements.replied(pod, &change, None, cx.effects.now.wall);
         }
-        self.detaching
     }
 
     fn withdraw(&mut self, all_unanswered: &mut BTreeSet<RequestId>, effects: &mut Effects) {
@@ -376,13 +394,12 @@ impl StatusRecorder<'_> {
     }
 }
 
-/// Each reading renews the proof, and an autoscaler can change the replicas. Neither is a reason to send a step again.
+/// Each reading renews the proof, and a change's times move with the clock. Neither is a reason to send a step again.
 fn is_same(sent: &PodStep, step: &PodStep) -> bool {
-    sent == step
-        || matches!(
-            (sent, step),
-            (PodStep::Force { .. }, PodStep::Force { .. }) | (PodStep::Detach { .. }, PodStep::Detach { .. })
-        )
+    match (sent, step) {
+        (PodStep::Change(sent), PodStep::Change(change)) => discriminant(sent) == discriminant(change),
+        _ => sent == step || matches!((sent, step), (PodStep::Force { .. }, PodStep::Force { .. })),
+    }
 }
 
 /// What a failed step means to the planner.
@@ -391,7 +408,7 @@ fn refusal(step: Option<&PodStep>, fault: Fault, budget_version: Option<String>)
         (Some(PodStep::Evict { .. }), FaultKind::Budget) => Refusal::Budget { version: budget_version },
         (Some(PodStep::Evict { .. }), FaultKind::SeveralBudgets) => Refusal::SeveralBudgets,
         (Some(PodStep::Evict { .. }), FaultKind::Refused) => Refusal::Admission(fault.message),
-        (Some(PodStep::Detach { .. }), FaultKind::Refused | FaultKind::Denied) => Refusal::CannotDetach(fault.message),
+
         _ => Refusal::Failed(fault.message),
     }
 }

@@ -21,6 +21,8 @@ struct Lookup<V> {
     /// The last good answer, and when it was asked for. One failed refresh does not undo what is known.
     answer: Option<(Duration, V)>,
     fault: Option<Fault>,
+    /// A watch keeps the answer up to date, so it is new enough for anyone.
+    is_live: bool,
     /// This is set while the read is under way.
     asked_at: Option<Duration>,
     answered_at: Duration,
@@ -46,7 +48,7 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
     /// `None` until there is an answer or a fault that is new enough.
     pub fn get(&self, key: &K, asked_since: Duration) -> Option<Result<&V, &Fault>> {
         let lookup = self.0.get(key)?;
-        let answer = lookup.answer.as_ref().filter(|(asked_at, _)| *asked_at >= asked_since);
+        let answer = lookup.answer.as_ref().filter(|(asked_at, _)| lookup.is_live || *asked_at >= asked_since);
         let fault = lookup.fault.as_ref().filter(|_| lookup.answered_at >= asked_since);
         answer.map(|(_, value)| Ok(value)).or(fault.map(Err))
     }
@@ -58,16 +60,11 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
     /// Has `part` woken when there is news of this key. Returns true if the caller must now make the read.
     pub fn want(&mut self, key: &K, max_age: MaxAge, part: &Part, effects: &mut Effects) -> bool {
         let is_first = self.get(key, max_age.asked_since).is_none();
-        let lookup = self.0.entry(key.clone()).or_insert_with(|| Lookup {
-            answer: None,
-            fault: None,
-            asked_at: None,
-            answered_at: Duration::ZERO,
-            waiting: BTreeSet::new(),
-        });
+        let lookup = self.entry(key);
         lookup.waiting.insert(part.clone());
         let pause = if lookup.fault.is_some() { RETRY_AFTER } else { max_age.refresh_after };
-        let is_due = lookup.asked_at.is_none() && (is_first || effects.reached(part, lookup.answered_at + pause));
+        let may_ask = lookup.asked_at.is_none() && !lookup.is_live;
+        let is_due = may_ask && (is_first || effects.reached(part, lookup.answered_at + pause));
         if is_due {
             lookup.asked_at = Some(effects.now.steady);
         }
@@ -77,14 +74,49 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
     pub fn answered(&mut self, key: &K, result: Result<V, Fault>, effects: &mut Effects) {
         let Some(lookup) = self.0.get_mut(key) else { return };
         let asked_at = lookup.asked_at.take().unwrap_or_default();
-        lookup.fault = result.map(|value| lookup.answer = Some((asked_at, value))).err();
-        lookup.answered_at = effects.now.steady;
-        for part in std::mem::take(&mut lookup.waiting) {
-            effects.wake_now(&part);
+        if !lookup.is_live {
+            lookup.take(asked_at, result, effects);
+        }
+    }
+
+    /// Takes in a value from a watch. The key is not read again until that has ended.
+    pub fn watched(&mut self, key: &K, value: V, effects: &mut Effects) {
+        let lookup = self.entry(key);
+        lookup.is_live = true;
+        lookup.take(effects.now.steady, Ok(value), effects);
+    }
+
+    pub fn unwatched(&mut self, key: &K, effects: &mut Effects) {
+        let Some(lookup) = self.0.get_mut(key).filter(|lookup| lookup.is_live) else { return };
+        lookup.is_live = false;
+        // Whoever still wants it has to ask for a refresh from now on.
+        if let Some((_, value)) = lookup.answer.take() {
+            lookup.take(effects.now.steady, Ok(value), effects);
         }
     }
 
     pub fn forget_the_old(&mut self, now: Duration) {
-        self.0.retain(|_, lookup| lookup.asked_at.is_some() || now < lookup.answered_at + FORGET_AFTER);
+        self.0.retain(|_, it| it.is_live || it.asked_at.is_some() || now < it.answered_at + FORGET_AFTER);
+    }
+
+    fn entry(&mut self, key: &K) -> &mut Lookup<V> {
+        self.0.entry(key.clone()).or_insert_with(|| Lookup {
+            answer: None,
+            fault: None,
+            is_live: false,
+            asked_at: None,
+            answered_at: Duration::ZERO,
+            waiting: BTreeSet::new(),
+        })
+    }
+}
+
+impl<V> Lookup<V> {
+    fn take(&mut self, asked_at: Duration, result: Result<V, Fault>, effects: &mut Effects) {
+        self.fault = result.map(|value| self.answer = Some((asked_at, value))).err();
+        self.answered_at = effects.now.steady;
+        for part in std::mem::take(&mut self.waiting) {
+            effects.wake_now(&part);
+        }
     }
 }

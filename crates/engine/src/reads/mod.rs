@@ -2,28 +2,45 @@
 //!
 //! It imports only `io`, `cache` and `effects`.
 
+mod followed;
 pub mod instances;
 pub mod lookups;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use lifeboat_core::model::reads::{Answer, AnswerStore, Freshness, Read, Value};
+use lifeboat_core::model::{
+    reads::{Answer, AnswerStore, Freshness, Read, Value},
+    workload::WorkloadState,
+};
 
-use self::lookups::{Lookups, MaxAge};
+use self::{
+    followed::{Followed, Interest},
+    lookups::{Lookups, MaxAge},
+};
 use crate::{
     effects::{Effects, outbox::Class, part::Part},
     io::{
+        RequestId,
         reply::{Fault, Reply},
         request::Request,
     },
 };
 
 #[derive(Default)]
-pub struct Reads(Lookups<Read, Value>);
+pub struct Reads {
+    lookups: Lookups<Read, Value>,
+    followed: Followed,
+}
 
-/// The reads that one rule asked for when it last ran, each with the time from which an answer counts.
+/// The reads that one rule asked for when it last ran.
 #[derive(Default)]
-pub struct Asker(BTreeMap<Read, Duration>);
+pub struct Asker(BTreeMap<Read, Asked>);
+
+struct Asked {
+    /// The time from which an answer counts.
+    since: Duration,
+    _interest: Option<Interest>,
+}
 
 /// The answers that count for one asker.
 pub struct AnswersFor<'a> {
@@ -40,7 +57,7 @@ impl Reads {
     }
 
     fn get(&self, read: &Read, asked_since: Duration) -> Answer<&Value> {
-        match self.0.get(read, asked_since) {
+        match self.lookups.get(read, asked_since) {
             Some(Ok(value)) => Answer::Known(value),
             Some(Err(fault)) => Answer::Failed(fault.message.as_str().into()),
             None => Answer::NotYet,
@@ -48,7 +65,7 @@ impl Reads {
     }
 
     pub fn answered_at(&self, read: &Read) -> Duration {
-        self.0.answered_at(read)
+        self.lookups.answered_at(read)
     }
 
     /// Makes the read if that is due, and has `part` woken when there is news of it.
@@ -56,7 +73,7 @@ impl Reads {
         let is_known = self.get(read, max_age.asked_since).known().is_some();
         // Only planned work reads all of a node's pods. It can wait, and an urgent drain's reads cannot.
         let can_wait = is_known || matches!(read, Read::WorkloadsOn(_) | Read::PodsOn(_));
-        if self.0.want(read, max_age, part, effects) {
+        if self.lookups.want(read, max_age, part, effects) {
             effects.submit(
                 Part::Reads,
                 Request::Read(read.clone()),
@@ -69,11 +86,24 @@ impl Reads {
         let Request::Read(read) = request else { return };
         let value =
             result.and_then(|reply| if let Reply::Read(value) = reply { Ok(value) } else { Err(Fault::wrong_reply()) });
-        self.0.answered(read, value, effects);
+        self.lookups.answered(read, value, effects);
     }
 
-    pub fn forget_the_old(&mut self, now: Duration) {
-        self.0.forget_the_old(now);
+    pub fn workload_changed(&mut self, watch: RequestId, workload: WorkloadState, effects: &mut Effects) {
+        if let Some(key) = self.followed.workload_of(watch) {
+            self.lookups.watched(&Read::Workload(key.clone()), Value::Workload(workload), effects);
+        }
+    }
+
+    pub fn watches(&self) -> impl Iterator<Item = RequestId> {
+        self.followed.watches()
+    }
+
+    pub fn forget_the_old(&mut self, effects: &mut Effects) {
+        for key in self.followed.end_unwanted(effects) {
+            self.lookups.unwatched(&Read::Workload(key), effects);
+        }
+        self.lookups.forget_the_old(effects.now.steady);
     }
 }
 
@@ -86,13 +116,15 @@ impl Asker {
     /// once, so that the rule runs again with it.
     pub fn ask(&mut self, asked: &BTreeMap<Read, Freshness>, part: &Part, reads: &mut Reads, effects: &mut Effects) {
         let earlier = std::mem::take(&mut self.0);
-        for (read, &Freshness { shared_for, refresh_after }) in asked {
-            let asked_since = earlier.get(read).copied().unwrap_or(effects.now.steady.saturating_sub(shared_for));
+        for (read, &Freshness { shared_for, refresh_after, is_followed }) in asked {
+            let asked_since = earlier.get(read).map_or(effects.now.steady.saturating_sub(shared_for), |it| it.since);
             reads.want(read, MaxAge { asked_since, refresh_after }, part, effects);
             if !earlier.contains_key(read) && !matches!(reads.get(read, asked_since), Answer::NotYet) {
                 effects.wake_now(part);
             }
-            self.0.insert(read.clone(), asked_since);
+            let followed = if let Read::Workload(key) = read { Some(key).filter(|_| is_followed) } else { None };
+            let interest = followed.and_then(|key| reads.followed.follow(key, effects));
+            self.0.insert(read.clone(), Asked { since: asked_since, _interest: interest });
         }
     }
 
@@ -110,6 +142,6 @@ impl AnswerStore for AnswersSince<'_> {
 
 impl AnswerStore for AnswersFor<'_> {
     fn answer(&self, read: &Read) -> Answer<&Value> {
-        self.asker.0.get(read).map_or(Answer::NotYet, |asked_since| self.reads.get(read, *asked_since))
+        self.asker.0.get(read).map_or(Answer::NotYet, |asked| self.reads.get(read, asked.since))
     }
 }

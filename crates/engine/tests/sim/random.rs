@@ -226,7 +226,11 @@ fn add_demanding_workloads(story: &mut Story, rng: &mut Rng) {
         5 => first.min_ready = 15 * SECOND,
         6 => first.admission = Admission::Refuses,
         7 => (first.admission, story.replace_timeout) = (Admission::HangsOnUpdates, Some(10 * SECOND)),
-        8 => story.events.push((soon, 0, Event::Prune)),
+        8 => story.events.push((
+            soon,
+            0,
+            if story.seed.is_multiple_of(2) { Event::Prune } else { Event::HoldersDeleted },
+        )),
         9 if first.kind == Kind::Deployment => {
             first.min_available = Some(1);
             story.events.push((soon, 0, Event::Orphan { workload: 0 }));
@@ -261,7 +265,10 @@ fn add_another_evictor(story: &mut Story, rng: &mut Rng) {
             story.nodes.extend(vec![NodeSpec { capacity: per_node, is_for_sale: true, ..NodeSpec::default() }; 3]);
             story.events.push((begins, 0, Event::AutoscalerRemoves));
         }
-        1 => story.events.extend([(begins, 0, Event::SomeoneElseIsWarned), (begins + 120 * SECOND, 0, Event::Destroy)]),
+        1 => {
+            (story.has_no_queue, story.reuses_names, story.nodes[0].is_spot) = (true, false, true);
+            story.events.extend([(begins, 0, Event::SomeoneElseIsWarned), (begins + 120 * SECOND, 0, Event::Destroy)]);
+        }
         2 => story.events.push((begins, 0, Event::Descheduler { limit: 1 })),
         _ => {
             story.workloads[0].replicas = 2;

@@ -170,6 +170,7 @@ impl Story {
             notes: run.notes(),
             gauges: run.gauges(),
             plans: run.plans(),
+            followed: run.followed(),
             hash_of_writes: run.hash_of_writes(),
             writes: run.writes,
             reboots: run.reboots.iter().map(|(at, node, _)| (*node, at / SECOND)).collect(),
@@ -193,6 +194,8 @@ pub struct Played {
     /// Some of the gauges at the end, by the names of their metrics.
     pub gauges: Value,
     pub plans: u64,
+    /// How many workloads the leader follows by a watch at the end.
+    pub followed: usize,
     pub writes: usize,
     pub hash_of_writes: u64,
     /// Each node that the roll's command rebooted, with the second, in the order of time.

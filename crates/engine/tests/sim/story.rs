@@ -46,6 +46,8 @@ pub struct Story {
     /// How far the cloud's clock is ahead of the cluster's.
     pub cloud_ahead_by: Time,
     pub has_guard: bool,
+    /// Lifeboat has no source of notices, since another handler reads them.
+    pub has_no_queue: bool,
     pub reserves_capacity: bool,
     pub never_replaces_first: bool,
     pub replace_timeout: Option<Time>,
@@ -151,7 +153,7 @@ pub enum Priority {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Deployment,
-    /// Lifeboat gives its pods to a holder, where it takes a label from a Deployment's.
+    /// Its pods name their ReplicaSet as their workload.
     Rollout,
     /// Each pod has a volume.
     StatefulSet,
@@ -275,6 +277,8 @@ pub enum Event {
         workload: usize,
         pods: usize,
     },
+    /// Someone deletes every holder.
+    HoldersDeleted,
     /// A GitOps tool deletes the pods that have no owner.
     Prune,
     /// The system begins to shut down, and its kubelet stops the pods.
@@ -375,6 +379,8 @@ pub enum CallKind {
     ReadPower,
     ReadHookTimeout,
     RenewHook,
+    /// Any request of the guard's reviews.
+    Review,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,4 +1,4 @@
-//! Invariant 8: the guard holds no eviction past its timeout, or on a node that is about to go.
+//! Invariant 8: the guard holds no eviction past its timeout, or once the pod needs the time that its machine has left.
 
 use crate::{
     history::{History, Notice, NoticeKind, Pod},
@@ -15,11 +15,14 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
         }
         let is_warning = |it: &&Notice| it.kind == NoticeKind::Interruption;
         for warning in history.nodes[node].notices.iter().filter(is_warning) {
-            let is_too_late = |at: &&Time| warning.stands.contains(**at) && Some(**at) < warning.deadline;
+            let needs_the_time =
+                |at: Time| warning.deadline < Some(at + pod.grace + history.settings.margin - TOLERANCE);
+            let is_too_late =
+                |at: &&Time| warning.stands.contains(**at) && Some(**at) < warning.deadline && needs_the_time(**at);
             let Some(&at) = pod.refusals.iter().rfind(is_too_late) else { continue };
             let excuse = history.excuse_if_news(warning.stands.from, at, node, None);
             let excuse = excuse.or(history.nodes[node].misread.contains(at).then_some(Excuse::CloudContradictedItself));
-            let text = format!("the eviction of {} was held on a warned node", pod.name);
+            let text = format!("the eviction of {} was held though the pod needed the rest of its warning", pod.name);
             verdict.find_unless(excuse, Rule::EvictionHeldTooLong, Subject::Pod(index), at, text);
         }
     }

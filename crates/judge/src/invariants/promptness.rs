@@ -2,9 +2,15 @@
 
 use crate::{
     history::{History, Notice, NoticeKind, WorkloadKind},
-    time::{FOREVER, Span, Spans, TOLERANCE, seconds},
+    time::{FOREVER, SECOND, Span, Spans, TOLERANCE, Time, seconds},
     verdict::{Excuse, Rule, Subject, Verdict},
 };
+
+/// A quota's status may take this long to show that a pod has gone.
+const QUOTA_LAG: Time = 5 * SECOND;
+
+/// A pod that admission control keeps from being detached or replaced is tried again this often.
+const RETRY_REFUSED: Time = 15 * SECOND;
 
 pub(super) fn check(history: &History, verdict: &mut Verdict) {
     for (index, pod) in history.pods.iter().enumerate() {
@@ -42,12 +48,29 @@ fn needless_wait(history: &History, node: usize, index: usize) -> Spans {
     let due = due.within(pod.unasked()).within(history.span);
     let Some(first) = due.iter().next() else { return due };
     // A detach that hangs holds the pod as a slow replacement would, and so for no longer than `replaceTimeout`.
-    let timeout_at = history.settings.replace_timeout.map_or(FOREVER, |timeout| first.from + timeout);
+    // A new leader counts that from its own first try, and so does one that could not try sooner.
+    let hindered = history.hindered_from_moving(pod.node, Some(index));
+    let tries = hindered.iter().map(|span| span.to).chain([first.from]);
+    let timeout = |from: Time| Span::new(from, history.settings.replace_timeout.map_or(FOREVER, |it| from + it));
     let detach_hangs = match workload.kind {
-        WorkloadKind::Replicated => workload.updates_hang.within(Span::new(first.from, timeout_at)),
+        WorkloadKind::Replicated => workload.updates_hang.shared_with(&tries.map(timeout).collect()),
         WorkloadKind::Job | WorkloadKind::Other => Spans::default(),
     };
+    // A pod that can run nowhere else serves for as long as it can still have its grace.
+    let warnings = node.notices.iter().filter(|it| workload.is_tied && it.kind == NoticeKind::Interruption);
+    let last_moment = |it: &Notice| Some(Span::new(it.stands.from, it.deadline? - history.settings.margin - pod.grace));
+    let has_nowhere_to_go = warnings.filter_map(last_moment).collect();
+    // It waits for room in the quota only while another pod's replacement has that room, and is to give it back.
+    let lent = history.pods.iter().flat_map(|it| it.detached.iter()).map(|it| Span::new(it.from, it.to + QUOTA_LAG));
+    let refused = workload.updates_refused.iter().map(|it| Span::new(it.from, it.to.saturating_add(RETRY_REFUSED)));
+    let (awaits_quota, is_irreplaceable) = match workload.kind {
+        WorkloadKind::Replicated => (lent.filter(|_| !workload.quota_full.is_empty()).collect(), refused.collect()),
+        WorkloadKind::Job | WorkloadKind::Other => (Spans::default(), Spans::default()),
+    };
     let reasons = [
+        &awaits_quota,
+        &is_irreplaceable,
+        &has_nowhere_to_go,
         &pod.detached,
         &workload.budget_shut,
         &workload.evictions_hang,

@@ -1,13 +1,18 @@
 //! Invariant 8: where a replacement can come first, it does.
 
 use crate::{
-    history::{Action, Actor, History, NoticeKind, Pod, Stop, WorkloadKind},
+    history::{Action, Actor, History, Notice, NoticeKind, Pod, Stop, WorkloadKind},
     time::{SECOND, Span, TOLERANCE, Time},
     verdict::{Excuse, Rule, Subject, Verdict},
 };
 
 /// A lifecycle hook holds a machine for a replacement for this long, unless the policy says otherwise.
 const DEFAULT_REPLACE_TIMEOUT: Time = 300 * SECOND;
+
+/// For how long the guard refuses the evictions that it cannot judge.
+const DELAYS_AT_MOST: Time = 30 * SECOND;
+/// The guard takes a notice that it has not heard to have come this long before the drain that it sees.
+const HANDLERS_DELAY: Time = 5 * SECOND;
 
 pub(super) fn check(history: &History, verdict: &mut Verdict) {
     for (index, pod) in history.pods.iter().enumerate() {
@@ -27,31 +32,51 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
 fn could_have_waited(history: &History, pod: &Pod, node: usize, stop: Stop) -> bool {
     let (node, workload) = (&history.nodes[node], &history.workloads[pod.workload]);
     let (before, lately) = (stop.at - 1, Span::new(stop.at - TOLERANCE, stop.at));
-    let detached_at = pod.detached.around(before).map(|span| span.from);
+    // It may have been handed back a moment before its eviction.
+    let detached_at = pod.detached.iter().rfind(|span| span.overlaps(lately)).map(|span| span.from);
     let has_waited = |since: Option<Time>, limit: Time| since.is_some_and(|since| stop.at >= since + limit - TOLERANCE);
-    let is_in_the_way = match detached_at {
+    let is_in_the_way = match pod.detached.around(before) {
         Some(_) => workload.blocked_by_detached_pod.overlaps(lately),
         None => workload.quota_full.overlaps(lately) || workload.blocked_by_detached_pod.overlaps(lately),
     };
     let is_ours_to_keep = match stop.by {
         Actor::Lifeboat => {
             let hook_timeout = node.has_notice(&[NoticeKind::ScaleIn], before).then_some(DEFAULT_REPLACE_TIMEOUT);
-            !history.settings.replace_timeout.or(hook_timeout).is_some_and(|limit| has_waited(detached_at, limit))
+            // A detach that hangs is waited for as long as a slow replacement is.
+            let hangs_since = workload.updates_hang.around(before).and(node.drained_by_lifeboat.around(before));
+            let since = detached_at.or(hangs_since.map(|drain| drain.from));
+            !history.settings.replace_timeout.or(hook_timeout).is_some_and(|limit| has_waited(since, limit))
         }
         Actor::Drainer => {
-            use NoticeKind::{Guess, Interruption, ScaleIn, SystemShutdown};
-            let has_deadline = !history.deadlines(pod.node.unwrap_or_default(), before).is_empty();
-            let is_urgent = has_deadline || node.has_notice(&[Interruption, ScaleIn, SystemShutdown, Guess], before);
+            use NoticeKind::{Guess, ScaleIn, SystemShutdown};
+            let is_urgent = node.has_notice(&[ScaleIn, SystemShutdown, Guess], before);
             let has_timed_out = has_waited(pod.refusals.first().copied(), history.settings.guard_timeout);
-            history.guarded.contains(before) && !is_urgent && !has_timed_out
+            history.guarded.contains(before) && !is_urgent && !has_timed_out && !has_failed_open(history, pod, stop.at)
         }
         Actor::Pruner => detached_at.is_some(),
         Actor::Person | Actor::Controller => false,
     };
+    let is_near =
+        |deadline: Time| stop.at >= deadline - HANDLERS_DELAY - history.settings.margin - pod.grace - TOLERANCE;
+    let unheard = node.notices_of_boot(before).filter(|it| it.kind == NoticeKind::InterruptionUnknownToLifeboat);
     is_ours_to_keep
+        && !unheard.filter_map(|notice| notice.deadline).any(is_near)
+        && !workload.is_tied
         && !is_in_the_way
         && !node.silent.overlaps(lately)
         && history.out_of_time_until(pod, stop.at).is_none()
+}
+
+/// An eviction that the guard cannot judge passes on a node that stays, and on any other after 30 s of that.
+fn has_failed_open(history: &History, pod: &Pod, at: Time) -> bool {
+    let Some(node) = pod.node.filter(|_| pod.unjudged.last().is_some_and(|last| *last >= at - SECOND)) else {
+        return false;
+    };
+    let first = history.pods.iter().flat_map(|it| &it.unjudged).min();
+    let is_drained = |notice: &&Notice| notice.kind != NoticeKind::SomeEvictions && notice.stands.contains(at);
+    let drained_since = history.nodes[node].notices_of_boot(at).filter(is_drained).map(|it| it.stands.from).min();
+    drained_since.is_none_or(|since| history.is_news(since, at, Some(node), None))
+        || first.is_some_and(|first| at >= first + DELAYS_AT_MOST - TOLERANCE)
 }
 
 fn check_stop(history: &History, index: usize, node: usize, stop: Stop, verdict: &mut Verdict) {

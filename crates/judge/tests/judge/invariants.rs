@@ -183,8 +183,9 @@ fn an_eviction_that_is_held_past_the_guards_timeout_is_caught() {
 }
 
 #[test]
-fn an_eviction_that_is_held_on_a_warned_node_is_caught() {
-    assert_eq!(broken_by(warned(), |it| it.pods[OLD].refusals = vec![15 * SECOND]), [EvictionHeldTooLong]);
+fn an_eviction_that_is_held_when_the_pod_needs_the_rest_of_its_warning_is_caught() {
+    let held_at = |second: i64| broken_by(warned(), |it| it.pods[OLD].refusals = vec![second * SECOND]);
+    assert_eq!((held_at(15), held_at(100)), (vec![], vec![EvictionHeldTooLong]));
 }
 
 #[test]

@@ -53,7 +53,10 @@ async fn undo_for_pods(kube: &Kube, node: Option<&str>, tally: &mut WorkDone) ->
     // The guard's marks go first, or a running controller would detach their pods again.
     let mut undone = release::unguard(kube, scope.clone()).await?;
     for pod in release::detached_pods(kube, scope).await? {
-        undone.push((format!("handed back pod {}/{}", pod.namespace, pod.name), release::hand_back(kube, &pod).await));
+        undone.push((
+            format!("handed back pod {}/{}", pod.namespace, pod.name),
+            release::hand_back(kube, &(&pod).into()).await,
+        ));
     }
     for (what, result) in undone {
         tally.add(what, result.map(|()| true));

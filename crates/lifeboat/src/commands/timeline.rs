@@ -87,18 +87,20 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
 
 fn is_quiet(pod: &PodEntry) -> bool {
     let has_stopped_well = pod.outcome == Some(Outcome::Stopped) && pod.code() != Some(Code::OutOfMemory);
-    has_stopped_well && pod.blocked_by.is_none() && pod.detached_at.is_none()
+    has_stopped_well && pod.blocked_by.is_none() && pod.detached_at.is_none() && pod.not_replaced_because.is_none()
 }
 
 fn remarks(pod: &PodEntry, node: &str) -> Vec<String> {
     let what = match (&pod.blocked_by, pod.detached_at) {
         _ if !pod.reason.is_empty() => Some(plain(&pod.reason)),
+        (None, _) if pod.not_replaced_because.is_some() => None,
         (_, Some(_)) if pod.unreplaced => Some("no replacement has been seen Ready on another node".to_owned()),
         (_, Some(_)) => Some("replaced first".to_owned()),
         (Some(by), None) => Some(format!("waited for {}", plain(by))),
         (None, None) => None,
     };
-    what.into_iter().chain(fix_for(pod, node).map(|fix| format!("fix: {fix}"))).collect()
+    let why_not = pod.not_replaced_because.as_ref().map(|why| format!("not replaced first, because {}", plain(why)));
+    what.into_iter().chain(why_not).chain(fix_for(pod, node).map(|fix| format!("fix: {fix}"))).collect()
 }
 
 impl Axis {

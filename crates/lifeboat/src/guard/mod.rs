@@ -1,4 +1,4 @@
-//! Serves the eviction guard, a validating admission webhook, at /evictions/TOKEN.
+//! Serves the eviction guard, a mutating admission webhook, at /evictions/TOKEN.
 
 mod certificate;
 mod review;
@@ -15,7 +15,7 @@ use axum::{
 use futures::StreamExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use lifeboat_cluster::Controller;
+use lifeboat_cluster::{Controller, GuardAnswer};
 use lifeboat_core::util::text;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -98,11 +98,11 @@ impl Server {
             Ok(Err((status, why))) => return refusal(status, &why),
             Err(_) => return refusal(StatusCode::REQUEST_TIMEOUT, "the review came too slowly"),
         };
-        let held = match review.eviction.take() {
+        let answer = match review.eviction.take() {
             Some(eviction) => self.controller.review(eviction).await,
-            None => None,
+            None => GuardAnswer::Allow,
         };
-        Json(review.answer(held)).into_response()
+        Json(review.answer(answer)).into_response()
     }
 
     async fn read(&self, body: Incoming) -> Result<DecodedReview, (StatusCode, String)> {

@@ -4,7 +4,9 @@
 //! made of small objects, such a tree takes 24 MiB.
 
 use anyhow::ensure;
+use k8s_openapi::ByteString;
 use lifeboat_api::names;
+use lifeboat_cluster::GuardAnswer;
 use lifeboat_core::{guard::Eviction, util::text};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ const LONGEST_TEXT: usize = 256;
 
 pub struct DecodedReview {
     uid: String,
+    has_delete_options: bool,
     /// `None` if the review is about something else.
     pub eviction: Option<Eviction>,
 }
@@ -70,15 +73,28 @@ impl DecodedReview {
     pub fn decode(body: &[u8]) -> anyhow::Result<Self> {
         let AdmissionReview { request } = serde_json::from_slice(body)?;
         ensure!(request.uid.len() <= LONGEST_TEXT, "its uid has more than {LONGEST_TEXT} bytes");
-        Ok(Self { uid: request.uid.clone(), eviction: request.into_eviction() })
+        let has_delete_options = request.object.as_ref().is_some_and(|it| it.delete_options.is_some());
+        Ok(Self { uid: request.uid.clone(), has_delete_options, eviction: request.into_eviction() })
     }
 
-    /// `refusal` is the message for the caller, or `None` if the eviction is allowed.
-    pub fn answer(&self, refusal: Option<String>) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": refusal.is_none()});
-        if let Some(message) = refusal {
+    pub fn answer(&self, answer: GuardAnswer) -> Value {
+        let mut response = json!({"uid": self.uid, "allowed": !matches!(answer, GuardAnswer::Refuse(_))});
+        match answer {
+            GuardAnswer::Allow => {}
             // Every drainer tries again after a 429, as it does for a budget.
-            response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
+            GuardAnswer::Refuse(message) => {
+                response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
+            }
+            GuardAnswer::DryRun => {
+                let change = match self.has_delete_options {
+                    true => json!({"op": "add", "path": "/deleteOptions/dryRun", "value": ["All"]}),
+                    false => json!({"op": "add", "path": "/deleteOptions", "value": {"dryRun": ["All"]}}),
+                };
+                response["patchType"] = json!("JSONPatch");
+                response["patch"] = json!(ByteString(json!([change]).to_string().into_bytes()));
+                response["warnings"] =
+                    json!(["Lifeboat replaces this pod first, and evicts it once its replacement is Ready"]);
+            }
         }
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     }

@@ -17,7 +17,7 @@ use kube::{Api, Resource, ResourceExt, api::ListParams};
 use lifeboat_core::{
     model::{
         pod::Key,
-        reads::{Answer, ClaimView, Read, Value},
+        reads::{Answer, ClaimView, QuotaView, Read, Value},
         workload::{Size, WorkloadRef, WorkloadState},
     },
     policy::Policy,
@@ -27,9 +27,13 @@ use serde::de::DeserializeOwned;
 
 use self::volume_limits::Mounts;
 use crate::{
-    execute::{owners::WorkloadSpec, reads::claim_view, workloads},
+    execute::{
+        owners::WorkloadSpec,
+        reads::claim_view,
+        workloads::{self, Workload},
+    },
     kube::{Failure, Kube},
-    objects::{Budget, Node, Pod, WholePod},
+    objects::{Budget, Node, Pod, WholePod, quota},
 };
 
 /// Up to this many objects of a kind are read one by one, and more with a list.
@@ -78,10 +82,11 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
     let running = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
     let mut pods = kube.list(&kube.all(), running, placed).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
     let leaving = pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
-    let (workloads, claims) = tokio::try_join!(replicators(kube, &samples), add_volumes(kube, leaving))?;
+    let (workloads, quotas, claims) =
+        tokio::try_join!(replicators(kube, &samples), quotas(kube, &samples), add_volumes(kube, leaving))?;
     let workloads = workloads.into_iter().map(|(key, it)| (Read::Workload(key), it.map(Value::Workload)));
     let claims = claims.into_iter().map(|(key, it)| (Read::Claim(key), it.map(Value::Claim)));
-    let mut cluster = Cluster { hosts, pods, budgets, answers: workloads.chain(claims).collect() };
+    let mut cluster = Cluster { hosts, pods, budgets, answers: workloads.chain(claims).chain(quotas).collect() };
     if moves_volumes {
         volume_limits::add(kube, &mut cluster, &mounts).await?;
     }
@@ -116,28 +121,34 @@ async fn replicators(
     kube: &Kube,
     samples: &BTreeMap<WorkloadRef, Pod>,
 ) -> Result<Vec<(WorkloadRef, Answer<WorkloadState>)>, Failure> {
-    let Some(quotas) = allowed(kube.list(&kube.all::<ResourceQuota>(), ListParams::default(), Some).await)? else {
-        return Ok(samples.keys().map(|key| (key.clone(), Answer::Failed(FORBIDDEN.into()))).collect());
-    };
-    let mut quotas_in = HashMap::<_, Vec<_>>::new();
-    for quota in quotas {
-        quotas_in.entry(quota.namespace().unwrap_or_default()).or_default().push(quota);
-    }
     let name = |key: &WorkloadRef| (key.namespace.clone(), key.name.clone());
     let (deployments, others): (BTreeSet<_>, _) = samples.keys().cloned().partition(WorkloadRef::is_deployment);
     let spec = |found: Deployment| WorkloadSpec::of(Some(found), WorkloadSpec::of_deployment);
     let specs = fetch(kube, deployments.iter().map(name).collect(), |namespace| kube.within(namespace), spec).await?;
     let deleted = WorkloadSpec { size: Size::Deleted, ..WorkloadSpec::default() };
     let with_state = |key: WorkloadRef| {
-        let quotas = quotas_in.get(&key.namespace).map_or(&[][..], Vec::as_slice);
-        let state = |spec: &Option<_>| {
-            workloads::without_its_pods(spec.as_ref().unwrap_or(&deleted), samples.get(&key), quotas)
+        let state = |spec: &Option<WorkloadSpec>| {
+            let mut workload = Workload::without_pods(&key, spec.as_ref().unwrap_or(&deleted).clone());
+            workload.see(&samples[&key]);
+            workload.state()
         };
         let state = specs[&name(&key)].as_ref().map(state);
         (key, state)
     };
     let others = read_each(others, async |key| workloads::read(kube, key).await).await?;
     Ok(deployments.into_iter().map(with_state).chain(others).collect())
+}
+
+/// What the quotas have left in the namespaces of these workloads.
+async fn quotas(kube: &Kube, samples: &BTreeMap<WorkloadRef, Pod>) -> Result<Vec<(Read, Answer<Value>)>, Failure> {
+    let mut by_namespace: BTreeMap<_, _> = samples.keys().map(|key| (key.namespace.clone(), Vec::new())).collect();
+    let add = |quota: ResourceQuota| by_namespace.get_mut(&quota.namespace()?).map(|quotas| quotas.push(quota));
+    let is_known = allowed(kube.list(&kube.all(), ListParams::default(), add).await)?.is_some();
+    let left = |quotas: &[ResourceQuota]| match is_known {
+        true => Answer::Known(Value::QuotaLeft(QuotaView { read_at: Kube::now(), left: quota::left_of(quotas) })),
+        false => Answer::Failed(FORBIDDEN.into()),
+    };
+    Ok(by_namespace.into_iter().map(|(namespace, quotas)| (Read::QuotaLeft(namespace), left(&quotas))).collect())
 }
 
 /// Adds to each pod what its volumes ask of a node, and returns the claims.

@@ -9,6 +9,7 @@ use lifeboat_core::{
         status::Status,
     },
     plan::{Decision, PodStep},
+    replace::PodChange,
 };
 
 use crate::{
@@ -31,7 +32,8 @@ fn manual() -> Notice {
 
 fn gist(example: &Example, second: i64) -> &'static str {
     match example.decision(second) {
-        Decision::Send(PodStep::Detach { .. }) => "detach",
+        Decision::Send(PodStep::Change(PodChange::Detach { .. })) => "detach",
+        Decision::Send(PodStep::Change(PodChange::Renew(_))) => "wait",
         Decision::Send(_) => "go",
         Decision::Stuck(_) => "stuck",
         _ => "wait",
@@ -47,7 +49,7 @@ fn the_default_timeout_takes_a_last_serving_pod_only_under_a_hook() {
         (detached("", hook_notice("lifeboat")), 299, Some(300)),
         (detached("rules: [{replaceTimeout: 5m}]", manual()), 299, Some(300)),
         (detached("", manual()).with_workload(&web(), workload(2, &[("peer", "other")])), 299, Some(300)),
-        (detached("", warning()), 84, Some(85)),
+        (detached("", warning()), 83, Some(84)),
     ];
     for (row, (example, last_wait, first_go)) in table.into_iter().enumerate() {
         let found = (gist(&example, last_wait), first_go.map(|second| gist(&example, second)));

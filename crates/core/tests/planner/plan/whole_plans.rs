@@ -13,6 +13,7 @@ use lifeboat_core::{
     },
     plan::{Decision, FailedStep, PodStep, Refusal},
     proof::PowerState,
+    replace::PodChange,
 };
 
 use crate::{
@@ -65,7 +66,10 @@ fn plan_for(notice: Notice, state: PowerState, second: i64) -> String {
                 format!("override with {} s, asking first: {ask_first}", grace.at(now))
             }
             Decision::Send(PodStep::Force { fail_first, .. }) => format!("force, failing it first: {fail_first}"),
-            Decision::Send(PodStep::Detach { awaits_ready }) => format!("detach, and await {awaits_ready} Ready"),
+            Decision::Send(PodStep::Change(PodChange::Detach { awaits_ready, .. })) => {
+                format!("detach, and await {awaits_ready} Ready")
+            }
+            Decision::Send(PodStep::Change(change)) => format!("{change:?}"),
             Decision::Wait(reason) => format!("wait: {reason}"),
             Decision::NeedsFence(reason) => format!("needs a fence: {reason}"),
             other => format!("{other:?}"),

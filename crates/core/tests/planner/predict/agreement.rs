@@ -57,7 +57,7 @@ impl Setup {
             add_pod_of(&mut cluster, self.kind, "web", 2, 2.0);
             cluster.hosts[2].view.unschedulable = outlook == Outlook::MayBeDrained;
         }
-        for answer in cluster.answers.values_mut() {
+        for (_, answer) in cluster.answers.iter_mut().filter(|(read, _)| matches!(read, Read::Workload(_))) {
             *answer = Answer::Known(Value::Workload(self.workload()));
         }
         risks_of_web(&cluster, self.policy, Supposition { notice: &warning(), takes_turns: false }).contains("NoRoom")
@@ -80,7 +80,7 @@ fn the_planner_and_both_predictions_agree_on_whether_a_pod_is_replaced_first() {
     ] {
         let planned = setup.example().settle(0).pods[0].decision.is_detach();
         let (_, forecasts) = setup.example().run(0, predict::look_ahead);
-        let answers = [planned, forecasts[0].is_replaced_first, setup.is_predicted_to_be_replaced_first()];
+        let answers = [planned, forecasts[0].is_replaced_first(), setup.is_predicted_to_be_replaced_first()];
         assert_eq!(answers, [expected; 3], "{setup:?}");
     }
 }

@@ -15,6 +15,7 @@ use crate::example::{pod_of, read_policy, ready_node, workload};
 /// Two nodes in one zone. The first has the only pod of `web`, which is a workload of this kind.
 pub fn cluster_with(kind: &str) -> Cluster {
     let mut cluster = Cluster::default();
+    cluster.answers.insert(Read::QuotaLeft("shop".into()), Answer::Known(Value::QuotaLeft(Default::default())));
     add_host(&mut cluster, "a");
     add_host(&mut cluster, "a");
     add_pod_of(&mut cluster, kind, "web", 0, 2.0);

@@ -13,7 +13,7 @@ use super::cluster::{add_host, add_pod, apart_from, cluster_with, labelled, risk
 use crate::{at, example::warning};
 
 fn owned_by(pod: &mut PlacedPod, kind: &str) {
-    pod.view.lineage = None;
+    pod.view.can_be_detached = false;
     pod.view.workload.as_mut().expect("it has one").kind = kind.into();
 }
 

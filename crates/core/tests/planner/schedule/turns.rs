@@ -20,8 +20,11 @@ use crate::at;
 const MINUTE: i64 = 60;
 
 fn db(wanted: usize, ready_on: &[&str]) -> (WorkloadRef, WorkloadState) {
-    let ready_pod =
-        |(index, node): (usize, &&str)| ReadyPod { name: format!("db-{index}"), node: (*node).into(), since: None };
+    let ready_pod = |(index, node): (usize, &&str)| ReadyPod {
+        name: format!("db-{index}"),
+        node: (*node).into(),
+        ..ReadyPod::default()
+    };
     let ready = ready_on.iter().enumerate().map(ready_pod).collect();
     let replicas = WorkloadState { size: Size::Replicas(wanted), ready, ..WorkloadState::default() };
     (WorkloadRef::new("shop", "StatefulSet", "db"), replicas)
@@ -146,7 +149,7 @@ fn a_workload_is_back_when_it_has_as_many_ready_pods_as_before_or_as_it_now_want
 
 #[test]
 fn an_owner_of_an_unknown_kind_is_waited_for_only_while_it_has_the_pods_or_may_yet_make_them() {
-    let starting = UnreadyPod { node: "x".into(), has_run_for: secs(0) };
+    let starting = UnreadyPod { node: "x".into(), has_run_for: Some(secs(0)) };
     for (waited, unready, is_back) in [(59, vec![], false), (60, vec![], true), (9999, vec![starting], false)] {
         let workload = TurnWorkload { ready_before: Some(1), ..TurnWorkload::default() };
         let replicas = WorkloadState { unready, ..WorkloadState::default() };
@@ -164,7 +167,7 @@ fn a_leader_may_go_if_a_standby_runs_elsewhere_and_its_rollout_accepts_a_gap() {
         [(true, "b", 30, true), (true, "b", 29, false), (true, "going", 30, false), (false, "b", 30, false)]
     {
         let (key, leader_only) = db(2, &["a"]);
-        let unready = vec![UnreadyPod { node: on.into(), has_run_for: secs(has_run_for) }];
+        let unready = vec![UnreadyPod { node: on.into(), has_run_for: Some(secs(has_run_for)) }];
         let replicas = WorkloadState { accepts_a_gap, unready, ..leader_only };
         let is_kept = recovery::pod_to_keep(&replicas, None, |node| node == "b", |_| Some(at(0))).is_some();
         let gets_a_turn = matches!(Inspection::of("a", &[(key, replicas)], |node| node == "b"), Inspection::Clear(_));

@@ -8,7 +8,7 @@ use super::part::Part;
 use crate::io::{
     RequestId,
     reply::{Fault, FaultKind},
-    request::{Impact, PodWatch, Request},
+    request::{Impact, Request, Watched},
 };
 
 /// How many Kubernetes requests may be under way: at least, and at first and at most.
@@ -348,7 +348,7 @@ fn webhook_scope(entry: &Submitted) -> Option<(&Part, &str)> {
 }
 
 fn is_list(entry: &Submitted) -> bool {
-    matches!(*entry.request, Request::Watch(PodWatch::OnNode(_)))
+    matches!(*entry.request, Request::Watch(Watched::Node(_)))
 }
 
 fn patience(class: Class) -> Option<Duration> {

@@ -1,7 +1,7 @@
 use lifeboat_core::model::{grace::Grace, pod::PodView, reads::Read};
 
 use super::*;
-use crate::io::request::{PodRef, PodWatch};
+use crate::io::request::{PodRef, Watched};
 
 const START: Duration = Duration::from_secs(100);
 const MOMENT: Duration = Duration::from_millis(1);
@@ -171,7 +171,7 @@ fn a_nodes_evictions_fill_the_window_only_once_one_has_been_answered() {
 fn lists_of_pods_go_a_few_at_a_time_unless_they_hang() {
     let mut outbox = live();
     for _ in 0..100 {
-        outbox.submit(Part::Reads, Request::Watch(PodWatch::OnNode(String::new())), Class::Read, None, START);
+        outbox.submit(Part::Reads, Request::Watch(Watched::Node(String::new())), Class::Read, None, START);
     }
     assert_eq!([START, START + SLOW].map(|now| sent(&mut outbox, now).len()), [MOST_LISTS; 2]);
 }

@@ -1,14 +1,11 @@
 //! The questions by which a fault is recognised.
 
 use lifeboat_judge::{
-    SECOND, Span, Subject, TOLERANCE, Time,
-    history::{Actor, History, NoticeKind, Obstacle, Pod, Workload},
+    Span, Subject, TOLERANCE, Time,
+    history::{Actor, History, NoticeKind, Obstacle, Pod},
 };
 
-use crate::{
-    script::Played,
-    story::{Event, Placement},
-};
+use crate::script::Played;
 
 /// One finding in its story.
 pub(super) struct Case<'a> {
@@ -21,10 +18,6 @@ pub(super) struct Case<'a> {
 impl Case<'_> {
     pub fn around(&self) -> Span {
         Span::new(self.at - TOLERANCE, self.at + TOLERANCE)
-    }
-
-    pub fn just_before(&self) -> Span {
-        Span::new(self.at - SECOND, self.at)
     }
 
     /// The time around the finding in which its workload was short of pods.
@@ -40,13 +33,6 @@ impl Case<'_> {
         (has_notice && pod.is_running(at - 1) && !self.history.is_out_of_time(pod, at)).then_some(at)
     }
 
-    /// The finding's workload, or those of the pods that waited on its node.
-    pub fn waiting_workloads(&self) -> impl Iterator<Item = &Workload> {
-        let waits = |pod: &&Pod| pod.node.map(Subject::Node) == Some(self.subject) && pod.unasked().contains(self.at);
-        let on_the_node = self.history.pods.iter().filter(waits).map(|pod| pod.workload);
-        on_the_node.chain(self.workload()).map(|workload| &self.history.workloads[workload])
-    }
-
     pub fn met_in_shortage(&self, obstacle: Obstacle) -> bool {
         self.workload().is_some_and(|it| self.history.workloads[it].held_up_by(obstacle).overlaps(self.shortage()))
     }
@@ -60,10 +46,6 @@ impl Case<'_> {
         self.history.pods.iter().filter(|pod| self.workload().is_none_or(|workload| pod.workload == workload))
     }
 
-    pub fn stopped_by(&self) -> Option<Actor> {
-        Some(self.pod()?.stop?.by)
-    }
-
     pub fn workload(&self) -> Option<usize> {
         if let Subject::Workload(workload) = self.subject { Some(workload) } else { Some(self.pod()?.workload) }
     }
@@ -71,26 +53,5 @@ impl Case<'_> {
     /// All the pods of its workload.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.workload().into_iter().flat_map(|workload| self.history.pods_of(workload))
-    }
-
-    pub fn placement(&self) -> Option<Placement> {
-        Some(self.played.story.workloads[self.workload()?].placement)
-    }
-
-    pub fn has_event(&self, matches: impl Fn(Event) -> bool) -> bool {
-        self.played.story.events.iter().any(|(at, _, event)| *at <= self.at && matches(*event))
-    }
-
-    /// Whether its workload had this obstacle at the time.
-    pub fn meets(&self, obstacle: Obstacle) -> bool {
-        self.workload().is_some_and(|it| self.history.workloads[it].held_up_by(obstacle).overlaps(self.around()))
-    }
-
-    /// Whether its workload would have been down for no longer than in the twin, but for these obstacles.
-    pub fn explains_downtime(&self, obstacles: &[Obstacle]) -> bool {
-        let Some(workload) = self.workload() else { return false };
-        let held_up = obstacles.iter().map(|it| self.history.workloads[workload].held_up_by(*it));
-        let rest = held_up.fold(self.history.downtime(workload), |rest, spans| rest.without(&spans));
-        rest.total() <= self.played.twin.downtime(workload).total() + TOLERANCE
     }
 }

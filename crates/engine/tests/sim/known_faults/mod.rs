@@ -3,7 +3,7 @@
 //! The usual seeds must show each of them. So the test fails when one is mended, until it is taken out of these lists.
 
 mod case;
-mod guard;
+
 mod others;
 mod replace_first;
 
@@ -20,7 +20,7 @@ pub struct KnownFault {
 }
 
 pub fn all() -> impl Iterator<Item = &'static KnownFault> {
-    replace_first::FAULTS.iter().chain(guard::FAULTS).chain(others::FAULTS)
+    replace_first::FAULTS.iter().chain(others::FAULTS)
 }
 
 pub fn recognise(played: &Played, finding: &Finding) -> Option<&'static KnownFault> {

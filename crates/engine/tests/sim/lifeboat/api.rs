@@ -4,6 +4,8 @@
 use lifeboat_core::{
     model::{node::NodeView, notice, pod_entry::PodAction, receipts::Digest},
     plan::PodStep,
+    replace::PodChange,
+    util::time::SignedDuration,
 };
 use lifeboat_engine::{Fault, FaultKind, PodRef, RecordRef, RecordView, Reply, Request, StatusChange};
 use lifeboat_judge::history::{Action, Actor, Stop};
@@ -73,11 +75,7 @@ impl Call<'_, '_> {
             }),
             Request::PatchMarks { from, to } => self.mark(from, to),
             Request::Step { pod, step, version } => self.step(pod, step, version.as_ref()),
-            Request::HandBack { pod } => {
-                let pod = self.pod(&pod.uid)?;
-                self.update_pod(pod, Action::Patch { pod }, |pod| pod.detached_at = None)?;
-                self.delete_holder(pod)
-            }
+            Request::HandBack { pod } => self.hand_back(pod_with(&pod.uid)),
             Request::DeleteHolder(holder) => self.delete_holder(pod_with(&holder.pod_uid)),
             Request::SetGuard { pod, version, mark } => {
                 let pod = self.pod(&pod.uid)?;
@@ -117,12 +115,20 @@ impl Call<'_, '_> {
         }
     }
 
+    fn hand_back(&mut self, pod: usize) -> Answer {
+        let object = &self.world.pods[pod].object;
+        if object.exists && (object.detached_at.is_some() || object.protected_until.is_some()) {
+            self.update_pod(pod, Action::Patch { pod }, |pod| (pod.detached_at, pod.protected_until) = (None, None))?;
+        }
+        self.delete_holder(pod)
+    }
+
     /// A pod that still has it goes back to its ReplicaSet.
     fn delete_holder(&mut self, pod: usize) -> Answer {
         if self.world.holders.contains_key(&pod) {
             self.write()?;
             self.world.holders.remove(&pod);
-            if self.world.pods[pod].object.is_active() {
+            if self.world.pods[pod].object.is_active() && self.world.pods[pod].object.detached_at.is_some() {
                 self.world.change_pod(pod, |pod| pod.detached_at = None);
             }
         }
@@ -201,7 +207,11 @@ impl Call<'_, '_> {
         let (pod, at, now) = (self.pod(&named.uid)?, stamp(self.sent_at), self.world.now);
         let may_evict = self.world.may_evict(pod);
         let (action, kind, grace) = match step {
-            PodStep::Detach { awaits_ready } => return self.detach(pod, named, *awaits_ready),
+            PodStep::Change(PodChange::Detach { awaits_ready, protection, .. }) => {
+                return self.detach(pod, *awaits_ready, protection.do_not_disrupt);
+            }
+            PodStep::Change(PodChange::Renew(protection)) => return self.renew(pod, protection.do_not_disrupt),
+            PodStep::Change(PodChange::HandBack(_)) => return self.hand_back(pod),
             PodStep::Force { .. } => return self.force(pod, version),
             PodStep::Evict { .. } if !may_evict => {
                 return Err(Fault::new(FaultKind::Budget, "it would violate the budget"));
@@ -224,8 +234,8 @@ impl Call<'_, '_> {
         Ok(Reply::Accepted { action, grace, at })
     }
 
-    fn detach(&mut self, pod: usize, named: &PodRef, awaits_ready: usize) -> Answer {
-        if named.owner.is_some() && !self.world.holders.contains_key(&pod) {
+    fn detach(&mut self, pod: usize, awaits_ready: usize, protected_for: Option<SignedDuration>) -> Answer {
+        if !self.world.holders.contains_key(&pod) {
             self.write()?;
             self.world.holders.insert(pod, self.world.now);
         }
@@ -233,6 +243,20 @@ impl Call<'_, '_> {
         self.update_pod(pod, Action::Detach { pod }, |pod| {
             pod.detached_at = Some(sent_at);
             pod.awaits_ready = Some(awaits_ready);
+            pod.renewed_at = None;
+            protect(pod, protected_for);
+        })?;
+        Ok(Reply::Accepted { action: PodAction::Detached, grace: 0, at: stamp(sent_at) })
+    }
+
+    fn renew(&mut self, pod: usize, protected_for: Option<SignedDuration>) -> Answer {
+        if self.world.pods[pod].object.detached_at.is_none() {
+            return Ok(Reply::Done);
+        }
+        let sent_at = self.sent_at;
+        self.update_pod(pod, Action::Patch { pod }, |pod| {
+            pod.renewed_at = Some(sent_at);
+            protect(pod, protected_for);
         })?;
         Ok(Reply::Accepted { action: PodAction::Detached, grace: 0, at: stamp(sent_at) })
     }
@@ -270,6 +294,10 @@ impl Call<'_, '_> {
     fn pod(&self, uid: &str) -> Result<usize, Fault> {
         Some(pod_with(uid)).filter(|index| self.world.pods[*index].object.exists).ok_or_else(gone)
     }
+}
+
+fn protect(pod: &mut PodObject, protected_for: Option<SignedDuration>) {
+    pod.protected_until = protected_for.map(|duration| pod.created + duration.as_secs() * SECOND);
 }
 
 fn gone() -> Fault {

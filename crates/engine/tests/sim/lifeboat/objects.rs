@@ -5,7 +5,7 @@ use lifeboat_core::{
     model::{
         containers::{ContainerEnd, FinalState},
         node::{Condition, Machine, NodeView, Taint, Truth},
-        pod::{BudgetView, Lineage, PodView, Termination},
+        pod::{BudgetView, PodView, Termination},
         pod_entry::PodAction,
         selector::{Labels, Selector},
     },
@@ -98,6 +98,7 @@ pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
         },
         zone: story.nodes[host].zone.map(|zone| format!("zone-{zone}")),
         is_control_plane: story.nodes[host].is_control_plane,
+        is_spot: story.nodes[host].is_spot,
         ready: Condition { kind: "Ready".into(), status, reason: String::new(), since: Some(whole(node.ready_since)) },
         shutting_down: node.is_shutting_down,
         labels: labels.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect(),
@@ -131,7 +132,7 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         Kind::Job { .. } => ("batch/v1", "Job"),
         Kind::Unknown => ("example.com/v1", "Herd"),
     };
-    let lineage = || Lineage { replica_set: format!("{name}-1"), template_hash: "1".into() };
+
     let owner = Some(Owner { api_version: api_version.into(), kind: kind.into(), name: name.clone(), uid: None });
     let termination = pod.deletion.map(|deletion| {
         let action = match deletion.kind {
@@ -151,15 +152,19 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         labels: labels(pod.workload),
         created: whole(pod.created),
         workload: owner.clone(),
-        lineage: (spec.kind == Kind::Deployment).then(lineage),
-        controller: owner,
-        uses_holder: spec.kind == Kind::Rollout,
+        controller: match spec.kind {
+            Kind::Deployment => owner.map(|it| Owner { kind: "ReplicaSet".into(), name: format!("{name}-1"), ..it }),
+            _ => owner,
+        },
+        can_be_detached: spec.is_replicated(),
+        renewed_at: pod.renewed_at.map(stamp),
+        protectable_from: spec.undisturbed_for.is_none().then(|| stamp(pod.created)),
         detached_at: pod.detached_at.map(stamp),
         awaits_ready: pod.awaits_ready,
         guarded: pod.guarded.clone(),
         grace: spec.grace / SECOND,
         ready: pod.ready_since.is_some(),
-        is_unschedulable: pod.is_unschedulable,
+        is_unschedulable: pod.unschedulable.is_some(),
         finished: pod.is_finished,
         termination,
         evicted_by_taint: pod.deletion.is_some_and(|deletion| deletion.kind == DeletionKind::Taint),

@@ -4,21 +4,25 @@ use std::collections::BTreeSet;
 
 use lifeboat_core::model::{
     pod::{PodView, ServiceView},
-    reads::{ClaimView, PodQuery, Read, Value},
-    workload::{Obstacle, ReadyPod, Size, UnreadyPod, WorkloadRef, WorkloadState},
+    reads::{ClaimView, PodQuery, QuotaView, Read, Value},
+    workload::{
+        DetachedPod, Obstacle, Reach, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef, WorkloadState,
+    },
 };
 use lifeboat_core::util::time::SignedDuration;
 use lifeboat_engine::{Holder, Reply};
+use lifeboat_judge::history::Obstacle as Cause;
 
 use super::objects::{self, NAMESPACE, host_named, node_name, stamp, whole, workload_named};
 use crate::{
-    story::{Claim, Kind, Time},
+    story::{Admission, Claim, Kind, Placement, Time, is_troubled},
     world::{PodObject, World},
 };
 
 pub fn detached_pods(world: &World, node: Option<&str>) -> Vec<PodView> {
     views(world, |pod| {
-        node.is_none_or(|node| node_of(pod) == node) && pod.detached_at.is_some() && pod.deletion.is_none()
+        let is_marked = pod.detached_at.is_some() || pod.protected_until.is_some();
+        node.is_none_or(|node| node_of(pod) == node) && is_marked && pod.deletion.is_none()
     })
 }
 
@@ -50,6 +54,14 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
             let is_single_writer = world.story.workloads[workload_named(name)].claim != Some(Claim::Shared);
             Value::Claim(Some(ClaimView { is_single_writer, volume: Some(name.clone()) }))
         }
+        Read::QuotaLeft(_) => Value::QuotaLeft(QuotaView {
+            read_at: stamp(sent_at),
+            left: world.quota_left().map(in_cpus).unwrap_or_default(),
+        }),
+        Read::RefusalOfNewPods((_, name)) => {
+            let is_refused = world.story.workloads[workload_named(name)].admission == Admission::Refuses;
+            Value::RefusalOfNewPods((is_refused && is_troubled(world.now)).then(|| "a policy denies it".to_owned()))
+        }
         Read::HasBalancers(()) => Value::HasBalancers(world.story.has_node_ports || world.story.seed.is_multiple_of(4)),
         Read::BalancedServices(_) => Value::BalancedServices(balanced_services(world)),
         Read::LocalServices(()) => Value::LocalServices(balanced_services(world)),
@@ -76,41 +88,54 @@ pub fn selected_workload(query: &PodQuery) -> usize {
     workload_named(&query.selector.match_labels["app"])
 }
 
-fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadState {
+fn in_cpus(cpus: usize) -> Resources {
+    [("requests.cpu".to_owned(), cpus as f64)].into()
+}
+
+pub fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadState {
     let workload = workload_named(&key.name);
     let (controller, spec) = (&world.controllers[workload], &world.story.workloads[workload]);
+    let is_deleted = controller.is_orphaned && key.kind == "Deployment";
     // As on a real cluster, the pods of a deleted workload are looked for only on behalf of a turn.
-    let is_listed = !controller.is_orphaned || key.api_version.is_none();
+    let pods = || world.objects().filter(|pod| pod.workload == workload && (!is_deleted || key.api_version.is_none()));
+    let unready = || pods().filter(|pod| pod.is_active() && !pod.is_ready() && pod.detached_at.is_none());
+    let has_run_for = |pod: &PodObject| pod.running_since.map(|at| SignedDuration::from_millis(sent_at - at));
+    let detached = |pod: &PodObject| Some(DetachedPod { name: pod.name.clone(), at: stamp(pod.detached_at?) });
+    let is_repelled = |pod: &PodObject| matches!(pod.unschedulable, Some(Cause::AntiAffinity | Cause::Spread));
     WorkloadState {
         read_at: stamp(sent_at),
         size: match spec.kind {
             Kind::Unknown => Size::Unknown,
-            _ if controller.is_orphaned => Size::Deleted,
+            _ if is_deleted => Size::Deleted,
             _ => Size::Replicas(controller.replicas),
         },
-        // Only a workload that accepts a gap can have standbys, so no other's unready pods are listed.
-        unready: if spec.recreates { unready_pods(world, workload) } else { Vec::new() },
-        accepts_a_gap: spec.recreates,
-        ready: ready_pods(world, workload, |pod| is_listed && pod.detached_at.is_none()),
-        obstacle: spec
-            .recreates
-            .then_some(Obstacle::Recreate)
-            .or(world.is_quota_full(workload).then_some(Obstacle::QuotaIsFull)),
+        ready: pods().filter(|pod| pod.is_ready() && pod.detached_at.is_none()).map(as_ready).collect(),
+        unready: unready().map(|pod| UnreadyPod { node: node_of(pod), has_run_for: has_run_for(pod) }).collect(),
+        detached: pods().filter(|pod| pod.is_active()).filter_map(detached).collect(),
+        stopping: pods().filter(|pod| pod.deletion.is_some()).count(),
+        refused_by: controller
+            .refused_for
+            .map(|it| if it == Cause::Quota { Refuser::Quota } else { Refuser::Admission }),
+        is_unschedulable: unready().any(|pod| pod.unschedulable.is_some()),
+        repelled_within: unready().any(is_repelled).then_some(Reach::Zone),
+        keeps_apart: matches!(spec.placement, Placement::SpreadOverZones | Placement::OnePerZone),
+        is_tied_to_a_node: matches!(spec.placement, Placement::OnlyOn(_)),
+        min_ready: SignedDuration::from_millis(spec.min_ready),
+        pod_size: in_cpus(spec.cpus),
+        // A workload of which only the leader is Ready could never finish a rollout otherwise.
+        accepts_a_gap: spec.recreates || spec.is_ready_only_as_leader,
+        obstacle: spec.recreates.then_some(Obstacle::Recreate),
         ..WorkloadState::default()
     }
 }
 
 fn ready_pods(world: &World, workload: usize, is_counted: impl Fn(&PodObject) -> bool) -> Vec<ReadyPod> {
-    let ready = world.objects().filter(|pod| pod.workload == workload && pod.is_ready() && is_counted(pod));
-    ready
-        .map(|pod| ReadyPod { name: pod.name.clone(), node: node_of(pod), since: pod.ready_since.map(whole) })
-        .collect()
+    world.objects().filter(|pod| pod.workload == workload && pod.is_ready() && is_counted(pod)).map(as_ready).collect()
 }
 
-fn unready_pods(world: &World, workload: usize) -> Vec<UnreadyPod> {
-    let has_run_for = |pod: &PodObject| SignedDuration::from_millis(pod.running_since.map_or(0, |at| world.now - at));
-    let unready = world.objects().filter(|pod| pod.workload == workload && pod.is_active() && !pod.is_ready());
-    unready.map(|pod| UnreadyPod { node: node_of(pod), has_run_for: has_run_for(pod) }).collect()
+fn as_ready(pod: &PodObject) -> ReadyPod {
+    let (name, since) = (pod.name.clone(), pod.ready_since.map(whole));
+    ReadyPod { name, node: node_of(pod), since, has_gate: false, is_leaving: pod.guarded.is_some() }
 }
 
 fn balanced_services(world: &World) -> Vec<ServiceView> {

@@ -5,11 +5,12 @@ use std::hash::{DefaultHasher, Hash};
 use lifeboat_core::{
     model::{reads::Read, status::Ending, workload::WorkloadRef},
     plan::PodStep,
+    replace::PodChange,
 };
 use lifeboat_engine::{
-    About, Announcement, EventReason, Gauges, Occasion, PodWatch,
+    About, Announcement, EventReason, Gauges, Occasion,
     ProviderRequest::{CompleteHook, CutPower, DescribeInstances, ReadHookTimeout, ReadPower, RenewHook, RestorePower},
-    Request, Severity,
+    Request, Severity, Watched,
 };
 use lifeboat_judge::{
     Spans,
@@ -91,12 +92,15 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
             vec![Scope::Pod(pod_with(&pod.uid))]
         }
         Request::HandBack { pod } => vec![Scope::Pod(pod_with(&pod.uid))],
-        Request::Read(Read::Workload(WorkloadRef { name, .. }) | Read::Claim((_, name)) | Read::Pod((_, name))) => {
+        Request::Read(Read::QuotaLeft(_)) => (0..world.controllers.len()).map(Scope::Workload).collect(),
+        Request::Read(Read::Workload(WorkloadRef { name, .. }) | Read::Claim((_, name)) | Read::Pod((_, name)))
+        | Request::Read(Read::RefusalOfNewPods((_, name)))
+        | Request::Watch(Watched::Workload(WorkloadRef { name, .. })) => {
             vec![Scope::Workload(workload_named(name))]
         }
         Request::Read(Read::ReadyPods(query)) => vec![Scope::Workload(selected_workload(query))],
         Request::CreateRecord { node: name, .. }
-        | Request::Watch(PodWatch::OnNode(name))
+        | Request::Watch(Watched::Node(name))
         | Request::ListDetached { node: Some(name) }
         | Request::Read(Read::WorkloadsOn(name) | Read::Node(name)) => node(name),
         Request::ListLeaving { node: name, .. } | Request::Read(Read::PodsOn(name)) if !name.is_empty() => node(name),
@@ -116,7 +120,7 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         Request::Provider(DescribeInstances(_)) | Request::Read(Read::Attachments(()) | Read::HasBalancers(())) => {
             world.hooks.iter().filter_map(|hook| hook.truth.node).map(Scope::Node).collect()
         }
-        Request::Watch(PodWatch::Guarded) => vec![Scope::Everything],
+        Request::Watch(Watched::Guarded) => vec![Scope::Everything],
         // No pod may wait for any other request, such as one for an Event or a placeholder.
         _ => Vec::new(),
     }
@@ -143,7 +147,9 @@ pub fn describe(request: &Request) -> Option<String> {
                 PodStep::Evict { .. } => "evict",
                 PodStep::Override { .. } => "override",
                 PodStep::Delete { .. } => "delete",
-                PodStep::Detach { .. } => "detach",
+                PodStep::Change(PodChange::Detach { .. }) => "detach",
+                PodStep::Change(PodChange::Renew(_)) => "protect",
+                PodStep::Change(PodChange::HandBack(_)) => return Some(format!("hand {} back", pod.name)),
                 PodStep::Force { .. } => "force",
             };
             format!("{verb} {} (uid {})", pod.name, pod.uid)

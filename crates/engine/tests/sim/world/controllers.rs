@@ -15,6 +15,8 @@ pub struct Controller {
     pub(super) blind_bindings: (usize, usize),
     /// What its budget's status allows, and that status's version.
     pub budget: Option<(i32, u64)>,
+    /// What its `ReplicaFailure` condition says.
+    pub refused_for: Option<Obstacle>,
     /// When its requests for a new pod began to be refused.
     failing_since: Option<Time>,
     /// It makes no request before then, unless one of its own pods changes.
@@ -32,17 +34,25 @@ impl Controller {
             Kind::Job { .. } => WorkloadKind::Job,
         };
         let wants_zones = matches!(spec.placement, Placement::SpreadOverZones | Placement::OnePerZone);
-        let name = format!("w{index}");
+        let (name, is_tied) = (format!("w{index}"), matches!(spec.placement, Placement::OnlyOn(_)));
         Self {
             replicas: spec.replicas,
             is_orphaned: false,
             min_available: spec.min_available,
             blind_bindings: (0, 0),
             budget: None,
+            refused_for: None,
             failing_since: None,
             next_try: Time::MIN,
             obstacles: Vec::new(),
-            truth: history::Workload { name, kind, min_ready: spec.min_ready, wants_zones, ..Default::default() },
+            truth: history::Workload {
+                name,
+                kind,
+                min_ready: spec.min_ready,
+                wants_zones,
+                is_tied,
+                ..Default::default()
+            },
         }
     }
 
@@ -104,6 +114,13 @@ fn scale(world: &mut World, workload: usize, counts: fn(&PodObject) -> bool) {
         }
     }
     world.controllers[workload].failing_since = None;
+    set_refusal(world, workload, None);
+}
+
+fn set_refusal(world: &mut World, workload: usize, refused_for: Option<Obstacle>) {
+    if std::mem::replace(&mut world.controllers[workload].refused_for, refused_for) != refused_for {
+        world.changes.push(Change::Workload(workload));
+    }
 }
 
 /// After a refusal the controller waits twice as long each time, as its work queue does.
@@ -127,6 +144,7 @@ fn try_to_create(world: &mut World, workload: usize) -> bool {
     controller.note_obstacle(obstacle, is_detached_pod);
     if !is_waiting {
         controller.next_try = now + (now - *controller.failing_since.get_or_insert(now)).max(SECOND);
+        set_refusal(world, workload, Some(obstacle));
     }
     false
 }
@@ -144,7 +162,9 @@ fn create(world: &mut World, workload: usize) {
         created_at: created,
         ..Default::default()
     };
-    world.pods.push(Pod { object: PodObject { exists: true, name, workload, created, ..PodObject::default() }, truth });
+    let object = PodObject { exists: true, name, workload, created, ..PodObject::default() };
+    world.changes.push(Change::Pod { index: uid, object: object.clone(), was_guarded: false });
+    world.pods.push(Pod { object, truth });
 }
 
 fn update_budget(world: &mut World, workload: usize) {

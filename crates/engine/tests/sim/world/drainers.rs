@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use lifeboat_judge::history::Actor;
 
-use super::{DeletionKind, Power, World, cloud, scheduler};
+use super::{DeletionKind, PodObject, Power, World, cloud, scheduler};
 use crate::story::{SECOND, Time};
 
-const RETRY_EVERY: Time = 5 * SECOND;
+pub const RETRY_EVERY: Time = 5 * SECOND;
 
 #[derive(Default)]
 pub struct Drainers {
@@ -79,10 +79,11 @@ pub(super) fn tick(world: &mut World) {
     }
 }
 
-/// Like Karpenter, it wants room for the pending pods, and for those that still run on a node which it is removing.
+/// Like Karpenter, it wants room for the pending pods, and for those that still run on a node which it is removing. It
+/// neither buys room for a pod that asks not to be disrupted, nor evicts it.
 fn autoscale(world: &mut World) {
     let is_leaving = |host: usize| world.hosts[host].node.has_autoscalers_taint;
-    let wanted = world.cpus(|pod| pod.is_active() && pod.host.is_none_or(is_leaving));
+    let wanted = world.cpus(|pod| pod.is_active() && !pod.is_protected(world.now) && pod.host.is_none_or(is_leaving));
     let hosts = 0..world.hosts.len();
     let is_coming = |host: &usize| world.hosts[*host].truth.was_bought && !world.hosts[*host].node.exists;
     let usable = hosts.clone().filter(|host| scheduler::takes_pods(world, *host) || is_coming(host));
@@ -115,7 +116,11 @@ pub fn due(world: &mut World) -> Vec<usize> {
         errand.next_try = if errand.retries { now + RETRY_EVERY } else { Time::MAX };
         errand.pod
     };
-    world.drainers.errands.iter_mut().filter(|errand| errand.next_try <= now).map(send).collect()
+    let is_spared = |pod: &PodObject| {
+        pod.is_protected(now) && pod.host.is_some_and(|host| world.hosts[host].node.has_autoscalers_taint)
+    };
+    let is_due = |errand: &&mut Errand| errand.next_try <= now && !is_spared(&pods[errand.pod].object);
+    world.drainers.errands.iter_mut().filter(is_due).map(send).collect()
 }
 
 /// Ends an eviction that the guard has let through, or has not seen.
@@ -135,6 +140,22 @@ pub fn refused(world: &mut World, index: usize) {
     let name = world.pods[index].object.name.clone();
     world.log(format_args!("Lifeboat: hold the eviction of {name} (uid {index})"));
     world.pods[index].truth.refusals.push(world.now);
+    answered(world, index, false);
+}
+
+/// Ends an eviction that the guard has turned into a dry run.
+pub fn tried(world: &mut World, index: usize) {
+    let name = world.pods[index].object.name.clone();
+    world.log(format_args!("Lifeboat: promise the eviction of {name} (uid {index})"));
+    world.pods[index].truth.refusals.push(world.now);
+    let succeeds = world.may_evict(index);
+    world.drainers.errands.retain(|errand| errand.pod != index || !succeeds);
+    answered(world, index, succeeds);
+}
+
+/// Ends an eviction that the guard has refused because it could not judge it.
+pub fn delayed(world: &mut World, index: usize) {
+    world.log(format_args!("the guard delays the eviction of uid {index}"));
     answered(world, index, false);
 }
 

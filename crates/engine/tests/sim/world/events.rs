@@ -6,7 +6,7 @@ use lifeboat_judge::{
 };
 
 use super::{DeletionKind, Instance, NodeObject, Power, World, cloud, drainers, kubelet};
-use crate::story::{Event, Kind, Order, Reboot, SECOND, Span, Time};
+use crate::story::{Event, Order, Reboot, SECOND, Span, Time};
 
 pub const SPOT_NOTICE: Time = 120 * SECOND;
 
@@ -89,12 +89,16 @@ impl World<'_> {
             Event::OpenBudget { workload } => self.controllers[workload].min_available = Some(0),
             Event::BindBlindly { workload, pods } => self.controllers[workload].blind_bindings = (host, pods),
             Event::Prune => {
-                // A Deployment's pod loses its owner when it is detached. A holder owns any other.
-                let workloads = &self.story.workloads;
-                for pod in
-                    self.pods_where(|it| it.detached_at.is_some() && workloads[it.workload].kind == Kind::Deployment)
-                {
+                let detached = self.pods_where(|pod| pod.detached_at.is_some());
+                for pod in detached.into_iter().filter(|pod| !self.holders.contains_key(pod)).collect::<Vec<_>>() {
                     self.delete(pod, DeletionKind::Plain, Actor::Pruner);
+                }
+            }
+            Event::HoldersDeleted => {
+                for pod in std::mem::take(&mut self.holders).into_keys() {
+                    if self.pods[pod].object.is_active() {
+                        self.change_pod(pod, |pod| pod.detached_at = None);
+                    }
                 }
             }
             Event::SystemShutsDown if self.hosts[host].is_heard(now) => kubelet::begin_shutdown(self, host),

@@ -12,7 +12,7 @@ mod truth;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lifeboat_judge::history::{self, Actor, End, Stop};
+use lifeboat_judge::history::{self, Actor, End, Obstacle, Stop};
 
 use self::{
     cloud::{Hook, Message},
@@ -134,12 +134,16 @@ pub struct PodObject {
     pub created: Time,
     pub running_since: Option<Time>,
     pub ready_since: Option<Time>,
-    pub is_unschedulable: bool,
+    /// Why the scheduler has found no node for it, if it has not.
+    pub unschedulable: Option<Obstacle>,
     pub is_finished: bool,
     pub deletion: Option<Deletion>,
     pub report: Option<Report>,
     pub detached_at: Option<Time>,
     pub awaits_ready: Option<usize>,
+    pub renewed_at: Option<Time>,
+    /// Until when its `karpenter.sh/do-not-disrupt` keeps an autoscaler away.
+    pub protected_until: Option<Time>,
     pub guarded: Option<GuardMark>,
 }
 
@@ -171,7 +175,13 @@ pub enum Change {
     Node(usize, NodeObject),
     Heartbeat(usize),
     Budget(usize),
-    Pod { index: usize, object: PodObject, was_guarded: bool },
+    /// A workload's own object has changed.
+    Workload(usize),
+    Pod {
+        index: usize,
+        object: PodObject,
+        was_guarded: bool,
+    },
 }
 
 impl Host {
@@ -194,6 +204,10 @@ impl PodObject {
 
     pub fn is_ready(&self) -> bool {
         self.is_active() && self.ready_since.is_some()
+    }
+
+    pub fn is_protected(&self, now: Time) -> bool {
+        self.protected_until.is_some_and(|until| now < until)
     }
 
     /// It takes room on this host, and a drain must wait for it.
@@ -336,9 +350,12 @@ impl<'a> World<'a> {
         self.objects().filter(|pod| counts(pod)).map(|pod| self.story.workloads[pod.workload].cpus).sum()
     }
 
-    /// A pod uses its quota until it has finished or gone.
+    /// In CPUs. A pod uses its quota until it has finished or gone.
+    pub fn quota_left(&self) -> Option<usize> {
+        self.story.quota.map(|quota| quota.saturating_sub(self.cpus(|pod| !pod.is_finished)))
+    }
+
     pub fn is_quota_full(&self, workload: usize) -> bool {
-        let wanted = self.story.workloads[workload].cpus;
-        self.story.quota.is_some_and(|quota| self.cpus(|pod| !pod.is_finished) + wanted > quota)
+        self.quota_left().is_some_and(|left| left < self.story.workloads[workload].cpus)
     }
 }

@@ -24,7 +24,9 @@ pub fn tick(world: &mut World) {
                         }
                         _ => false,
                     };
-                world.pods[pod].object.is_unschedulable = true;
+                if world.pods[pod].object.unschedulable != Some(obstacle) {
+                    world.change_pod(pod, |pod| pod.unschedulable = Some(obstacle));
+                }
                 world.controllers[workload].note_obstacle(obstacle, is_in_the_way);
             }
         }
@@ -86,7 +88,7 @@ fn choose(world: &World, workload: usize, count: impl Fn(&PodObject) -> bool) ->
 fn bind(world: &mut World, index: usize, host: usize) {
     world.change_pod(index, |pod| {
         pod.host = Some(host);
-        pod.is_unschedulable = false;
+        pod.unschedulable = None;
     });
     let truth = &mut world.pods[index].truth;
     truth.node = Some(host);

@@ -8,7 +8,7 @@ use lifeboat_judge::{
 use super::{Power, World};
 use crate::story::{
     Admission, CANCELLED_AT, Event, FAR_OFF, GUARD_TIMEOUT, Order, REPAIR_AFTER, Span, Story, THE_END, WINDOWS,
-    is_troubled,
+    WorkloadSpec, is_troubled,
 };
 
 impl World<'_> {
@@ -32,8 +32,11 @@ impl World<'_> {
             pod.truth.serving.set(now, pod.object.is_ready() && is_running && is_awake);
             pod.truth.detached.set(now, pod.object.exists && pod.object.detached_at.is_some());
         }
+        let spare_quota = self.quota_left().map(|left| left.saturating_sub(self.cpus_still_to_be_made()));
+        let is_quota_spoken_for = |cpus: usize| spare_quota.is_some_and(|spare| spare < cpus);
         for (index, spec) in self.story.workloads.iter().enumerate() {
-            let (is_shut, is_full) = (self.spare_pods(index).is_some_and(|spare| spare < 1), self.is_quota_full(index));
+            let (is_shut, is_full) =
+                (self.spare_pods(index).is_some_and(|spare| spare < 1), is_quota_spoken_for(spec.cpus));
             let truth = &mut self.controllers[index].truth;
             truth.budget_shut.set(now, is_shut);
             truth.quota_full.set(now, is_full);
@@ -41,6 +44,15 @@ impl World<'_> {
             truth.updates_hang.set(now, spec.admission == Admission::HangsOnUpdates && is_troubled(now));
             truth.updates_refused.set(now, spec.admission == Admission::Refuses && is_troubled(now));
         }
+    }
+
+    /// Those of the pods that workloads want, and have not been able to make yet.
+    fn cpus_still_to_be_made(&self) -> usize {
+        let of = |(index, spec): (usize, &WorkloadSpec)| {
+            let made = self.objects().filter(|pod| pod.workload == index && pod.is_active()).count();
+            self.controllers[index].replicas.saturating_sub(made) * spec.cpus
+        };
+        self.story.workloads.iter().enumerate().map(of).sum()
     }
 
     /// Notes the obstacles that the controllers, the scheduler and the kubelets have met in this second.

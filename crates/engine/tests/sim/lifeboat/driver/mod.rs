@@ -10,7 +10,9 @@ use lifeboat_core::{
     model::{
         notice::Notice,
         pause::Pause,
+        provider_id::{AWS_SCHEME, GCE_SCHEME},
         status::{Status, Witness},
+        workload::WorkloadRef,
     },
     util::time::SignedDuration,
 };
@@ -71,6 +73,7 @@ struct Leader {
     writes_left: usize,
     /// The host of each pod watch, or `None` for the one on guarded pods.
     pod_watches: BTreeMap<RequestId, Option<usize>>,
+    followed: BTreeMap<RequestId, WorkloadRef>,
     /// When each watch will have delivered all that it has been told. A watch keeps its order.
     backlog: BTreeMap<Feed, Time>,
 }
@@ -83,6 +86,7 @@ enum Feed {
     OpenRecords,
     ClosedRecords,
     Pods(RequestId),
+    Workload(usize),
 }
 
 /// The numbers say which leader it concerns.
@@ -184,6 +188,11 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// How many workloads the leader follows by a watch.
+    pub fn followed(&self) -> usize {
+        self.leader.as_ref().map_or(0, |leader| leader.followed.len())
+    }
+
     pub fn plans(&self) -> u64 {
         self.plans_of_dead_leaders + self.leader.as_ref().map_or(0, |leader| leader.engine.plans())
     }
@@ -216,7 +225,7 @@ impl<'a> Run<'a> {
             Due::Eviction(mut admission) => {
                 let Self { world, records, trace, leader, rng, .. } = self;
                 let call = Call { sent_at: world.now, world, records, trace, writes_left: &mut 1 };
-                if let Some(delay) = admission.advance(call, leader.as_ref().map(|it| &it.engine), now, rng) {
+                if let Some(delay) = admission.advance(call, leader.as_mut().map(|it| &mut it.engine), now, rng) {
                     self.schedule(self.world.now + delay, Due::Eviction(admission));
                 }
             }
@@ -365,6 +374,7 @@ impl<'a> Run<'a> {
             policy: objects::policy(story, self.is_reloaded),
             dry_run: story.is_dry_run,
             guards: story.has_guard,
+            heard_clouds: if story.has_no_queue { Vec::new() } else { vec![AWS_SCHEME, GCE_SCHEME] },
             witnesses: vec![witness],
             hook_provider: (!story.reuses_names).then_some("cloud"),
             ..EngineConfig::default()
@@ -398,8 +408,8 @@ impl<'a> Run<'a> {
         engine.handle(now, Input::Pause(self.pause.clone()));
         engine.handle(now, Input::Role(Role::Leader(self.records.notes.clone())));
         let writes_left = world.story.weather.writes_per_leader.get(self.leaders).copied().unwrap_or(usize::MAX);
-        let (pod_watches, backlog) = Default::default();
-        self.leader = Some(Leader { engine, writes_left, pod_watches, backlog });
+        let (pod_watches, followed, backlog) = Default::default();
+        self.leader = Some(Leader { engine, writes_left, pod_watches, followed, backlog });
         self.leaders += 1;
         // The guard knows of a leader only once that one's renewal of the Lease has come back through the watch.
         self.trace.has_leader.set(self.world.now + 2 * SECOND, true);
@@ -418,7 +428,12 @@ impl<'a> Run<'a> {
                     self.unasked_writes.extend(is_unasked.then(|| describe(&request)).flatten());
                     self.send(id, request);
                 }
-                Output::StopWatch(id) => _ = leader.pod_watches.remove(&id),
+                Output::StopWatch(id) => {
+                    leader.pod_watches.remove(&id);
+                    leader.followed.remove(&id);
+                }
+                // Every review in a story makes its own reads.
+                Output::Prefetch(_) => {}
 
                 Output::Settle(index, Disposition::Acknowledge) => {
                     let message = self.message(index as usize);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lifeboat_core::{model::reads::Read, plan::PodStep};
-use lifeboat_engine::{Fault, FaultKind, Input, PodWatch, ProviderRequest, Reply, Request, RequestId};
+use lifeboat_engine::{Fault, FaultKind, Input, ProviderRequest, Reply, Request, RequestId, Watched};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
 use super::{Due, REQUEST_TIMEOUT, Run};
@@ -27,7 +27,7 @@ impl Run<'_> {
             Request::Step { pod, step: PodStep::Evict { .. }, .. } => {
                 admission(&pod.uid) == story::Admission::HangsOnEvictions
             }
-            Request::Step { pod, step: PodStep::Detach { .. }, .. } => {
+            Request::Step { pod, step: PodStep::Change(_), .. } => {
                 admission(&pod.uid) == story::Admission::HangsOnUpdates
             }
             Request::AddNotice { .. } | Request::WriteStatus { .. } | Request::CloseRecord { .. } => {
@@ -92,7 +92,7 @@ impl Run<'_> {
         };
         let fails_at = fault.map(|(at, _)| at).or(fails.then_some(now + REQUEST_TIMEOUT));
         // The history has a hanging detach as a fact about the workload, since the policy limits the wait for it.
-        let is_of_the_workload = hangs && matches!(*request, Request::Step { step: PodStep::Detach { .. }, .. });
+        let is_of_the_workload = hangs && matches!(*request, Request::Step { step: PodStep::Change(_), .. });
         if let Some(at) = fails_at.filter(|_| !is_of_the_workload) {
             self.trace.hindered(HindranceKind::FailedRequest, Span::new(now, at + RETRY_PAUSE), scopes);
         } else if is_slow {
@@ -121,8 +121,15 @@ impl Run<'_> {
         let leader = self.leader.as_mut().filter(|_| is_current);
         if let Request::Watch(watch) = request {
             let host = match watch {
-                PodWatch::OnNode(node) => Some(host_named(node)),
-                PodWatch::Guarded => None,
+                Watched::Node(node) => Some(host_named(node)),
+                Watched::Guarded => None,
+                Watched::Workload(key) => {
+                    if let Some(leader) = leader {
+                        leader.followed.insert(id, key.clone());
+                        self.tell_of_workload(id, key);
+                    }
+                    return Ok(Reply::Done);
+                }
             };
             if let Some(leader) = leader {
                 leader.pod_watches.insert(id, host);

@@ -1,12 +1,20 @@
 //! Tells the leader's watches of each change, in order and sometimes late.
 
-use lifeboat_core::model::pod::{Key, PodView};
+use std::collections::BTreeSet;
+
+use lifeboat_core::model::{
+    pod::{Key, PodView},
+    workload::WorkloadRef,
+};
 use lifeboat_engine::{Change, Input, RequestId};
 use lifeboat_judge::history::{HindranceKind, Scope};
 
 use super::{Due, Feed, REQUEST_TIMEOUT, Run};
 use crate::{
-    lifeboat::objects::{self, node_name, stamp},
+    lifeboat::{
+        objects::{self, node_name, stamp, workload_named},
+        reads,
+    },
     story::Span,
     world,
 };
@@ -22,13 +30,18 @@ impl Run<'_> {
         }
     }
 
+    pub(super) fn tell_of_workload(&mut self, watch: RequestId, key: &WorkloadRef) {
+        let state = Box::new(reads::workload(&self.world, key, self.world.now));
+        self.feed(Feed::Workload(workload_named(&key.name)), Input::Workload(watch, state));
+    }
+
     pub(super) fn tell_the_watches(&mut self) {
         let (changes, of_records) =
             (std::mem::take(&mut self.world.changes), std::mem::take(&mut self.records.changes));
         if self.leader.is_none() {
             return;
         }
-        let story = self.world.story;
+        let (story, mut workloads) = (self.world.story, BTreeSet::new());
         for change in changes {
             match change {
                 world::Change::Node(host, node) => {
@@ -42,7 +55,9 @@ impl Run<'_> {
                     let budget = objects::budget(&self.world, workload).expect("it has one");
                     self.feed(Feed::Budgets, Input::Budget(Change::Applied(Box::new(budget))));
                 }
+                world::Change::Workload(workload) => _ = workloads.insert(workload),
                 world::Change::Pod { index, object, was_guarded } => {
+                    workloads.insert(object.workload);
                     let view = Box::new(objects::pod(story, index, &object));
                     if was_guarded || object.guarded.is_some() {
                         let kind =
@@ -55,6 +70,11 @@ impl Run<'_> {
                     }
                 }
             }
+        }
+        let followed = self.leader.iter().flat_map(|leader| &leader.followed);
+        let changed = followed.filter(|(_, key)| workloads.contains(&workload_named(&key.name)));
+        for (watch, key) in changed.map(|(watch, key)| (*watch, key.clone())).collect::<Vec<_>>() {
+            self.tell_of_workload(watch, &key);
         }
         for input in of_records {
             self.feed(if matches!(input, Input::Closed(_)) { Feed::ClosedRecords } else { Feed::OpenRecords }, input);
@@ -88,7 +108,8 @@ impl Run<'_> {
         if lags {
             let host =
                 if let Feed::Pods(watch) = feed { leader.pod_watches.get(&watch).copied().flatten() } else { None };
-            let scope = host.map_or(Scope::Everything, Scope::Node);
+            let scope = if let Feed::Workload(workload) = feed { Scope::Workload(workload) } else { Scope::Everything };
+            let scope = host.map_or(scope, Scope::Node);
             self.trace.hindered(HindranceKind::LaggingWatch, Span::new(now, at), [scope]);
         }
         self.schedule(at, Due::Input(self.leaders, Box::new(input)));

@@ -1,0 +1,44 @@
+//! Makes the guard's requests, which have too little time to find out in the usual way that a connection has died.
+
+use std::{sync::Arc, time::Duration};
+
+use lifeboat_engine::{Fault, Reply, Request};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::execute::Executor;
+
+/// Evictions are rare, so a connection may have died while it was idle.
+const SECOND_TRY_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct GuardClient {
+    executor: Arc<Executor>,
+    answered_at: Arc<Mutex<Option<Instant>>>,
+}
+
+impl GuardClient {
+    pub fn new(executor: Arc<Executor>) -> Self {
+        Self { executor, answered_at: Arc::default() }
+    }
+
+    /// If no request at all is answered for a while, this one is made again on a new connection. A server that is only busy
+    /// answers some, and is not given twice the work.
+    pub async fn send(&self, request: &Request) -> Result<Reply, Fault> {
+        let sent_at = Instant::now();
+        let second_try = async {
+            sleep(SECOND_TRY_AFTER).await;
+            if *self.answered_at.lock() >= Some(sent_at) {
+                return None;
+            }
+            self.executor.guard_kube.reconnect_if_older_than(sent_at);
+            Some(self.executor.execute_for_review(request).await)
+        };
+        let result = tokio::select! {
+            first = self.executor.execute_for_review(request) => first,
+            Some(second) = second_try => second,
+        };
+        *self.answered_at.lock() = Some(Instant::now());
+        result
+    }
+}

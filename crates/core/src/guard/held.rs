@@ -1,0 +1,155 @@
+//! What the leader does next for a pod that has the guard's mark.
+
+use super::site::Site;
+use crate::{
+    model::{
+        grace::Grace,
+        pod::{BudgetView, GuardMark, PodView},
+        reads::Answers,
+        workload::{Obstacle, Refuser},
+    },
+    policy::Policy,
+    replace::{self, Attempt, Next, PodChange, QuotaLoans, Tries, Waits},
+    schedule::Outlook,
+    util::time::{Shift, SignedDuration, Timestamp, secs},
+};
+
+/// After the guard has given up on a pod, its evictions pass for this long. Cluster Autoscaler and others come back
+/// only after some minutes, and must not meet a new attempt each time.
+const LEFT_ALONE_FOR: SignedDuration = SignedDuration::from_hours(1);
+/// An eviction that the guard has let through is over by then, one way or the other.
+const PASSING_TAKES: SignedDuration = secs(10);
+
+#[derive(Clone, Copy)]
+pub struct HeldPod<'a> {
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    pub pod: &'a PodView,
+    pub mark: &'a GuardMark,
+    /// It is `None` if the Node is gone.
+    pub site: Option<&'a Site<'a>>,
+    pub is_paused: bool,
+    /// Lifeboat is draining the node too, and that drain moves the pod.
+    pub has_drain: bool,
+    pub budget: Option<&'a BudgetView>,
+    /// Why the guard's own eviction of the pod was refused, if it was.
+    pub cannot_evict: Option<&'a str>,
+    pub outlook_of: &'a dyn Fn(&str) -> Outlook,
+    pub tries: &'a Tries,
+    pub loans: &'a dyn Fn(Timestamp) -> QuotaLoans,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GuardStep {
+    /// Do nothing until the pod, its node or an answer changes.
+    Wait,
+    Change(PodChange),
+    Evict(Grace, WhyEvicted),
+    /// With the new mark and the reason.
+    GiveUp(GuardMark, String),
+    HandBack,
+    Unmark,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WhyEvicted {
+    Replaced,
+    NeedsNoReplacement,
+    /// With the whole reason, in words.
+    NotReplaced(Obstacle, String),
+}
+
+/// The step, and the time at which to ask again if nothing changes before.
+pub fn next_step(held: &HeldPod, answers: &Answers) -> (GuardStep, Option<Timestamp>) {
+    let HeldPod { now, policy, pod, mark, has_drain, .. } = *held;
+    let is_ours_to_undo = pod.detached_at.is_some() && !has_drain;
+    let kept_until = mark.gave_up_at.map(|at| at.plus(LEFT_ALONE_FOR));
+    if let Some(until) = kept_until.or(mark.passing.then(|| mark.times_out_at(PASSING_TAKES, now))) {
+        return match now < until {
+            _ if is_ours_to_undo => (GuardStep::HandBack, None),
+            true => (GuardStep::Wait, Some(until)),
+            false => (GuardStep::Unmark, None),
+        };
+    }
+    // An urgent node's drain begins within moments, and takes over a replacement that is under way.
+    let Some(site) = held.site.filter(|site| !site.leaves_no_time(policy, now)) else {
+        return (GuardStep::Unmark, None);
+    };
+    if held.is_paused {
+        return (if is_ours_to_undo { GuardStep::HandBack } else { GuardStep::Unmark }, None);
+    }
+    let timeout = site.settings(policy).guard_timeout;
+    let (times_out_at, last_moment) = (mark.times_out_at(timeout, now), site.last_moment(pod, mark, policy, now));
+    let too_slow = |cause: Option<String>| {
+        let cause = held.cannot_evict.map(str::to_owned).or(cause).map(|it| format!(": {it}")).unwrap_or_default();
+        held.give_up(format!("it was not replaced within {timeout:#}{cause}"))
+    };
+    let is_over = now >= times_out_at;
+    if has_drain {
+        return (if is_over { too_slow(None) } else { GuardStep::Wait }, Some(times_out_at));
+    }
+    // A caller that was told of a success does not come back, so the guard has to evict the pod itself in the end.
+    let ends_at = last_moment.into_iter().chain(mark.promised.then_some(times_out_at)).min();
+    let attempt = Attempt { ends_at, ..held.attempt(site) };
+    let is_due = ends_at.is_some_and(|at| now >= at);
+    let (step, again_at) = match replace::next_step(&attempt, answers) {
+        Next::Unwanted => (held.give_up("its workload has been deleted or scaled to 0".to_owned()), None),
+        // A new leader waits for its first answer even if the time is up, since the replacement may be Ready.
+        Next::Reading { has_failed: false, .. } if !is_due => (GuardStep::Wait, None),
+        _ if is_over && held.cannot_evict.is_some() => (too_slow(None), None),
+        Next::Replaced(again_at) => (held.evict(WhyEvicted::Replaced), again_at),
+        // Handing the pod back now would have its ReplicaSet remove a replacement that is Ready.
+        Next::Wait(Waits::ForBalancers(_), _) if is_over || is_due => (held.evict(WhyEvicted::Replaced), None),
+        Next::NotNeeded => (held.evict(WhyEvicted::NeedsNoReplacement), None),
+        Next::Cannot(obstacle) => (held.go_without(obstacle, answers), None),
+        Next::Send(change @ PodChange::HandBack(_), again_at) => (GuardStep::Change(change), again_at),
+        _ if is_due => (held.go_without(Obstacle::OutOfTime, answers), None),
+        Next::Wait(waits, _) if is_over => (too_slow(waits.cause()), None),
+        _ if is_over => (too_slow(None), None),
+        Next::Send(change, again_at) => (GuardStep::Change(change), again_at),
+        Next::Wait(_, again_at) => (GuardStep::Wait, again_at),
+        Next::Reading { .. } => (GuardStep::Wait, None),
+    };
+    (step, [again_at, ends_at, Some(times_out_at)].into_iter().flatten().filter(|at| *at > now).min())
+}
+
+impl<'a> HeldPod<'a> {
+    pub(super) fn attempt(&self, site: &Site) -> Attempt<'a> {
+        Attempt {
+            now: self.now,
+            pod: self.pod,
+            is_serving: self.pod.ready,
+            ruled_out_by: None,
+            shut_budget: self.budget.filter(|budget| budget.allowed == 0 || self.cannot_evict.is_some()),
+            will_be_overridden: false,
+            leaves_usable_room: self.mark.promised && (self.outlook_of)(&self.pod.node).stays(),
+            has_replacement_here: false,
+            outlook_of: self.outlook_of,
+            balancer_delay: site.settings(self.policy).balancer_delay,
+            timeout: None,
+            holds_a_machine: false,
+            ends_at: None,
+            tries: self.tries,
+            loans: self.loans,
+        }
+    }
+
+    fn evict(&self, why: WhyEvicted) -> GuardStep {
+        GuardStep::Evict(Grace::own(self.mark.grace.unwrap_or(self.pod.grace)), why)
+    }
+
+    /// The guard does at once what the caller would do at its next try, unless that cannot be undone or is refused.
+    fn go_without(&self, obstacle: Obstacle, answers: &Answers) -> GuardStep {
+        let workload = replace::workload_of(self.pod, answers).known().flatten();
+        let is_for_good = workload.is_some_and(|it| it.refused_by == Some(Refuser::Admission));
+        let why = self.tries.explain(obstacle);
+        match self.cannot_evict {
+            None if !is_for_good => self.evict(WhyEvicted::NotReplaced(obstacle, why)),
+            _ => self.give_up(format!("it cannot be replaced first: {why}")),
+        }
+    }
+
+    fn give_up(&self, why: String) -> GuardStep {
+        GuardStep::GiveUp(GuardMark { gave_up_at: Some(self.now), ..self.mark.clone() }, why)
+    }
+}

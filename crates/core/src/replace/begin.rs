@@ -1,0 +1,181 @@
+//! Whether a pod that is still its workload's needs a replacement first, and can have one.
+
+use std::time::Duration;
+
+use super::attempt::{Attempt, FailedChange, Next, PodChange, Waits};
+use crate::{
+    model::{
+        pod::{BudgetView, PodView},
+        reads::{Answer, Answers, Read},
+        workload::{Obstacle, Reach, ReadyPod, Resources, WorkloadState},
+    },
+    schedule::Outlook,
+    util::time::{Shift, SignedDuration, Timestamp, secs},
+};
+
+/// After a pod has been handed back, it is not detached again for this long. If it is still there by then, something holds
+/// its eviction, and the obstacle may have gone.
+const GIVEN_UP_FOR: SignedDuration = secs(300);
+/// How long a detach that gets no answer is tried, where no timeout is set. That outlasts most trouble of an API server.
+const DETACH_PATIENCE: SignedDuration = secs(90);
+const REFUSAL_STANDS_FOR: SignedDuration = secs(2);
+/// Sums of decimal fractions are not exact.
+const ROUNDING: f64 = 1e-6;
+
+pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Next {
+    let next = choose(attempt, workload, answers).unwrap_or_else(|next| next);
+    // The watch begins with the attempt, so that it is running by the time that a replacement can be Ready.
+    if let (Next::Send(..) | Next::Wait(..), Some(key)) = (&next, attempt.pod.replicator()) {
+        answers.follow(key);
+    }
+    next
+}
+
+/// Any step that keeps the pod from being detached now comes as the error, so that `?` can end the search.
+fn choose(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Result<Next, Next> {
+    let pod = attempt.pod;
+    let is_barred = attempt.will_be_overridden || attempt.shut_budget.is_some_and(|it| never_opens(it, workload));
+    let stays = |peer: &ReadyPod| peer.name != pod.name && !peer.is_leaving && (attempt.outlook_of)(&peer.node).stays();
+    if !is_barred && (!attempt.is_serving || workload.ready.iter().any(stays)) {
+        return Err(Next::NotNeeded);
+    }
+    let is_tied = workload.is_tied_to_a_node && !attempt.is_on_a_node_that_stays();
+    if let Some(obstacle) = workload.obstacle.or(is_tied.then_some(Obstacle::TiedToNode)) {
+        return Err(Next::Cannot(obstacle));
+    }
+    match has_single_writer(pod, answers) {
+        Answer::Known(false) => {}
+        Answer::Known(true) => return Err(Next::Cannot(Obstacle::SingleWriterVolume)),
+        unknown => return Err(Next::reading(&unknown, "its volume claim")),
+    }
+    let abandoned = attempt.tries.abandoned.filter(|(at, _)| attempt.now < at.plus(GIVEN_UP_FOR));
+    if let Some((_, obstacle)) = abandoned.filter(|(_, obstacle)| *obstacle != Obstacle::QuotaIsFull) {
+        return Err(Next::Cannot(obstacle));
+    }
+    if attempt.has_reached(attempt.ends_at) {
+        return Err(Next::Cannot(Obstacle::OutOfTime));
+    }
+    if workload.keeps_apart && !is_barred {
+        let_the_others_go_first(attempt, workload)?;
+    }
+    find_room_in_the_quota(attempt, workload, answers)?;
+    heed_a_failure(attempt, workload, answers)?;
+    let owner = Box::new(pod.controller.clone().ok_or(Next::Cannot(Obstacle::OtherOwner))?);
+    // A pod that was broken before is not waited for. One that a budget holds needs every replica.
+    let had = if is_barred { usize::MAX } else { workload.ready_count() + workload.detached.len() };
+    let awaits_ready = had.min(workload.replicas().unwrap_or(1)).max(1);
+    let detach = PodChange::Detach { owner, awaits_ready, protection: attempt.protection() };
+    Ok(Next::Send(detach, Some(gives_up_on_detaching_at(attempt)).filter(|at| *at > attempt.now)))
+}
+
+/// A budget that is shut only for the moment opens again by itself, and is simply waited for.
+fn never_opens(budget: &BudgetView, workload: &WorkloadState) -> bool {
+    let count = |number: i32| usize::try_from(number).unwrap_or(0);
+    // A budget that states a number of pods expects all that exist, which includes those that are being replaced.
+    let surplus = workload.detached.len() + workload.stopping;
+    let asks_for_all = workload.replicas().is_some_and(|replicas| count(budget.desired_healthy) >= replicas);
+    budget.never_opens() || (asks_for_all && count(budget.desired_healthy) + surplus >= count(budget.expected))
+}
+
+/// Whether the pod has a volume that a replacement on another node could not mount beside it. A claim that does not
+/// exist counts as such a one. All the claims are asked for at once.
+pub fn has_single_writer(pod: &PodView, answers: &Answers) -> Answer<bool> {
+    let mut so_far = Answer::Known(pod.inline_disk);
+    for key in pod.claim_keys() {
+        match answers.claim(key).map(|claim| claim.as_ref().is_none_or(|claim| claim.is_single_writer)) {
+            _ if so_far == Answer::Known(true) => {}
+            Answer::Known(false) => {}
+            answer => so_far = answer,
+        }
+    }
+    so_far
+}
+
+/// A detached pod still counts in its zone, so its replacement would go to another, and the workload would end in fewer
+/// zones. So where it has several pods, none is detached. All but one are evicted, and that one stays until another is back.
+fn let_the_others_go_first(attempt: &Attempt, workload: &WorkloadState) -> Result<(), Next> {
+    let others = || workload.ready.iter().filter(|peer| peer.name != attempt.pod.name);
+    // A node that someone else has cordoned may never be drained, and then its pod would never go first.
+    let may_stay = |peer: &ReadyPod| (attempt.outlook_of)(&peer.node) <= Outlook::MayBeDrained;
+    if workload.replicas().is_none_or(|replicas| replicas < 2) || others().any(may_stay) {
+        return Ok(());
+    }
+    let times_out_at = attempt.times_out_at(workload);
+    Err(if others().any(|peer| peer.name > attempt.pod.name) {
+        Next::NotNeeded
+    } else if workload.repelled_within == Some(Reach::Zone) && workload.stopping == 0 && is_none_starting(workload) {
+        Next::Cannot(Obstacle::InTheWay)
+    } else if attempt.has_reached(times_out_at) {
+        Next::Cannot(Obstacle::TimedOut)
+    } else {
+        attempt.wait(Waits::ForItsPeers, [times_out_at])
+    })
+}
+
+fn is_none_starting(workload: &WorkloadState) -> bool {
+    workload.unready.iter().all(|pod| pod.node.is_empty())
+}
+
+/// Where a quota has room for some replacements and not for all, they take turns in it. If each were tried at once, all
+/// but the first would be refused, and their pods evicted.
+fn find_room_in_the_quota(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Result<(), Next> {
+    let namespace = &attempt.pod.namespace;
+    let (room, read_at) = match answers.quota_left(namespace.clone()) {
+        Answer::Known(quota) => (pods_that_fit(&workload.pod_size, &quota.left), quota.read_at),
+        unknown => return Err(Next::reading(&unknown, "its namespace's quota")),
+    };
+    let refused_at = attempt.tries.abandoned.map(|(at, _)| at).filter(|at| attempt.now < at.plus(GIVEN_UP_FOR));
+    if room.is_none() && refused_at.is_none() {
+        return Ok(());
+    }
+    let loans = (attempt.loans)(read_at);
+    // A refusal says more than a reading, which leaves out the quotas that have scopes.
+    if room.is_none_or(|room| room > loans.unseen) && refused_at.is_none_or(|at| loans.returned_at > Some(at)) {
+        return Ok(());
+    }
+    if !loans.is_any_out || attempt.has_reached(attempt.times_out_at(workload)) {
+        return Err(Next::Cannot(Obstacle::QuotaIsFull));
+    }
+    answers.refresh_every(Read::QuotaLeft(namespace.clone()), Duration::from_secs(1));
+    Err(attempt.wait(Waits::ForQuota, [attempt.times_out_at(workload)]))
+}
+
+/// `None` if no quota limits such pods.
+fn pods_that_fit(size: &Resources, left: &Resources) -> Option<usize> {
+    let fit =
+        |(name, left): (&String, &f64)| Some((left / size.get(name).filter(|it| **it > 0.0)? + ROUNDING) as usize);
+    left.iter().filter_map(fit).min()
+}
+
+fn gives_up_on_detaching_at(attempt: &Attempt) -> Timestamp {
+    attempt.tries.detaching_since.unwrap_or(attempt.now).plus(attempt.timeout.unwrap_or(DETACH_PATIENCE))
+}
+
+/// What refuses a change to the pod may refuse new pods too, and then an eviction would be for good.
+fn heed_a_failure(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Result<(), Next> {
+    let (pod, tries) = (attempt.pod, attempt.tries);
+    let gives_up_at = Some(gives_up_on_detaching_at(attempt));
+    let wait = |why: String| {
+        let retry = attempt.retries_at();
+        retry.map_or(Ok(()), |_| Err(attempt.wait(Waits::ForReplacement(Some(why)), [retry, gives_up_at])))
+    };
+    let obstacle = match &tries.failure {
+        Some(failure) if failure.is_refusal => Obstacle::DetachRefused,
+        _ if tries.detaching_since.is_some() && attempt.has_reached(gives_up_at) => Obstacle::DetachUnanswered,
+        Some(failure) => return wait(format!("trying again to detach it: {}", failure.message)),
+        None => return Ok(()),
+    };
+    let is_old_refusal = |it: &FailedChange| it.is_refusal && attempt.now > it.at.plus(REFUSAL_STANDS_FOR);
+    let has_timed_out = attempt.holds_a_machine && attempt.has_reached(attempt.times_out_at(workload));
+    let is_served = workload.ready.iter().any(|peer| peer.name != pod.name && attempt.keeps_serving(&peer.node));
+    let replica_set = pod.controller.as_ref().filter(|it| it.kind == "ReplicaSet" && !has_timed_out && !is_served);
+    match replica_set.map(|it| answers.refusal_of_new_pods((pod.namespace.clone(), it.name.clone()))) {
+        // Whatever refused both may have been mended since, and then the pod can be replaced after all.
+        Some(Answer::Known(None)) if tries.failure.as_ref().is_some_and(is_old_refusal) => Ok(()),
+        None | Some(Answer::Known(None)) => Err(Next::Cannot(obstacle)),
+        Some(Answer::Known(Some(refusal))) => {
+            wait(format!("it cannot be detached, and is not evicted because a new pod would be refused: {refusal}"))
+        }
+        Some(unknown) => Err(Next::reading(&unknown, "whether a new pod would be admitted")),
+    }
+}

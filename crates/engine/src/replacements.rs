@@ -1,0 +1,201 @@
+//! What the leader remembers of each pod that is being replaced first. Drains and the guard both keep it here, so that one
+//! can take over from the other, and so that their replacements share a namespace's quota.
+//!
+//! It imports only `io`.
+
+use std::collections::BTreeMap;
+
+use lifeboat_core::{
+    model::pod::PodView,
+    replace::{FailedChange, PodChange, QuotaLoans, Tries},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
+};
+
+use crate::io::reply::{Fault, FaultKind, Reply};
+
+/// A quota's status follows its pods within this time.
+const QUOTA_LAG: SignedDuration = secs(3);
+/// Pods that wait for room in a quota look at least this often for one that has given its room back.
+const REMEMBERED_FOR: SignedDuration = secs(60);
+
+/// By namespace and UID.
+#[derive(Default)]
+pub struct Replacements(BTreeMap<String, BTreeMap<String, Remembered>>);
+
+#[derive(Default)]
+struct Remembered {
+    tries: Tries,
+    /// As the last write left them. A watch can show the pod as it was before that.
+    written: Option<DetachMarks>,
+    /// Since when its replacement may take room in the quota beside it.
+    borrowed_at: Option<Timestamp>,
+    /// It is evicted for lack of room in the quota, so the room that it frees is its own replacement's.
+    is_owed_room: bool,
+    gone_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct DetachMarks {
+    detached_at: Option<Timestamp>,
+    awaits_ready: Option<usize>,
+    renewed_at: Option<Timestamp>,
+}
+
+impl Replacements {
+    pub fn tries(&self, pod: &PodView) -> Tries {
+        self.0.get(&pod.namespace).and_then(|pods| pods.get(&pod.uid)).map(|it| it.tries.clone()).unwrap_or_default()
+    }
+
+    pub fn loans_beside(&self, pod: &PodView, read_at: Timestamp) -> QuotaLoans {
+        let others = self.0.get(&pod.namespace).into_iter().flatten().filter(|(uid, _)| **uid != pod.uid);
+        let owed = others.clone().filter(|(_, it)| it.is_owed_room).count();
+        let loans = others.filter_map(|(_, it)| Some((it.borrowed_at?, it.gone_at)));
+        let is_recent = |at: Timestamp| read_at < at.plus(QUOTA_LAG);
+        QuotaLoans {
+            unseen: owed + loans.clone().filter(|(at, gone_at)| gone_at.is_none() && is_recent(*at)).count(),
+            is_any_out: loans.clone().any(|(_, gone_at)| gone_at.is_none_or(is_recent)),
+            returned_at: loans.filter_map(|(_, gone_at)| gone_at).max(),
+        }
+    }
+
+    /// Takes in a pod from a watch, and corrects it where a write has overtaken that.
+    pub fn see(&mut self, pod: &mut PodView) {
+        if pod.detached_at.is_none() && self.find(pod).is_none() {
+            return;
+        }
+        let remembered = self.entry(pod);
+        remembered.written.take_if(|written| written.is_shown_by(pod));
+        if let Some(written) = remembered.written {
+            written.apply_to(pod);
+        }
+        if pod.detached_at.is_some() || !remembered.tries.is_being_detached {
+            remembered.borrowed_at = pod.detached_at;
+        }
+        if pod.detached_at.is_some() && remembered.tries.detaching_since.take().is_some() {
+            remembered.tries.failure = None;
+        }
+    }
+
+    /// Brings a view up to date with the last write, which another part may have made.
+    pub fn correct(&mut self, pod: &mut PodView) {
+        if let Some(written) = self.find(pod).and_then(|remembered| remembered.written) {
+            written.apply_to(pod);
+        }
+    }
+
+    /// The pod needs a replacement, whether or not that can begin yet.
+    pub fn is_needed_for(&mut self, pod: &PodView, now: Timestamp) {
+        self.entry(pod).tries.since.get_or_insert(now);
+    }
+
+    pub fn leaves_without_room(&mut self, pod: &PodView) {
+        self.entry(pod).is_owed_room = true;
+    }
+
+    pub fn submitted(&mut self, pod: &PodView, change: &PodChange, now: Timestamp) {
+        let Remembered { tries, borrowed_at, is_owed_room, .. } = self.entry(pod);
+        *is_owed_room = false;
+        match change {
+            PodChange::Detach { .. } => {
+                tries.since.get_or_insert(now);
+                tries.detaching_since.get_or_insert(now);
+                tries.is_being_detached = true;
+                tries.abandoned = None;
+                *borrowed_at = Some(now);
+            }
+            PodChange::HandBack(obstacle) => _ = tries.abandoned.get_or_insert((now, *obstacle)),
+            PodChange::Renew(_) => {}
+        }
+    }
+
+    /// `result` is `None` if the request was taken back before it was sent.
+    pub fn replied(
+        &mut self,
+        pod: &mut PodView,
+        change: &PodChange,
+        result: Option<&Result<Reply, Fault>>,
+        now: Timestamp,
+    ) {
+        let remembered = self.entry(pod);
+        remembered.tries.is_being_detached = false;
+        match result {
+            Some(Ok(reply)) => {
+                // Any other reply says that the pod is not detached, or no longer.
+                let accepted_at = if let Reply::Accepted { at, .. } = reply { Some(*at) } else { None };
+                let written = accepted_at.map(|at| DetachMarks::after(change, pod, at)).unwrap_or_default();
+                remembered.written = Some(written).filter(|it| !it.is_shown_by(pod));
+                written.apply_to(pod);
+                remembered.tries.failure = None;
+                remembered.tries.detaching_since = None;
+            }
+            Some(Err(Fault { kind, message })) => {
+                let is_refusal = matches!(kind, FaultKind::Refused | FaultKind::Denied);
+                remembered.tries.failure = Some(FailedChange { at: now, message: message.clone(), is_refusal });
+            }
+            None => {}
+        }
+        remembered.borrowed_at = pod.detached_at;
+    }
+
+    /// The attempt was called off, so a later one begins afresh.
+    pub fn handed_back(&mut self, pod: &mut PodView) {
+        let written = DetachMarks::default();
+        *self.entry(pod) = Remembered { written: pod.detached_at.map(|_| written), ..Remembered::default() };
+        written.apply_to(pod);
+    }
+
+    pub fn gone(&mut self, pod: &PodView, now: Timestamp) {
+        if let Some(remembered) = self.find(pod) {
+            remembered.gone_at.get_or_insert(now);
+        }
+    }
+
+    /// Nobody watches the pod any longer.
+    pub fn forget(&mut self, pod: &PodView) {
+        self.0.get_mut(&pod.namespace).map(|pods| pods.remove(&pod.uid));
+    }
+
+    pub fn forget_the_old(&mut self, now: Timestamp) {
+        self.0.retain(|_, pods| {
+            pods.retain(|_, it| it.gone_at.is_none_or(|at| now < at.plus(REMEMBERED_FOR)));
+            !pods.is_empty()
+        });
+    }
+
+    fn find(&mut self, pod: &PodView) -> Option<&mut Remembered> {
+        self.0.get_mut(&pod.namespace)?.get_mut(&pod.uid)
+    }
+
+    fn entry(&mut self, pod: &PodView) -> &mut Remembered {
+        self.0.entry(pod.namespace.clone()).or_default().entry(pod.uid.clone()).or_default()
+    }
+}
+
+impl DetachMarks {
+    fn after(change: &PodChange, pod: &PodView, at: Timestamp) -> Self {
+        match change {
+            PodChange::Detach { awaits_ready, .. } => {
+                Self { detached_at: Some(at), awaits_ready: Some(*awaits_ready), renewed_at: None }
+            }
+            PodChange::Renew(_) => {
+                Self { detached_at: pod.detached_at, awaits_ready: pod.awaits_ready, renewed_at: Some(at) }
+            }
+            PodChange::HandBack(_) => Self::default(),
+        }
+    }
+
+    fn is_shown_by(self, pod: &PodView) -> bool {
+        match self.detached_at {
+            // Someone may have deleted its holder since, and a renewal then finds nothing to write.
+            Some(_) if self.renewed_at.is_some() => pod.detached_at.is_none() || pod.renewed_at >= self.renewed_at,
+            Some(_) => pod.detached_at >= self.detached_at,
+            None => pod.detached_at.is_none(),
+        }
+    }
+
+    fn apply_to(self, pod: &mut PodView) {
+        pod.detached_at = self.detached_at;
+        pod.awaits_ready = self.awaits_ready;
+        pod.renewed_at = self.renewed_at;
+    }
+}
