@@ -146,11 +146,6 @@ impl Cluster {
     }
 }
 
-/// Makes sure that the test runs in a network namespace with no uplink, and gives that its loopback.
-pub fn isolate() -> Result<()> {
-    Network::create(0).map(drop)
-}
-
 pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) -> Result<()> {
     eventually(what, PATIENCE, async || check().await.then_some(())).await
 }
