@@ -178,7 +178,9 @@ impl<'a> Trial<'a> {
                 left.push(format!("pod {}", name_of(&pod)));
             }
         }
-        for node in self.bed.list(NODES).await?.iter().map(name_of) {
+        // Karpenter puts the same exclusion label as Lifeboat on a node that it is deleting.
+        let nodes = self.bed.list(NODES).await?;
+        for node in nodes.iter().filter(|node| node["metadata"]["deletionTimestamp"].is_null()).map(name_of) {
             if self.bed.is_marked(&node).await {
                 left.push(format!("node {node}"));
             }
