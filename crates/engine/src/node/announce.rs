@@ -11,6 +11,7 @@ use lifeboat_core::{
         workload::Owner,
     },
     plan::{Decision, Plan, Replacement},
+    schedule::DRAIN_SLOT,
     util::time::{Timestamp, to_second},
 };
 
@@ -69,6 +70,10 @@ impl Announcer {
             }
             None => "no deadline".to_owned(),
         };
+        // A drain that has gone back to waiting can be held by something else when it begins again.
+        if status.started_at.is_none() {
+            (self.asked_for_fence, self.notified_of_block, self.warned_of_block) = (false, false, false);
+        }
         // A node that gets its turn at once has not waited.
         let is_undecided = (plan.turn.request.is_some() && !plan.turn.is_queued) || plan.turn.current.is_some();
         if plan.hold.is_none() {
@@ -149,8 +154,9 @@ impl Announcer {
         if effects.now.wall < due {
             return effects.wake_at_wall(part, due);
         }
-        // Under a deadline, the wait ends by itself. A deadline can be withdrawn, though.
-        if status.deadline.is_none() && !std::mem::replace(&mut self.warned_of_block, true) {
+        // Under a near deadline, the wait ends by itself. That of a lifecycle hook can be two days away.
+        let ends_soon = status.deadline.is_some_and(|at| at.duration_since(effects.now.wall) <= DRAIN_SLOT);
+        if !ends_soon && !std::mem::replace(&mut self.warned_of_block, true) {
             let (what, node) = (&blocked.message, &self.node);
             let message = format!("{what}. Mend that, or end the drain with: lifeboat cancel {node}");
             self.say(Severity::Warning, Reason::DrainBlocked, &message, effects);

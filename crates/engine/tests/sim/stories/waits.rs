@@ -40,6 +40,21 @@ fn someone_is_warned_of_a_blocked_drain_once_it_has_lost_its_deadline() {
 }
 
 #[test]
+fn someone_is_warned_of_a_blocked_drain_whose_hook_can_last_for_hours() {
+    assert_told_by(&held().at(50, 0, Event::ScaleIn).play_until(200), 115);
+}
+
+/// The node is drained for its silence, comes back, and has its turn in the roll's second window.
+#[test]
+fn someone_is_told_again_of_a_drain_that_begins_again() {
+    let planned = Planned { nodes: vec![0], limit: 1, is_roll: true, has_window: true, ..Planned::default() };
+    let story = Story { planned, ..cluster(1) }.with(deployment(1).min_available(1));
+    let story = story.at(185, 0, Event::Planned(Order::Drain)).at(190, 0, Event::KubeletHangs);
+    let played = story.at(330, 0, Event::KubeletRecovers).play_until(430);
+    assert_eq!(played.times_of("notification blocked: The drain").len(), 2, "{}", played.report());
+}
+
+#[test]
 fn someone_is_told_of_a_drain_that_the_brake_holds() {
     let story = (0..3).fold(cluster(5).with(stateful_set(5)), |story, node| story.at(50, node, Event::KubeletHangs));
     assert_told_by(&story.at(130, 0, DRAIN).play_until(250), 195);
