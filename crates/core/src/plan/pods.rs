@@ -248,7 +248,7 @@ impl Decider<'_> {
             Some(true) => return None,
             Some(false) => return stays("it opted out of moving without proof"),
             None if pod.outwaits_unreachable => return stays("it tolerates an unreachable node for over 300 s"),
-            None if !pod.is_owned_by("Deployment") => return stays("it must not run twice"),
+            None if !pod.can_be_detached => return stays("it must not run twice"),
             None => {}
         }
         // A rolling update runs an old and a new pod side by side, so the workload's authors accept that.

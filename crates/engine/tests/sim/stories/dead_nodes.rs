@@ -104,3 +104,9 @@ fn it_asks_for_no_fence_for_the_other_pods_until_the_node_is_given_up() {
     let played = drained_while_silent().play_until(100);
     assert_eq!((played.graces(1), played.time_of("notification needs-fence")), (vec![], 90));
 }
+
+#[test]
+fn a_rollouts_pod_leaves_a_node_that_is_given_up_as_a_deployments_does() {
+    let played = cluster(2).with(rollout(1)).at(45, 0, Event::KubeletHangs).play_until(100);
+    assert_eq!(played.time_of("Lifeboat: evict w0"), 90);
+}
