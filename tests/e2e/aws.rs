@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 #[tokio::test]
 async fn each_warning_leads_to_what_the_policy_says_and_a_replay_to_nothing() -> Result<()> {
-    let nodes = ["stop", "hibernate", "capacity", "reserved", "advised", "cordoned", "ignored", "restarted"];
+    let nodes = ["stop", "capacity", "reserved", "hibernate", "advised", "cordoned", "ignored", "restarted"];
     let bed = Testbed::with_nodes(&nodes).await?;
     run_pods(&bed, nodes.map(|node| pod(node, node))).await?;
     let policy = "
@@ -34,15 +34,17 @@ rules:
         bed.aws.send(&body);
     }
 
-    for node in &nodes[..4] {
+    for node in &nodes[..3] {
         assert_eq!(outcomes(&bed.record_in(node, "Drained").await?, "Stopped"), 1, "{node}");
     }
+    waits_for(&bed, "hibernate", "hibernate", "its machine only hibernates").await?;
     bed.record_in("cordoned", "Cordoned").await?;
     assert_has(&bed.event("advised", "NoticeReported").await?, "Rebalance: EC2 recommends");
     queue_is_empty(&bed).await?;
     assert_eq!(lifeboat.metric(r#"notices_total{source="sqs",result="stale"}"#).await, 1.0);
-    for node in &nodes[4..] {
-        assert_eq!((bed.fleet.asked_on(node), bed.is_marked(node).await), (0, *node == "cordoned"), "{node}");
+    for node in &nodes[3..] {
+        let is_marked = ["hibernate", "cordoned"].contains(node);
+        assert_eq!((bed.fleet.asked_on(node), bed.is_marked(node).await), (0, is_marked), "{node}");
     }
     Ok(())
 }

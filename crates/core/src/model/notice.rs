@@ -275,6 +275,12 @@ impl Notice {
         !self.withdrawn && matches!(self.cause, Cause::Interruption | Cause::Shutdown)
     }
 
+    /// Whether it says that the machine will be frozen. A warning that states no action is resumable too, since it
+    /// might be such a one, and its deadline is then a guess.
+    pub(crate) fn is_hibernation(&self) -> bool {
+        self.resumable && (self.cause == Cause::Shutdown || !self.inferred)
+    }
+
     // A total order on revisions, so that the order of arrival never matters.
     fn revision(&self) -> impl Ord {
         (self.source_time(), self.withdrawn, self.source_deadline().map(Reverse), &self.summary)

@@ -16,6 +16,8 @@ pub enum Reason {
     AwaitingReplacement { waits_for: Option<String> },
     AwaitingBalancers { until: Timestamp },
     NowhereElseToRun { until: Timestamp },
+    AwaitingWaking,
+    MayFinish { until: Timestamp },
     AfterOtherPods,
     LastReadyReplica,
     Paused,
@@ -93,6 +95,10 @@ impl fmt::Display for Reason {
             Self::NowhereElseToRun { until } => {
                 write!(f, "serving until {}, since its workload can run on no other node", to_second(*until))
             }
+            Self::AwaitingWaking => {
+                f.write_str("its machine only hibernates, so it stays, and goes on when that wakes")
+            }
+            Self::MayFinish { until } => write!(f, "left until {} to finish its work", to_second(*until)),
             Self::AfterOtherPods => f.write_str("goes after the other pods"),
             Self::LastReadyReplica => f.write_str("it stays until another pod of its workload is Ready elsewhere"),
             Self::Paused => f.write_str("held by a pause"),

@@ -37,6 +37,8 @@ pub struct ActiveDrain {
     pub machine_is_going_down: bool,
     /// Silence is the only reason for this drain.
     pub only_silence: bool,
+    /// The machine is frozen, and any other reason for the drain follows from that, or can wait until it has woken.
+    pub only_hibernates: bool,
     /// A person asked for it, whatever other reasons it has.
     pub is_asked_for: bool,
     /// A hook's limit has not been read, so the deadline is not known yet.
@@ -271,6 +273,11 @@ fn combine(applied: &[&AppliedNotice]) -> Option<ActiveDrain> {
     let named = applied.iter().find(|it| first.notice.cause == Cause::Shutdown && it.notice.cause != Cause::Shutdown);
     let named = named.filter(|one| one.notice.cause <= Cause::Maintenance).unwrap_or(first);
     let machine_is_going_down = applied.iter().any(|one| one.notice.is_terminal());
+    let is_asked_for = applied.iter().any(|one| one.notice.cause == Cause::Manual);
+    // The cloud goes on to report a hibernation as a stop, and the node falls silent.
+    let may_follow = |one: &&AppliedNotice| matches!(one.notice.cause, Cause::Shutdown | Cause::Unreachable);
+    let only_hibernates = applied.iter().any(|one| one.notice.is_hibernation())
+        && applied.iter().all(|one| one.notice.is_hibernation() || may_follow(one) || one.ruling.is_planned);
     Some(ActiveDrain {
         cause: named.notice.cause,
         summary: named.notice.summary.clone(),
@@ -279,7 +286,8 @@ fn combine(applied: &[&AppliedNotice]) -> Option<ActiveDrain> {
         override_deadline: applied.iter().filter_map(binding).min_by_key(|binding| binding.deadline),
         machine_is_going_down,
         only_silence: applied.iter().all(|one| one.notice.cause == Cause::Unreachable),
-        is_asked_for: applied.iter().any(|one| one.notice.cause == Cause::Manual),
+        only_hibernates: only_hibernates && !is_asked_for,
+        is_asked_for,
         awaits_hook: !machine_is_going_down && applied.iter().any(|one| one.awaits_hook),
         repair: applied.iter().rev().find_map(repair),
     })

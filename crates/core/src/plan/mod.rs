@@ -27,6 +27,7 @@ mod pod_plan;
 mod pods;
 mod repair;
 mod replacing;
+mod running_work;
 mod turns;
 mod volumes;
 mod work;

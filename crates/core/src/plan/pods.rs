@@ -10,6 +10,7 @@ use super::{
     planner::{Need, Planner, known},
     pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal, Replacement},
     replacing,
+    running_work,
 };
 use crate::{
     model::{
@@ -108,6 +109,10 @@ impl Decider<'_> {
             return finalizer_hold(p, pod).unwrap_or_else(|| self.stopping(termination));
         }
         if let Some(decision) = late_pods::hold_back(p, drain, pod).or_else(|| self.kept_without_proof()) {
+            return decision;
+        }
+        let to_finish = || running_work::leave_to_finish(p, drain, pod, self.rules.has_turn);
+        if let Some(decision) = running_work::keep_for_waking(p, drain, pod).or_else(to_finish) {
             return decision;
         }
         let grace = drain.grace(pod.grace);

@@ -188,7 +188,7 @@ pub enum Admission {
 /// Something that happens to one node. Where it names a workload or is an order, the node means nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
-    /// Its deadline is 120 s later. The machine goes only if another event says so.
+    /// Its deadline is 120 s later, but a hibernation begins at once. The machine goes only if another event says so.
     SpotWarning {
         hibernates: bool,
     },

@@ -1,7 +1,7 @@
 //! Invariant 6: nothing waits on anything else.
 
 use crate::{
-    history::{History, Notice, NoticeKind, WorkloadKind},
+    history::{History, Node, Notice, NoticeKind, Pod, WorkloadKind},
     time::{FOREVER, SECOND, Span, Spans, TOLERANCE, Time, seconds},
     verdict::{Excuse, Rule, Subject, Verdict},
 };
@@ -11,6 +11,9 @@ const QUOTA_LAG: Time = 5 * SECOND;
 
 /// A pod that admission control keeps from being detached or replaced is tried again this often.
 const RETRY_REFUSED: Time = 15 * SECOND;
+
+/// A lifecycle hook holds its machine for this long so that a Job may finish.
+const HOOK_HELD_FOR_A_JOB: Time = 300 * SECOND;
 
 pub(super) fn check(history: &History, verdict: &mut Verdict) {
     for (index, pod) in history.pods.iter().enumerate() {
@@ -31,6 +34,20 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
 
 fn longest(spans: &Spans) -> i64 {
     spans.iter().map(Span::length).max().unwrap_or(0)
+}
+
+/// A Job's own work is a reason to wait, for as long as the cloud leaves it all its grace. A person's drain does not wait.
+fn time_to_finish(history: &History, node: &Node, pod: &Pod) -> Spans {
+    let until = |notice: &Notice| match notice.kind {
+        NoticeKind::Interruption => Some(notice.deadline? - history.settings.margin - pod.grace),
+        NoticeKind::ScaleIn => {
+            let began = node.drained_by_lifeboat.iter().find(|drain| drain.to > notice.stands.from)?.from;
+            Some(began + HOOK_HELD_FOR_A_JOB)
+        }
+        _ => None,
+    };
+    let allowed: Spans = node.notices.iter().filter_map(|it| Some(Span::new(it.stands.from, until(it)?))).collect();
+    allowed.without(&node.notices.iter().filter(|it| it.kind == NoticeKind::Manual).map(|it| it.stands).collect())
 }
 
 /// When the pod was due to move and free to, and had been neither detached nor asked to stop.
@@ -56,6 +73,10 @@ fn needless_wait(history: &History, node: usize, index: usize) -> Spans {
         WorkloadKind::Replicated => workload.updates_hang.shared_with(&tries.map(timeout).collect()),
         WorkloadKind::Job | WorkloadKind::Other => Spans::default(),
     };
+    let may_finish = match workload.kind {
+        WorkloadKind::Job => time_to_finish(history, node, pod),
+        WorkloadKind::Replicated | WorkloadKind::Other => Spans::default(),
+    };
     // A pod that can run nowhere else serves for as long as it can still have its grace.
     let warnings = node.notices.iter().filter(|it| workload.is_tied && it.kind == NoticeKind::Interruption);
     let last_moment = |it: &Notice| Some(Span::new(it.stands.from, it.deadline? - history.settings.margin - pod.grace));
@@ -71,6 +92,7 @@ fn needless_wait(history: &History, node: usize, index: usize) -> Spans {
         &awaits_quota,
         &is_irreplaceable,
         &has_nowhere_to_go,
+        &may_finish,
         &pod.detached,
         &workload.budget_shut,
         &workload.evictions_hang,

@@ -266,3 +266,16 @@ fn a_long_wait_of_which_nobody_is_notified_is_caught() {
     history.nodes[0].notifications.push(70 * SECOND);
     assert_eq!(broken_by(history, |it| it.nodes[0].notifications.clear()), [NobodyTold]);
 }
+
+#[test]
+fn a_job_may_wait_for_its_own_work_until_its_last_moment_with_full_grace() {
+    let job_evicted_at = |second| {
+        let mut history = warned_and_evicted_at(second);
+        history.workloads[0].kind = WorkloadKind::Job;
+        history.pods[OLD].detached = Default::default();
+        history.writes.retain(|write| !matches!(write.action, Action::Detach { .. }));
+        history
+    };
+    assert_eq!(broken_by(job_evicted_at(95), |it| *it = job_evicted_at(99)), [PodKeptWaiting]);
+    assert_eq!(broken_by(job_evicted_at(95), |it| it.workloads[0].kind = WorkloadKind::Other), [PodKeptWaiting]);
+}

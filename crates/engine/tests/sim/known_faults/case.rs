@@ -41,10 +41,7 @@ impl Case<'_> {
         if let Subject::Pod(pod) = self.subject { Some(&self.history.pods[pod]) } else { None }
     }
 
-    /// The pods of its workload, or all pods if it is about the whole cluster.
-    pub fn pods_at_stake(&self) -> impl Iterator<Item = &Pod> {
-        self.history.pods.iter().filter(|pod| self.workload().is_none_or(|workload| pod.workload == workload))
-    }
+    
 
     pub fn workload(&self) -> Option<usize> {
         if let Subject::Workload(workload) = self.subject { Some(workload) } else { Some(self.pod()?.workload) }

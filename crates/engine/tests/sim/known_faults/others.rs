@@ -2,7 +2,7 @@
 
 use lifeboat_judge::{
     Rule, Span, Spans, Subject, TOLERANCE,
-    history::{Actor, End, Hindrance, HindranceKind, NoticeKind, Obstacle, Pod, Stop},
+    history::{Actor, End, Hindrance, HindranceKind, NoticeKind, Obstacle, Pod},
 };
 
 use super::KnownFault;
@@ -10,21 +10,6 @@ use super::KnownFault;
 use crate::story::{FAR_OFF, Kind};
 
 pub(super) static FAULTS: &[KnownFault] = &[
-    // Its replacement cannot start until the machine wakes and the old pod has stopped, whereas it would just resume.
-    KnownFault {
-        name: "pod is evicted only to hibernate",
-        rules: &[Rule::MoreDowntime, Rule::MorePodsMoved, Rule::MoreJobsLost],
-        is_cause: |case| {
-            let is_victim = |pod: &Pod| {
-                let stop = pod.stop.filter(|stop| stop.by == Actor::Lifeboat).zip(pod.node);
-                let hibernates = |(stop, node): (Stop, usize)| {
-                    case.history.nodes[node].hibernating.overlaps(Span::new(stop.at, stop.at + TOLERANCE))
-                };
-                !case.played.story.workloads[pod.workload].is_replicated() && stop.is_some_and(hibernates)
-            };
-            case.pods_at_stake().any(is_victim)
-        },
-    },
     // A pod that cannot be replaced first is evicted as soon as the notice comes. With no room for its replacement, or
     // with a long grace, it would have served for longer had it waited for its last safe moment.
     KnownFault {
@@ -37,31 +22,20 @@ pub(super) static FAULTS: &[KnownFault] = &[
             case.pods().any(is_early) && (is_stateful || case.met_in_shortage(Obstacle::NoRoom))
         },
     },
+    // Nothing tells how long a Job still needs. It is told to stop while it can have its grace, and at once if the cloud
+    // says that the machine is going down and states no time.
     KnownFault {
-        name: "Job is evicted though it would finish",
+        name: "Job is told to stop just before it finishes",
         rules: &[Rule::MoreJobsLost, Rule::MorePodsMoved],
         is_cause: |case| {
             let completes = |pod: &Pod| pod.runs.iter().any(|run| matches!(run.end, Some((_, End::Completed))));
-            let mut pairs = case.history.pods.iter().zip(&case.played.twin.pods).filter(|(pod, _)| pod.created_at < 0);
-            pairs.any(|(pod, in_the_twin)| case.evicted_early_at(pod).is_some() && completes(in_the_twin))
-        },
-    },
-    // A person has asked for the drain, and `kubectl drain` would evict the pod at once. Lifeboat moves nothing until
-    // Kubernetes gives the node up, or for as long as the brake is on.
-    KnownFault {
-        name: "drain of a silent node moves nothing",
-        rules: &[Rule::MoreDowntime],
-        is_cause: |case| {
-            let is_late = |(pod, in_the_twin): (&Pod, &Pod)| {
-                let Some((stop, node)) = in_the_twin.stop.zip(pod.node) else { return false };
-                let node = &case.history.nodes[node];
-                stop.by == Actor::Drainer
-                    && pod.unasked().contains(stop.at + TOLERANCE)
-                    && node.silent.contains(stop.at)
-                    && node.has_notice(&[NoticeKind::Manual, NoticeKind::Roll], stop.at)
+            let had_to_go = |pod: &Pod| {
+                let Some((stop, node)) = pod.stop.zip(pod.node) else { return false };
+                let is_going_down = case.history.nodes[node].has_notice(&[NoticeKind::Guess], stop.at);
+                stop.by == Actor::Lifeboat && (is_going_down || case.history.is_out_of_time(pod, stop.at))
             };
-            let pairs = case.history.pods.iter().zip(&case.played.twin.pods);
-            pairs.filter(|(pod, _)| pod.created_at < 0 && Some(pod.workload) == case.workload()).any(is_late)
+            let mut pairs = case.history.pods.iter().zip(&case.played.twin.pods).filter(|(pod, _)| pod.created_at < 0);
+            pairs.any(|(pod, in_the_twin)| had_to_go(pod) && completes(in_the_twin))
         },
     },
     // The move bought nothing: the machine failed for another reason long before its maintenance was due.

@@ -16,6 +16,7 @@ mod pausing;
 mod records;
 mod replace_first;
 mod rolls;
+mod running_work;
 mod turns;
 mod waits;
 mod witnesses;

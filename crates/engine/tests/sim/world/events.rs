@@ -183,7 +183,8 @@ impl Event {
     /// The deadline that the cloud states in a message about this event.
     pub fn deadline(self, sent_at: Time) -> Option<Time> {
         match self {
-            Self::SpotWarning { .. } => Some(sent_at + SPOT_NOTICE),
+            Self::SpotWarning { hibernates: true } => Some(sent_at),
+            Self::SpotWarning { hibernates: false } => Some(sent_at + SPOT_NOTICE),
             Self::Maintenance { begins } => Some(begins),
             _ => None,
         }

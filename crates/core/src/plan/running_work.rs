@@ -1,0 +1,42 @@
+//! Pods whose work an early eviction would throw away for nothing.
+
+use super::{decision::ActiveDrain, planner::Planner, pod_plan::Decision};
+use crate::{
+    model::{notice::Cause, pod::PodView, reason::Reason},
+    util::time::{Shift, SignedDuration, secs},
+};
+
+/// How long a pod may take to finish while a lifecycle hook holds its machine, or other nodes wait for their turns.
+/// Nothing tells whether it needs a minute or a week.
+const WHILE_OTHERS_WAIT: SignedDuration = secs(300);
+
+/// The decision for a pod that stays on a machine which only hibernates, and goes on when that wakes.
+///
+/// The machine is frozen before a pod could stop. So an eviction would start a Job over, and would free no name for a
+/// StatefulSet: its pod would have to stop on waking, and only then start elsewhere.
+pub(super) fn keep_for_waking(p: &Planner, drain: &ActiveDrain, pod: &PodView) -> Option<Decision> {
+    let s = p.inputs;
+    let can_be_doubled = pod.workload.is_some() && !pod.runs_once && !pod.replacement_reuses_name();
+    if !drain.only_hibernates || s.policy.pod_settings(pod).move_without_proof.unwrap_or(can_be_doubled) {
+        return None;
+    }
+    Some(match s.is_lost_to_kubernetes() {
+        true => Decision::NeedsFence(Reason::NoProof { and: "it goes on if the machine wakes from hibernation" }),
+        false => Decision::Wait(Reason::AwaitingWaking),
+    })
+}
+
+/// The decision for a pod that runs once, such as a Job's, for as long as it can be left to finish.
+pub(super) fn leave_to_finish(p: &Planner, drain: &ActiveDrain, pod: &PodView, has_turn: bool) -> Option<Decision> {
+    let s = p.inputs;
+    let knows_its_time = drain.deadline.is_some() || s.has_hook();
+    let is_the_clouds = matches!(drain.cause, Cause::Interruption | Cause::Maintenance | Cause::ScaleIn);
+    let is_going_now = s.notices.iter().any(|notice| notice.cause == Cause::Shutdown && !notice.withdrawn);
+    let is_at_work = pod.runs_once && pod.running_since.is_some();
+    if !is_at_work || !knows_its_time || !is_the_clouds || is_going_now || drain.is_asked_for {
+        return None;
+    }
+    let limit = (has_turn || s.has_hook()).then(|| s.status.started_at.unwrap_or(s.now).plus(WHILE_OTHERS_WAIT));
+    let until = drain.last_moment_with_full_grace(pod.grace).into_iter().chain(limit).min()?;
+    (!p.reached(until)).then_some(Decision::Wait(Reason::MayFinish { until }))
+}
