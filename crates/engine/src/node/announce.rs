@@ -28,8 +28,8 @@ pub struct Announcer {
     /// A resumed drain does not repeat what an earlier leader said.
     evicted_one: bool,
     last_summary: Option<String>,
-    asked_for_fence: bool,
     /// These are not taken over from an earlier leader, which may have gone before it could tell anyone.
+    asked_for_fence: bool,
     notified_of_block: bool,
     warned_of_block: bool,
     /// The deadline with which people were told that the drain waits.
@@ -50,7 +50,7 @@ impl Announcer {
             dry_run,
             evicted_one: status.started_at.is_some(),
             last_summary: matches!(status.phase, Some(Phase::Drained | Phase::Stuck)).then(|| status.summary()),
-            asked_for_fence: status.phase == Some(Phase::NeedsFence),
+            asked_for_fence: false,
             notified_of_block: false,
             warned_of_block: false,
             stuck: status.pods_with(Outcome::Stuck).map(|pod| (pod.uid.clone(), !awaits_proof(pod))).collect(),
@@ -116,15 +116,6 @@ impl Announcer {
             self.say(Severity::Warning, Reason::LeftOff, &status.message, effects);
         }
         self.name_stuck_pods(status, plan, effects);
-        if status.phase == Some(Phase::NeedsFence) && !std::mem::replace(&mut self.asked_for_fence, true) {
-            self.say(Severity::Warning, Reason::NeedsFence, &status.message, effects);
-            self.milestone(
-                Occasion::NeedsFence,
-                format!("{} needs a fence. {}", self.node, status.message),
-                status,
-                effects,
-            );
-        }
         if let (None, Some(drained), Some(started), Some(cause)) =
             (before.drained_at, status.drained_at, status.started_at, status.cause)
         {
@@ -150,6 +141,11 @@ impl Announcer {
 
     /// Each leader tells of it once. A wait for a turn or a pause is meant to be, so that does not count.
     pub fn tell_if_blocked(&mut self, status: &Status, part: &Part, effects: &mut Effects) {
+        if status.phase == Some(Phase::NeedsFence) && !std::mem::replace(&mut self.asked_for_fence, true) {
+            self.say(Severity::Warning, Reason::NeedsFence, &status.message, effects);
+            let text = format!("{} needs a fence. {}", self.node, status.message);
+            self.milestone(Occasion::NeedsFence, text, status, effects);
+        }
         let Some((blocked, due)) = status.held_pod().zip(status.held_too_long_at()) else { return };
         if effects.now.wall < due {
             return effects.wake_at_wall(part, due);

@@ -34,6 +34,12 @@ fn someone_is_told_of_a_blocked_drain_though_no_leader_ran_when_that_was_due() {
 }
 
 #[test]
+fn a_new_leader_asks_for_the_fence_again() {
+    let story = held().at(45, 0, Event::KubeletHangs).at(100, 0, Event::LeaderIsKilled);
+    assert_eq!(story.play_until(200).times_of("Event NeedsFence on node-0").len(), 2);
+}
+
+#[test]
 fn someone_is_warned_of_a_blocked_drain_once_it_has_lost_its_deadline() {
     let story = held().at(50, 0, Event::Maintenance { begins: 400 * SECOND }).at(55, 0, DRAIN);
     assert_told_by(&story.at(130, 0, Event::MaintenanceWithdrawn).play_until(200), 135);
