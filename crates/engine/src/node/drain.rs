@@ -464,9 +464,13 @@ impl Drain {
         part: &Part,
         cx: &mut Context,
     ) -> bool {
+        let was_turn_stored = self.is_turn_stored();
         self.records.iter_mut().any(|record| record.replied(id, result.as_ref().err(), cx.effects));
         self.write_status_for(part, cx);
-        self.status.is_final() || self.plan.power.action.is_some() || self.awaits_storing_its_turn()
+        self.status.is_final()
+            || self.plan.power.action.is_some()
+            || self.awaits_storing_its_turn()
+            || self.is_turn_stored() != was_turn_stored
     }
 
     pub fn provider_replied(
