@@ -75,6 +75,19 @@ pub fn silence(heartbeat: Option<Timestamp>, source: &str, now: Timestamp) -> No
     Notice::new(&id, Cause::Unreachable, source, now, "the node's heartbeats stopped")
 }
 
+/// The notice for a machine that repair powered off just before its drain was cancelled. The person cancelled the drain of
+/// a machine that might have come back, and Lifeboat must not leave pods on one that it has switched off itself.
+pub fn powered_off(heartbeat: Option<Timestamp>, now: Timestamp) -> Notice {
+    let id = format!("{}repair", silence_prefix(heartbeat));
+    Notice::new(
+        &id,
+        Cause::Unreachable,
+        NODE_SOURCE,
+        now,
+        "repair powered the machine off before its drain was cancelled",
+    )
+}
+
 fn silence_prefix(heartbeat: Option<Timestamp>) -> String {
     format!("silence/{}/", heartbeat.map_or(0, Timestamp::as_microsecond))
 }

@@ -9,8 +9,7 @@ use super::{
     overrides,
     planner::{Need, Planner, known},
     pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal, Replacement},
-    replacing,
-    running_work,
+    replacing, running_work,
 };
 use crate::{
     model::{

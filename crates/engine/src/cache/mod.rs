@@ -19,6 +19,7 @@ use lifeboat_core::{
         pod::{BudgetView, Key},
         provider_id::provider_key,
         receipts,
+        roll::RollStage,
     },
     policy::Policy,
     proof::binding::Bindings,
@@ -201,6 +202,12 @@ impl Cache {
     pub fn is_dealt_with(&self, node: &str, notice: &Notice, dry_run: bool) -> bool {
         let digests = self.closed.values().map(|closed| &closed.digest);
         digests.filter(|it| it.node == node && it.dry_run == dry_run).any(|it| receipts::cover(&it.receipts, notice))
+    }
+
+    /// Whether a drain of this node was cancelled after repair had cut the power, with no heartbeat since.
+    pub fn was_cancelled_in_repair(&self, node: &str, heartbeat: Option<Timestamp>) -> bool {
+        let mut digests = self.closed.values().map(|closed| &closed.digest);
+        digests.any(|it| it.node == node && it.stage == Some(RollStage::Cancelled) && it.repaired_at > heartbeat)
     }
 
     pub fn node_changed(&mut self, change: Change<NodeView>, now: Timestamp) {

@@ -121,6 +121,17 @@ impl Signals {
         if !node.is_still_marked_off(snapshot.liveness.heartbeat) {
             changes.extend(cx.shared.statuses.changes(node, &recorded, cx.cache, cx.config, snapshot.now));
         }
+        let is_cancelled_silence = |notice: &Notice| {
+            let is_silence = notice.cause == Cause::Unreachable && !notice.withdrawn;
+            is_silence && cx.cache.is_dealt_with(&snapshot.name, notice, cx.config.dry_run)
+        };
+        if proof.is_some()
+            && changes.iter().any(is_cancelled_silence)
+            && cx.cache.was_cancelled_in_repair(&snapshot.name, snapshot.liveness.heartbeat)
+        {
+            let notice = signals::powered_off(snapshot.liveness.heartbeat, snapshot.now);
+            changes.extend(recorded.iter().all(|known| known.id != notice.id).then_some(notice));
+        }
         // What a deleted Node last said is no news.
         changes.retain(|notice| !is_deleted || notice.cause == Cause::Unreachable);
         changes.retain(|notice| !cx.cache.is_dealt_with(&snapshot.name, notice, cx.config.dry_run));

@@ -41,8 +41,6 @@ impl Case<'_> {
         if let Subject::Pod(pod) = self.subject { Some(&self.history.pods[pod]) } else { None }
     }
 
-    
-
     pub fn workload(&self) -> Option<usize> {
         if let Subject::Workload(workload) = self.subject { Some(workload) } else { Some(self.pod()?.workload) }
     }

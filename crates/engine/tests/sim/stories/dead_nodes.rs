@@ -110,3 +110,21 @@ fn a_rollouts_pod_leaves_a_node_that_is_given_up_as_a_deployments_does() {
     let played = cluster(2).with(rollout(1)).at(45, 0, Event::KubeletHangs).play_until(100);
     assert_eq!(played.time_of("Lifeboat: evict w0"), 90);
 }
+
+/// Repair cuts the power at 110 s, and the drain is cancelled before the next reading.
+fn cancelled_in_repair() -> Story {
+    let mut story = Story { repair: Some(Repair::PowerOff), ..cluster(2) }.with(stateful_set(1));
+    story.events.push((110 * SECOND + 10, 0, Event::RecordsDeleted));
+    story.at(45, 0, Event::KubeletHangs)
+}
+
+#[test]
+fn a_machine_that_repair_has_powered_off_is_freed_though_its_drain_was_cancelled() {
+    let played = cancelled_in_repair().play();
+    assert!(
+        played.statuses(0).iter().any(|it| it["ending"] == "Deleted" && it["proof"].is_null()),
+        "{}",
+        played.report()
+    );
+    played.time_of("Lifeboat: force w0");
+}
