@@ -26,6 +26,10 @@ fn killed(pod: &Pod) -> Option<(Time, Time)> {
 
 fn check_time_to_stop(history: &History, index: usize, pod: &Pod, counterpart: &Pod, verdict: &mut Verdict) {
     let (Some((at, had)), Some(node)) = (killed(pod), pod.node) else { return };
+    // A pod that never ran in the twin, for lack of room, had no time to stop there either.
+    if counterpart.runs.is_empty() {
+        return;
+    }
     // A pod that is not killed in the twin has all the grace that it needs.
     let would_have = killed(counterpart).map_or(pod.grace, |(_, had)| had.min(pod.grace));
     if had + TOLERANCE >= would_have {

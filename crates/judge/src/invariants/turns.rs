@@ -95,7 +95,8 @@ fn check_beginning(history: &History, roll: &Roll, index: usize, at: Time, verdi
         verdict.find(Rule::TooManyNodesOut, subject, at, format!("{name} began beyond the limit"));
     }
     // If the cordon keeps failing, evictions begin without it. The turn then began with the first of them.
-    let first_stop = history.pods_on(index).filter_map(|pod| pod.stop).map(|stop| stop.at - 1).min();
+    let stops = history.pods_on(index).filter_map(|pod| pod.stop).filter(|stop| stop.by == Actor::Lifeboat);
+    let first_stop = stops.map(|stop| stop.at - 1).min();
     let began_at = first_stop.map_or(at, |stop| stop.min(at));
     let is_behind = |it: &usize| history.ready_count(*it, began_at) < history.ready_count(*it, roll.span.from);
     let is_rolled = |it: &usize| {

@@ -99,3 +99,12 @@ fn a_workload_that_has_no_pod_at_the_start_is_short_until_one_serves() {
     let history = History { pods: vec![pod("late", 0, 95)], ..quiet() };
     assert_eq!(history.short_of_pods(0), during(0, 100));
 }
+
+#[test]
+fn a_pod_that_never_ran_in_the_twin_had_no_time_to_stop_there() {
+    let rules = worse(|it, twin| {
+        it.pods[OLD].runs[0].end = Some((19 * SECOND, End::Killed));
+        twin.pods[OLD].runs.clear();
+    });
+    assert!(!rules.contains(&LessTimeToStop), "{rules:?}");
+}

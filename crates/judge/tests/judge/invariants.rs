@@ -248,6 +248,17 @@ fn a_turn_that_begins_before_the_workloads_are_back_is_caught() {
 }
 
 #[test]
+fn a_turn_begins_with_lifeboats_first_eviction_and_not_with_someone_elses_delete() {
+    let mut history = rolled(30);
+    history.pods[NEW].ready = [span(16, 20), span(25, 500)].into_iter().collect();
+    history.workloads.push(Workload { kind: WorkloadKind::Job, ..Workload::default() });
+    history.pods.push(Pod { workload: 1, ..stopped(pod("surplus", 1, 11), 22, Actor::Controller) });
+    let by_lifeboat = |it: &mut History| it.pods[2].stop = Some(Stop { at: 22 * SECOND, by: Actor::Lifeboat });
+
+    assert_eq!(broken_by(history, by_lifeboat), [BeganBeforeRecovery]);
+}
+
+#[test]
 fn a_turn_that_begins_outside_its_window_is_caught() {
     let close = |it: &mut History| it.roll.as_mut().expect("it has one").outside_windows = since(20);
     assert_eq!(broken_by(rolled(30), close), [BeganOutsideWindow]);
