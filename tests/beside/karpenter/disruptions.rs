@@ -114,6 +114,9 @@ async fn delete_one_of_three_claims(side: Side, crash: Crash) -> Result<Outcome>
         && let Some((guard, replica)) = &mut lifeboat
     {
         until("both replacements exist", async || trial.pods_created() >= 2).await?;
+        // The guard fails open, so an eviction that Karpenter began before it saw the pod's annotation would pass. The
+        // replacements need 15 s more, which is longer than Karpenter waits between tries.
+        pause(5.0).await;
         replica.signal("KILL")?;
         ensure!(cluster.fleet.asked_on(&victim) == 0, "Lifeboat was not killed in mid-attempt");
         if crash == Crash::AndRestart {
