@@ -62,9 +62,14 @@ async fn a_pod_that_is_tied_to_its_node_is_evicted() -> Result<()> {
 async fn a_pod_whose_replacement_runs_and_is_not_ready_goes_if_its_rollout_allows_a_gap() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
     let gap = json!({"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": 1}}}});
-    bed.fleet.place(&["victim"], 1, [deployment("web", 1).annotated(START_SECONDS, 3600).with(gap)]).await?;
+    bed.fleet.place(&["victim"], 1, [deployment("web", 1).with(gap)]).await?;
+    // Nobody opens this gate, so every later pod runs and is never Ready.
+    let gated = json!({"spec": {"template": {"spec": {"readinessGates": [{"conditionType": "example.com/leader"}]}}}});
+    let sets = "/apis/apps/v1/namespaces/default/replicasets";
+    bed.patch(&format!("{DEPLOYMENTS}/web"), json!({"spec": {"paused": true}})).await?;
+    bed.patch(&format!("{sets}/{}", text(&bed.list(sets).await?[0]["metadata"]["name"])), gated).await?;
 
-    assert_has(&bed.cli(&["check", "victim"]).await?.stdout, "only the holder of a lock is Ready");
+    assert_has(&bed.cli(&["check", "victim"]).await?.stdout, "set maxUnavailable to 0");
     assert_has(&why_not_replaced(&bed, "web").await?, "may hold a lock");
     Ok(())
 }
@@ -86,7 +91,7 @@ async fn single_replicas_take_turns_in_a_quota_that_has_room_for_one() -> Result
     bed.fleet.place(&["victim"], 4, apps.map(|app| [deployment(app, 1), service(app)]).concat()).await?;
     with_quota(&bed, json!({"hard": {"pods": "5"}})).await?;
     let (availability, _lifeboat) = (Availability::watch(&bed, 4).await?, bed.lifeboat().leading().await?);
-    assert_has(&bed.cli(&["check", "victim"]).await?.stdout, "so they take turns");
+    assert_has(&bed.cli(&["check", "victim"]).await?.stdout, "lacks room for all the replacements");
 
     bed.apply(node_drain("drain", "victim")).await?;
 

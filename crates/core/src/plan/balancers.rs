@@ -56,7 +56,9 @@ fn needed_for_local_traffic(p: &Planner, pods: &[PodView], planned: &[PodPlan]) 
     let Some(services) = p.answers.local_services(()).known() else { return Needed::NotKnownYet };
     let is_stuck =
         |pod: &PodView| planned.iter().any(|it| it.uid == pod.uid && matches!(it.decision, Decision::Stuck(_)));
-    let needed_by = |service: &ServiceView| match needed_unless_served_elsewhere(p, PodQuery::of_service(service)) {
+    // Karpenter takes a node out of the load balancers as its drain begins, so a pod there may be Ready and get no traffic.
+    let is_reached = |node: &str| p.inputs.keeps_serving(node) && (p.inputs.outlook_of)(node).stays();
+    let needed_by = |service: &ServiceView| match needed_unless_served(p, PodQuery::of_service(service), is_reached) {
         Needed::Yes if serving().any(|pod| service.selects(pod) && (pod.stays() || is_stuck(pod))) => Needed::ForGood,
         needed => needed,
     };
@@ -80,7 +82,7 @@ fn needed_by(p: &Planner, pod: &PodView, planned: &[PodPlan]) -> Needed {
     }
     let is_held = planned.blocked_by.is_some() || matches!(planned.decision, Decision::Wait(_));
     match s.budgets.iter().find(|budget| budget.covers(pod)) {
-        Some(budget) if is_held => needed_unless_served_elsewhere(p, PodQuery::of_budget(budget)),
+        Some(budget) if is_held => needed_unless_served(p, PodQuery::of_budget(budget), |node| s.keeps_serving(node)),
         // The eviction may yet be refused.
         Some(_) => Needed::NotKnownYet,
         // Without a budget, nothing says where its peers are.
@@ -89,10 +91,10 @@ fn needed_by(p: &Planner, pod: &PodView, planned: &[PodPlan]) -> Needed {
     }
 }
 
-fn needed_unless_served_elsewhere(p: &Planner, pods: PodQuery) -> Needed {
+fn needed_unless_served(p: &Planner, pods: PodQuery, serves: impl Fn(&str) -> bool) -> Needed {
     match p.answers.ready_pods(pods).known() {
         None => Needed::NotKnownYet,
-        Some(ready) if ready.iter().any(|pod| p.inputs.keeps_serving(&pod.node)) => Needed::No,
+        Some(ready) if ready.iter().any(|pod| serves(&pod.node)) => Needed::No,
         Some(_) => Needed::Yes,
     }
 }
