@@ -36,6 +36,7 @@ mod outcomes;
 mod overview;
 mod pausing;
 mod placeholders;
+mod reads;
 mod redfish;
 mod released;
 mod replace_first;

@@ -114,6 +114,10 @@ impl ReadLog {
 }
 
 impl Reads {
+    pub fn count(&self, kind: &str) -> usize {
+        self.0.get(kind).copied().unwrap_or(0)
+    }
+
     pub fn total(&self) -> usize {
         self.0.values().sum()
     }

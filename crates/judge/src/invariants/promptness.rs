@@ -83,9 +83,10 @@ fn needless_wait(history: &History, node: usize, index: usize) -> Spans {
     let has_nowhere_to_go = warnings.filter_map(last_moment).collect();
     // It waits for room in the quota only while another pod's replacement has that room, and is to give it back.
     let lent = history.pods.iter().flat_map(|it| it.detached.iter()).map(|it| Span::new(it.from, it.to + QUOTA_LAG));
+    let seems_full = workload.quota_full.iter().map(|it| Span::new(it.from, it.to.saturating_add(QUOTA_LAG))).collect();
     let refused = workload.updates_refused.iter().map(|it| Span::new(it.from, it.to.saturating_add(RETRY_REFUSED)));
     let (awaits_quota, is_irreplaceable) = match workload.kind {
-        WorkloadKind::Replicated => (lent.filter(|_| !workload.quota_full.is_empty()).collect(), refused.collect()),
+        WorkloadKind::Replicated => (lent.collect::<Spans>().shared_with(&seems_full), refused.collect()),
         WorkloadKind::Job | WorkloadKind::Other => (Spans::default(), Spans::default()),
     };
     let reasons = [

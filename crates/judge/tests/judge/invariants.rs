@@ -84,6 +84,17 @@ fn an_override_before_the_last_safe_moment_is_caught() {
 }
 
 #[test]
+fn an_early_override_is_lawful_only_beside_a_replica_that_has_a_deadline_too() {
+    let beside_a_replica_on = |node: usize| {
+        let mut history = warned_and_evicted_at(20);
+        history.pods.push(pod("other", node, -100));
+        override_the_budget(&mut history);
+        rules(lifeboat_judge::judge(&history)).contains(&BudgetOverridden)
+    };
+    assert_eq!([0, 1].map(beside_a_replica_on), [false, true]);
+}
+
+#[test]
 fn a_hook_does_not_excuse_an_override() {
     let mut history = warned();
     history.hooks.push(Hook { node: Some(0), timeout_at: 130 * SECOND, ended_at: Some(130 * SECOND) });
@@ -191,6 +202,18 @@ fn an_eviction_that_is_held_when_the_pod_needs_the_rest_of_its_warning_is_caught
 #[test]
 fn an_eviction_before_the_replacement_is_ready_is_caught() {
     assert_eq!(broken_by(warned(), |it| it.pods[NEW] = pod("new", 1, 20)), [LastReadyPodTaken]);
+}
+
+#[test]
+fn an_unjudged_eviction_of_a_last_pod_is_caught_within_30_s_of_the_first() {
+    let passes_at = |second: i64| {
+        let mut history = History { guarded: since(0), ..quiet() };
+        history.nodes[0].notices.push(notice(NoticeKind::OtherDrainer, 10, None));
+        let unjudged = vec![20 * SECOND, second * SECOND];
+        history.pods[OLD] = Pod { unjudged, ..stopped(pod("old", 0, -100), second, Actor::Drainer) };
+        rules(lifeboat_judge::judge(&history))
+    };
+    assert_eq!((passes_at(40), passes_at(50)), (vec![LastReadyPodTaken], vec![]));
 }
 
 #[test]

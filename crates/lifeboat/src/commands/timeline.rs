@@ -99,7 +99,10 @@ fn remarks(pod: &PodEntry, node: &str) -> Vec<String> {
         (Some(by), None) => Some(format!("waited for {}", plain(by))),
         (None, None) => None,
     };
-    let why_not = pod.not_replaced_because.as_ref().map(|why| format!("it had to go without a replacement, because {}", plain(why)));
+    let why_not = pod
+        .not_replaced_because
+        .as_ref()
+        .map(|why| format!("it had to go without a replacement, because {}", plain(why)));
     what.into_iter().chain(why_not).chain(fix_for(pod, node).map(|fix| format!("fix: {fix}"))).collect()
 }
 

@@ -3,12 +3,12 @@
 use lifeboat_core::{
     model::{
         notice::Cause,
-        pod::PodView,
-        reads::{Read, Value},
+        pod::{PodView, ServiceView},
+        reads::{PodQuery, Read, Value},
         reason::Reason,
         status::Status,
         turn::{Turn, TurnWorkload},
-        workload::{Size, UnreadyPod, WorkloadRef, WorkloadState},
+        workload::{ReadyPod, Size, UnreadyPod, WorkloadRef, WorkloadState},
     },
     plan::{Decision, PodStep},
     schedule::Outlook,
@@ -16,7 +16,7 @@ use lifeboat_core::{
 
 use crate::{
     at,
-    example::{Example, NODE, notice, pod_of, workload},
+    example::{Example, NODE, notice, pod_of, warning, workload},
 };
 
 const OUTLOOKS: [Outlook; 4] = [Outlook::Stays, Outlook::MayBeDrained, Outlook::Draining, Outlook::Urgent];
@@ -92,4 +92,20 @@ fn it_keeps_that_pod_for_as_long_as_another_is_starting() {
 fn a_node_leaves_the_load_balancers_only_if_a_peer_is_on_a_node_that_keeps_serving() {
     let leaves = |outlook| one_of_two(outlook).plan(3).marks.wanted.expect("it is cordoned").exclusion;
     assert_eq!(OUTLOOKS.map(leaves), [true, true, false, false]);
+}
+
+#[test]
+fn a_peer_on_a_node_that_someone_else_drains_does_not_carry_a_local_services_traffic() {
+    let pod = PodView { mirror: true, ..pod_of("DaemonSet", "edge") };
+    let service = ServiceView { namespace: String::new(), selector: pod.labels.clone() };
+    let is_excluded = |outlook: Outlook| {
+        let peer = ReadyPod { name: "peer".into(), node: "other".into(), ..ReadyPod::default() };
+        let example = Example { outlooks: [("other".into(), outlook)].into(), ..Example::new("", warning()) }
+            .begun()
+            .with_pods([pod.clone()])
+            .knowing(Read::LocalServices(()), Value::LocalServices(vec![service.clone()]))
+            .knowing(Read::ReadyPods(PodQuery::of_service(&service)), Value::ReadyPods(vec![peer]));
+        example.plan(0).marks.wanted.is_some_and(|marks| marks.exclusion)
+    };
+    assert_eq!([Outlook::Stays, Outlook::MayBeDrained].map(is_excluded), [true, false]);
 }

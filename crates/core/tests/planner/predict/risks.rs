@@ -3,14 +3,18 @@
 use lifeboat_core::{
     model::{
         node::{Taint, Truth},
-        reads::Answer,
+        reads::{Answer, QuotaView, Read, Value},
+        workload::WorkloadState,
     },
     predict::{Cluster, PlacedPod, Supposition, Toleration},
     util::time::secs,
 };
 
 use super::cluster::{add_host, add_pod, apart_from, cluster_with, labelled, risks_of_web};
-use crate::{at, example::warning};
+use crate::{
+    at,
+    example::{warning, workload_read},
+};
 
 fn owned_by(pod: &mut PlacedPod, kind: &str) {
     pod.view.can_be_detached = false;
@@ -34,6 +38,33 @@ fn verdict(change: fn(&mut Cluster)) -> String {
     let mut cluster = cluster_with("Deployment");
     change(&mut cluster);
     risks_of_web(&cluster, "", Supposition { notice: &warning(), takes_turns: false })
+}
+
+fn workload_of_web(cluster: &mut Cluster) -> &mut WorkloadState {
+    match cluster.answers.get_mut(&workload_read(&cluster.pods[0].view)) {
+        Some(Answer::Known(Value::Workload(workload))) => workload,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_workload_that_cannot_be_sure_of_its_overlap_is_at_risk_of_downtime() {
+    let rows: [Row; 3] = [
+        ("its rollout allows a gap", |it| workload_of_web(it).accepts_a_gap = true, "Downtime"),
+        ("it is tied to its node", |it| workload_of_web(it).is_tied_to_a_node = true, "Downtime"),
+        (
+            "another pod has the quota's only room",
+            |it| {
+                workload_of_web(it).pod_size = [("pods".into(), 1.0)].into();
+                let quota = QuotaView { read_at: at(0), left: [("pods".into(), 1.0)].into() };
+                it.answers.insert(Read::QuotaLeft("shop".into()), Answer::Known(Value::QuotaLeft(quota)));
+                add_pod(it, "api", 0, 1.0);
+                it.pods.reverse();
+            },
+            "Downtime",
+        ),
+    ];
+    assert_rows(&rows);
 }
 
 type Row = (&'static str, fn(&mut Cluster), &'static str);
