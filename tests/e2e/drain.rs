@@ -126,14 +126,7 @@ async fn the_one_slow_pod_of_thirty_is_the_only_one_named() -> Result<()> {
 #[tokio::test]
 async fn held_pods_leave_when_their_budget_opens_or_else_at_their_last_safe_moment() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim"]).await?;
-    let check = json!({
-        "matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["pods/eviction"]}]},
-        "validations": [{"expression": "request.name != 'guarded'", "message": "not now"}],
-    });
-    let binding = json!({"policyName": "guard", "validationActions": ["Deny"]});
-    bed.apply(cluster_object("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "guard", check)).await?;
-    bed.apply(cluster_object("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding", "guard", binding))
-        .await?;
+    admit_only(&bed, ("pods/eviction", &["CREATE"]), "request.name != 'guarded'", "not now").await?;
     let held = ["opens", "shut", "double", "guarded"].map(|name| pod(name, "victim").grace(10));
     let annotated = pod("annotated", "victim").annotated("karpenter.sh/do-not-disrupt", true);
     let open = json!({"minAvailable": 0});

@@ -18,6 +18,7 @@ mod gcp;
 mod grace;
 mod guard;
 mod guard_access;
+mod guard_obstacles;
 mod guard_setup;
 mod health;
 mod hooks;
@@ -132,19 +133,37 @@ mod prelude {
         eventually(&format!("doctor says {part:?}"), 60, report).await
     }
 
+    /// Has the API server refuse these operations on a resource with `message`, unless the expression `allowed` holds.
+    pub async fn admit_only(
+        bed: &Testbed,
+        (resource, operations): (&str, &[&str]),
+        allowed: &str,
+        message: &str,
+    ) -> Result<()> {
+        const GROUP: &str = "admissionregistration.k8s.io/v1";
+        let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "operations": operations, "resources": [resource]});
+        let validation = json!({"expression": allowed, "message": message});
+        let check = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+        bed.apply(cluster_object(GROUP, "ValidatingAdmissionPolicy", "rule", check)).await?;
+        let binding = json!({"policyName": "rule", "validationActions": ["Deny"]});
+        bed.apply(cluster_object(GROUP, "ValidatingAdmissionPolicyBinding", "rule", binding)).await
+    }
+
+    /// A dry run of the tests' own account is refused too, which shows when the policy is enforced.
+    const ONLY_THE_TESTS: &str = "request.userInfo.username == 'admin' && !request.dryRun";
+
     /// Has the API server refuse every change that Lifeboat makes to a Node.
     pub async fn refuse_node_changes(bed: &Testbed, node: &str) -> Result<()> {
-        const GROUP: &str = "admissionregistration.k8s.io/v1";
-        let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["nodes"]});
-        let allowed = "request.userInfo.username == 'admin' && !request.dryRun";
-        let check = json!({
-            "matchConstraints": {"resourceRules": [rule]},
-            "validations": [{"expression": allowed, "message": "nodes are frozen"}],
-        });
-        bed.apply(cluster_object(GROUP, "ValidatingAdmissionPolicy", "frozen", check)).await?;
-        let binding = json!({"policyName": "frozen", "validationActions": ["Deny"]});
-        bed.apply(cluster_object(GROUP, "ValidatingAdmissionPolicyBinding", "frozen", binding)).await?;
+        admit_only(bed, ("nodes", &["UPDATE"]), ONLY_THE_TESTS, "nodes are frozen").await?;
         let (probe, change) = (format!("{NODES}/{node}?dryRun=All"), json!({"spec": {"unschedulable": true}}));
+        until("the policy is enforced", async || bed.patch(&probe, change.clone()).await.is_err()).await
+    }
+
+    /// Has the API server refuse these operations on pods, of which `web` has one.
+    pub async fn freeze_pods(bed: &Testbed, operations: &[&str]) -> Result<()> {
+        admit_only(bed, ("pods", operations), ONLY_THE_TESTS, "images must be signed").await?;
+        let probe = format!("{PODS}/{}?dryRun=All", bed.fleet.first("web").name);
+        let change = json!({"metadata": {"labels": {"probe": "yes"}}});
         until("the policy is enforced", async || bed.patch(&probe, change.clone()).await.is_err()).await
     }
 

@@ -4,6 +4,9 @@ use lifeboat_testbed::availability::Availability;
 
 use crate::prelude::*;
 
+const ZONE: &str = "topology.kubernetes.io/zone";
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
 /// Drains `victim` of one workload, and returns why its pod was not replaced first.
 async fn why_not_replaced(bed: &Testbed, app: &str) -> Result<String> {
     let _lifeboat = bed.lifeboat().leading().await?;
@@ -20,32 +23,65 @@ async fn with_quota(bed: &Testbed, spec: Value) -> Result<()> {
     until("the quota is counted", async || bed.get(path).await.is_ok_and(|it| it["status"]["used"].is_object())).await
 }
 
-/// Has the API server refuse these operations on the pods of `default`, except for those of the tests' own account.
-async fn freeze_pods(bed: &Testbed, operations: &[&str]) -> Result<()> {
-    const GROUP: &str = "admissionregistration.k8s.io/v1";
-    let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "operations": operations, "resources": ["pods"]});
-    let allowed = "request.userInfo.username == 'admin' && !request.dryRun";
-    let check = json!({
-        "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": allowed, "message": "images must be signed"}],
-    });
-    bed.apply(cluster_object(GROUP, "ValidatingAdmissionPolicy", "signed", check)).await?;
-    let binding = json!({"policyName": "signed", "validationActions": ["Deny"]});
-    bed.apply(cluster_object(GROUP, "ValidatingAdmissionPolicyBinding", "signed", binding)).await?;
-    let probe = format!("{PODS}/{}?dryRun=All", bed.fleet.first("web").name);
-    let change = json!({"metadata": {"labels": {"probe": "yes"}}});
-    until("the policy is enforced", async || bed.patch(&probe, change.clone()).await.is_err()).await
+/// A required rule about the pods of `web`. `kind` is `podAffinity` or `podAntiAffinity`.
+fn rule_about_itself(kind: &str, topology_key: &str) -> Value {
+    let term = json!({"topologyKey": topology_key, "labelSelector": {"matchLabels": {"app": "web"}}});
+    json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
 }
 
 #[tokio::test]
 async fn a_pod_that_keeps_its_replacement_out_of_its_zone_is_evicted() -> Result<()> {
     let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
-    let apart = json!({"topologyKey": "topology.kubernetes.io/zone", "labelSelector": {"matchLabels": {"app": "web"}}});
-    let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}});
+    let apart = rule_about_itself("podAntiAffinity", ZONE);
     bed.fleet.place(&["victim"], 1, [deployment("web", 1).with_spec(apart)]).await?;
 
     assert_has(&why_not_replaced(&bed, "web").await?, "while the old one is there");
     moves_off(&bed, "web", "victim").await
+}
+
+#[tokio::test]
+async fn a_pod_that_draws_its_replacement_to_its_own_node_is_evicted() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
+    bed.fleet
+        .place(&["victim"], 1, [deployment("web", 1).with_spec(rule_about_itself("podAffinity", HOSTNAME))])
+        .await?;
+
+    assert_has(&why_not_replaced(&bed, "web").await?, "while the old one is there");
+    moves_off(&bed, "web", "victim").await
+}
+
+#[tokio::test]
+async fn replicas_that_keep_to_a_zone_each_stay_up_when_both_their_nodes_go() -> Result<()> {
+    let bed = Testbed::with_nodes(&["a1", "b1", "a2", "b2"]).await?;
+    for node in ["b1", "b2"] {
+        bed.patch(&format!("{NODES}/{node}"), json!({"metadata": {"labels": {ZONE: "b"}}})).await?;
+    }
+    let web = deployment("web", 2).with_spec(rule_about_itself("podAntiAffinity", ZONE));
+    bed.fleet.place(&["a1", "b1"], 2, [web.stops_in(3).annotated(START_SECONDS, 2), service("web")]).await?;
+    let (availability, _lifeboat) = (Availability::watch(&bed, 1).await?, bed.lifeboat().leading().await?);
+
+    bed.warn("a1", 120);
+    bed.warn("b1", 120);
+
+    bed.record_in("a1", "Drained").await?;
+    bed.record_in("b1", "Drained").await?;
+    assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replacement_that_a_budget_needs_waits_for_a_node_that_its_peers_leave_free() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "other"]).await?;
+    let web = deployment("web", 2).with_spec(rule_about_itself("podAntiAffinity", HOSTNAME));
+    bed.fleet.place(&["victim", "other"], 2, [web, budget("web", "web", json!({"minAvailable": 2}))]).await?;
+    budgets_are_current(&bed).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+    bed.apply(node_drain("drain", "victim")).await?;
+    waits_for(&bed, "victim", "web", "cannot be scheduled").await?;
+
+    bed.fleet.add_all(&["new"], Platform::Ec2).await?;
+
+    bed.record_in("victim", "Drained").await.map(drop)
 }
 
 #[tokio::test]
@@ -82,6 +118,55 @@ async fn a_quota_that_no_reading_shows_to_be_full_has_the_pod_handed_back_and_ev
 
     assert_has(&why_not_replaced(&bed, "web").await?, "quota is full");
     moves_off(&bed, "web", "victim").await
+}
+
+#[tokio::test]
+async fn a_full_quota_is_noticed_though_a_paused_deployment_does_not_report_it() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
+    bed.fleet.place(&["victim"], 1, [deployment("web", 1)]).await?;
+    bed.patch(&format!("{DEPLOYMENTS}/web"), json!({"spec": {"paused": true}})).await?;
+    with_quota(&bed, json!({"hard": {"pods": "1"}, "scopes": ["NotTerminating"]})).await?;
+
+    assert_has(&why_not_replaced(&bed, "web").await?, "quota is full");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_quota_that_holds_up_an_update_does_not_keep_the_old_pod_from_being_replaced() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
+    let web = |cpus| deployment("web", 1).needing_cpus(cpus).annotated(START_SECONDS, 2);
+    bed.fleet.place(&["victim"], 1, [web(1), service("web")]).await?;
+    with_quota(&bed, json!({"hard": {"requests.cpu": "4"}})).await?;
+    bed.apply(web(8)).await?;
+    let path = format!("{DEPLOYMENTS}/web");
+    until("the update is refused", async || {
+        bed.get(&path).await.is_ok_and(|it| it.to_string().contains("exceeded quota"))
+    })
+    .await?;
+    let (availability, _lifeboat) = (Availability::watch(&bed, 1).await?, bed.lifeboat().leading().await?);
+
+    bed.apply(node_drain("drain", "victim")).await?;
+
+    bed.record_in("victim", "Drained").await?;
+    assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_is_too_large_for_the_quota_does_not_take_small_ones_down_with_it() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
+    let apps = [("large", 6), ("one", 1), ("two", 1), ("three", 1)];
+    let objects =
+        apps.map(|(app, cpus)| [deployment(app, 1).needing_cpus(cpus).annotated(START_SECONDS, 2), service(app)]);
+    bed.fleet.place(&["victim"], 4, objects.concat()).await?;
+    with_quota(&bed, json!({"hard": {"requests.cpu": "10"}})).await?;
+    let (availability, _lifeboat) = (Availability::watch(&bed, 4).await?, bed.lifeboat().leading().await?);
+
+    bed.apply(node_drain("drain", "victim")).await?;
+
+    bed.record_in("victim", "Drained").await?;
+    assert_eq!(availability.went_down(), ["large"]);
+    Ok(())
 }
 
 #[tokio::test]

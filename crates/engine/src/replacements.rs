@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use lifeboat_core::{
-    model::pod::PodView,
+    model::{pod::PodView, workload::WorkloadRef},
     replace::{FailedChange, PodChange, QuotaLoans, Tries},
     util::time::{Shift, SignedDuration, Timestamp, secs},
 };
@@ -29,8 +29,8 @@ struct Remembered {
     written: Option<DetachMarks>,
     /// Since when its replacement may take room in the quota beside it.
     borrowed_at: Option<Timestamp>,
-    /// It is evicted for lack of room in the quota, so the room that it frees is its own replacement's.
-    is_owed_room: bool,
+    /// Its workload, if it is evicted for lack of room in the quota.
+    owed_room: Option<WorkloadRef>,
     gone_at: Option<Timestamp>,
 }
 
@@ -48,11 +48,12 @@ impl Replacements {
 
     pub fn loans_beside(&self, pod: &PodView, read_at: Timestamp) -> QuotaLoans {
         let others = self.0.get(&pod.namespace).into_iter().flatten().filter(|(uid, _)| **uid != pod.uid);
-        let owed = others.clone().filter(|(_, it)| it.is_owed_room).count();
+        let owed_to = others.clone().filter_map(|(_, it)| it.owed_room.clone()).collect();
         let loans = others.filter_map(|(_, it)| Some((it.borrowed_at?, it.gone_at)));
         let is_recent = |at: Timestamp| read_at < at.plus(QUOTA_LAG);
         QuotaLoans {
-            unseen: owed + loans.clone().filter(|(at, gone_at)| gone_at.is_none() && is_recent(*at)).count(),
+            owed_to,
+            unseen: loans.clone().filter(|(at, gone_at)| gone_at.is_none() && is_recent(*at)).count(),
             is_any_out: loans.clone().any(|(_, gone_at)| gone_at.is_none_or(is_recent)),
             returned_at: loans.filter_map(|(_, gone_at)| gone_at).max(),
         }
@@ -89,12 +90,12 @@ impl Replacements {
     }
 
     pub fn leaves_without_room(&mut self, pod: &PodView) {
-        self.entry(pod).is_owed_room = true;
+        self.entry(pod).owed_room = pod.replicator();
     }
 
     pub fn submitted(&mut self, pod: &PodView, change: &PodChange, now: Timestamp) {
-        let Remembered { tries, borrowed_at, is_owed_room, .. } = self.entry(pod);
-        *is_owed_room = false;
+        let Remembered { tries, borrowed_at, owed_room, .. } = self.entry(pod);
+        *owed_room = None;
         match change {
             PodChange::Detach { .. } => {
                 tries.since.get_or_insert(now);

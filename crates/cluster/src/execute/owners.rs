@@ -47,6 +47,7 @@ pub struct WorkloadSpec {
     pub obstacle: Option<Obstacle>,
     /// Why it cannot create a pod.
     pub refusal: Option<String>,
+    pub is_unsettled: bool,
 }
 
 pub async fn read(kube: &Kube, key: &WorkloadRef) -> Result<WorkloadSpec, Failure> {
@@ -77,6 +78,8 @@ impl WorkloadSpec {
     pub fn of_deployment(found: Deployment) -> Self {
         let (spec, status) = (found.spec.unwrap_or_default(), found.status.unwrap_or_default());
         let accepts_a_gap = may_take_all_pods(&spec);
+        let is_unsettled =
+            spec.paused == Some(true) || status.updated_replicas.unwrap_or(0) < status.replicas.unwrap_or(0);
         let strategy = spec.strategy.unwrap_or_default();
         let obstacle = if strategy.type_.as_deref() == Some("Recreate") {
             Some(Obstacle::Recreate)
@@ -87,7 +90,7 @@ impl WorkloadSpec {
         let refusal = failure.and_then(|it| it.message);
         let (min_ready, placement) = (secs(spec.min_ready_seconds.unwrap_or(0).into()), Placement::of(spec.template));
         let sized = Self::sized(spec.replicas, status.ready_replicas, spec.selector);
-        Self { accepts_a_gap, obstacle, refusal, min_ready, placement, ..sized }
+        Self { accepts_a_gap, obstacle, refusal, is_unsettled, min_ready, placement, ..sized }
     }
 
     pub fn of_replica_set(found: ReplicaSet) -> Self {

@@ -119,6 +119,14 @@ pub async fn evict(kube: &Kube, pod: &PodRef, grace: Grace) -> Result<Reply, Fai
     Ok(Reply::Accepted { action: PodAction::Evicted, grace, at })
 }
 
+/// Asks by a dry run, which meets admission control before it meets the pod's budget.
+pub async fn refusal_of_eviction(kube: &Kube, (namespace, name): &Key) -> Result<Option<String>, Failure> {
+    let post_options = PostParams { field_manager: Some(names::MANAGER.to_owned()), dry_run: true };
+    let params = EvictParams { delete_options: None, post_options };
+    let result = kube.read(kube.within::<Pod>(namespace).evict(name, &params)).await;
+    Ok(result.err().filter(Failure::is_denied_by_admission).map(|failure| failure.to_string()))
+}
+
 pub async fn delete(
     kube: &Kube,
     pod: &PodRef,

@@ -28,6 +28,7 @@ pub async fn read(kube: &Kube, read: &Read, policy: &LivePolicy) -> Result<Value
             Ok(Value::QuotaLeft(QuotaView { read_at, left: quota::left_of(&quotas) }))
         }
         Read::RefusalOfNewPods(key) => detaching::refusal_of_new_pods(kube, key).await.map(Value::RefusalOfNewPods),
+        Read::RefusalOfEviction(key) => pods::refusal_of_eviction(kube, key).await.map(Value::RefusalOfEviction),
         Read::HasBalancers(()) => services::has_balancers(kube).await.map(Value::HasBalancers),
         Read::BalancedServices(namespace) => services::balanced(kube, namespace).await.map(Value::BalancedServices),
         Read::LocalServices(()) => services::local(kube).await.map(Value::LocalServices),

@@ -51,7 +51,8 @@ pub struct Workload {
     pub listed_at: String,
     /// By name.
     members: BTreeMap<String, Member>,
-    pod_size: Resources,
+    pod_size: Option<Resources>,
+    last_pod_went_at: Option<Timestamp>,
 }
 
 enum Member {
@@ -86,8 +87,8 @@ impl Workload {
     }
 
     pub fn without_pods(key: &WorkloadRef, spec: WorkloadSpec) -> Self {
-        let (listed_at, members, pod_size) = Default::default();
-        Self { key: key.clone(), spec, listed_at, members, pod_size }
+        let (listed_at, members, pod_size, last_pod_went_at) = Default::default();
+        Self { key: key.clone(), spec, listed_at, members, pod_size, last_pod_went_at }
     }
 
     /// A selector may match another workload's pods too, so only those that name this one count.
@@ -98,8 +99,10 @@ impl Workload {
         if !is_own || view.finished || (view.runs_once && self.key.api_version.is_none()) {
             return self.lose(pod);
         }
-        if self.pod_size.is_empty() {
-            self.pod_size = quota::taken_by(pod);
+        // Pods differ in size during an update. To guess too small costs only a refusal, which is noticed.
+        let size = quota::taken_by(pod);
+        for (name, least) in self.pod_size.get_or_insert_with(|| size.clone()) {
+            *least = least.min(size.get(name).copied().unwrap_or(0.0));
         }
         let member = match (view.termination, view.detached_at, pod.as_ready()) {
             (Some(_), ..) => Member::Stopping,
@@ -117,7 +120,9 @@ impl Workload {
     }
 
     pub fn lose(&mut self, pod: &Pod) {
-        self.members.remove(&pod.name_any());
+        if self.members.remove(&pod.name_any()).is_some() {
+            self.last_pod_went_at = Some(Kube::now());
+        }
     }
 
     pub fn state(&self) -> WorkloadState {
@@ -130,7 +135,9 @@ impl Workload {
             keeps_apart: spec.placement.keeps_apart(),
             is_tied_to_a_node: spec.placement.is_tied_to_a_node,
             min_ready: spec.min_ready,
-            pod_size: self.pod_size.clone(),
+            pod_size: self.pod_size.clone().unwrap_or_default(),
+            last_pod_went_at: self.last_pod_went_at,
+            is_unsettled: spec.is_unsettled,
             accepts_a_gap: spec.accepts_a_gap,
             obstacle: spec.obstacle,
             ..WorkloadState::default()

@@ -7,7 +7,7 @@ use kube::{
     ResourceExt,
     api::{ListParams, WatchEvent, WatchParams},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     Failure, Kube,
@@ -47,6 +47,7 @@ async fn watch_from_now<K: Watchable>(
     let mut version = kube.read(api.list(&nothing)).await?.metadata.resource_version.unwrap_or_default();
     let (params, mut has_begun) = (WatchParams::default().timeout(WATCH_SECONDS), false);
     loop {
+        let began_at = Instant::now();
         let mut events = Box::pin(kube.read(api.watch(&params, &version)).await?);
         if !std::mem::replace(&mut has_begun, true) {
             tell(Happening::Began(version.clone()));
@@ -65,5 +66,7 @@ async fn watch_from_now<K: Watchable>(
             version = object.resource_version().unwrap_or(version);
             tell(Happening::Changed(object, exists));
         }
+        // A proxy may close every watch at once.
+        sleep_until(began_at + RETRY_AFTER).await;
     }
 }

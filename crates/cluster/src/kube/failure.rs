@@ -125,6 +125,11 @@ impl Failure {
         ["admission webhook", "failed calling webhook", "ValidatingAdmissionPolicy"].iter().any(|text| self.says(text))
     }
 
+    /// A webhook or a policy has judged the request and said no, which is more than a webhook that is down has done.
+    pub(crate) fn is_denied_by_admission(&self) -> bool {
+        self.is_admission() && (self.says("denied the request") || self.says("denied request"))
+    }
+
     /// Whether the server is overloaded: it has either said so, or not answered in time.
     pub(crate) fn is_pressure(&self) -> bool {
         matches!(self, Self::TimedOut) || self.is_load_shedding()

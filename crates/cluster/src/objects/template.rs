@@ -7,6 +7,9 @@ use lifeboat_core::model::{node::HOSTNAME_LABEL, workload::Reach};
 const ANTI_AFFINITY: &str = "anti-affinity rules";
 const SPREAD: &str = "didn't match pod topology spread constraints";
 const PORTS: &str = "didn't have free ports";
+const AFFINITY: &str = "didn't match pod affinity rules";
+/// With this ending, the part about a spread is of nodes that lack its label, whatever pods there are.
+const NO_LABEL: &str = "(missing required label)";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Placement {
@@ -15,6 +18,8 @@ pub struct Placement {
     anti_affinity: Option<Reach>,
     spread: Option<Reach>,
     has_host_port: bool,
+    /// A new pod must run beside one of the workload's own, unless there is none.
+    keeps_together: bool,
 }
 
 impl Placement {
@@ -24,6 +29,7 @@ impl Placement {
         let affinity = spec.affinity.unwrap_or_default();
         let required = affinity.node_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
         let apart = affinity.pod_anti_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
+        let together = affinity.pod_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
         let selects_its_own = |term: &PodAffinityTerm| {
             term.label_selector.clone().is_some_and(|selector| super::selector(selector).matches(&labels))
         };
@@ -39,6 +45,7 @@ impl Placement {
                 .filter(|it| it.when_unsatisfiable == "DoNotSchedule")
                 .map(|it| reach(&it.topology_key))
                 .max(),
+            keeps_together: together.iter().flatten().any(selects_its_own),
             // On the host's network, every port is a host port.
             has_host_port: ports.any(|port| port.host_port.is_some_and(|it| it > 0) || spec.host_network == Some(true)),
         }
@@ -51,8 +58,11 @@ impl Placement {
     /// The widest of the workload's own rules that the scheduler's `message` names.
     pub fn repelled_within(self, message: &str) -> Option<Reach> {
         let ports = self.has_host_port.then_some(Reach::Node);
-        let rules = [(ANTI_AFFINITY, self.anti_affinity), (SPREAD, self.spread), (PORTS, ports)];
-        rules.into_iter().filter(|(words, _)| message.contains(words)).filter_map(|(_, reach)| reach).max()
+        // An old pod that draws its replacement to itself keeps that off every other node.
+        let affinity = self.keeps_together.then_some(Reach::Zone);
+        let rules = [(ANTI_AFFINITY, self.anti_affinity), (SPREAD, self.spread), (PORTS, ports), (AFFINITY, affinity)];
+        let is_named = |words: &str| message.split(", ").any(|part| part.contains(words) && !part.contains(NO_LABEL));
+        rules.into_iter().filter(|(words, _)| is_named(words)).filter_map(|(_, reach)| reach).max()
     }
 }
 
@@ -115,6 +125,9 @@ mod tests {
         };
         let spread = |when| json!({"topologySpreadConstraints": [{"topologyKey": "zone", "whenUnsatisfiable": when}]});
         let port = json!({"containers": [{"name": "it", "ports": [{"containerPort": 80, "hostPort": 80}]}]});
+        let beside = json!({"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": {"app": "web"}}});
+        let together =
+            json!({"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside]}}});
         let by_affinity = "0/3 nodes are available: 2 node(s) didn't match pod anti-affinity rules";
         let by_spread = "0/3 nodes are available: 2 node(s) didn't match pod topology spread constraints";
         for (spec, message, reach) in [
@@ -124,6 +137,8 @@ mod tests {
             (apart("zone", "web"), "0/3 nodes are available: 2 Insufficient cpu", None),
             (spread("DoNotSchedule"), by_spread, Some(Reach::Zone)),
             (spread("ScheduleAnyway"), by_spread, None),
+            (spread("DoNotSchedule"), &format!("{by_spread} (missing required label), 1 Insufficient cpu"), None),
+            (together, "0/2 nodes are available: 1 node(s) didn't match pod affinity rules", Some(Reach::Zone)),
             (port, "1 node(s) didn't have free ports for the requested pod ports", Some(Reach::Node)),
         ] {
             assert_eq!(placement(spec.clone()).repelled_within(message), reach, "{spec} {message}");

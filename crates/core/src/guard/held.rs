@@ -5,7 +5,7 @@ use crate::{
     model::{
         grace::Grace,
         pod::{BudgetView, GuardMark, PodView},
-        reads::Answers,
+        reads::{Answer, Answers},
         workload::{Obstacle, Refuser},
     },
     policy::Policy,
@@ -92,6 +92,11 @@ pub fn next_step(held: &HeldPod, answers: &Answers) -> (GuardStep, Option<Timest
     let ends_at = last_moment.into_iter().chain(mark.promised.then_some(times_out_at)).min();
     let attempt = Attempt { ends_at, ..held.attempt(site) };
     let is_due = ends_at.is_some_and(|at| now >= at);
+    let is_placed = || {
+        let workload = replace::workload_of(pod, answers).known().flatten();
+        workload.is_some_and(|workload| replace::is_replacement_placed(&attempt, workload))
+    };
+    let too_late = if last_moment.is_some_and(|at| now >= at) { Obstacle::OutOfTime } else { Obstacle::TimedOut };
     let (step, again_at) = match replace::next_step(&attempt, answers) {
         Next::Unwanted => (held.give_up("its workload has been deleted or scaled to 0".to_owned()), None),
         // A new leader waits for its first answer even if the time is up, since the replacement may be Ready.
@@ -101,11 +106,18 @@ pub fn next_step(held: &HeldPod, answers: &Answers) -> (GuardStep, Option<Timest
         // Handing the pod back now would have its ReplicaSet remove a replacement that is Ready.
         Next::Wait(Waits::ForBalancers(_), _) if is_over || is_due => (held.evict(WhyEvicted::Replaced), None),
         Next::NotNeeded => (held.evict(WhyEvicted::NeedsNoReplacement), None),
+        Next::Cannot(Obstacle::OutOfTime) => (held.go_without(too_late, answers), None),
         Next::Cannot(obstacle) => (held.go_without(obstacle, answers), None),
         Next::Send(change @ PodChange::HandBack(_), again_at) => (GuardStep::Change(change), again_at),
-        _ if is_due => (held.go_without(Obstacle::OutOfTime, answers), None),
+        _ if is_due || (is_over && is_placed()) => (held.go_without(too_late, answers), None),
         Next::Wait(waits, _) if is_over => (too_slow(waits.cause()), None),
         _ if is_over => (too_slow(None), None),
+        // The guard is asked before the cluster's validating rules are, so those may not want the pod moved at all.
+        Next::Send(change @ PodChange::Detach { .. }, again_at) => match answers.refusal_of_eviction(pod.key()) {
+            Answer::Known(Some(refusal)) => (held.give_up(format!("admission control refuses it: {refusal}")), None),
+            Answer::Known(None) | Answer::Failed(_) => (GuardStep::Change(change), again_at),
+            Answer::NotYet => (GuardStep::Wait, None),
+        },
         Next::Send(change, again_at) => (GuardStep::Change(change), again_at),
         Next::Wait(_, again_at) => (GuardStep::Wait, again_at),
         Next::Reading { .. } => (GuardStep::Wait, None),
@@ -125,6 +137,7 @@ impl<'a> HeldPod<'a> {
             leaves_usable_room: self.mark.promised && (self.outlook_of)(&self.pod.node).stays(),
             has_replacement_here: false,
             outlook_of: self.outlook_of,
+            has_deadline: &|_| false,
             balancer_delay: site.settings(self.policy).balancer_delay,
             timeout: None,
             holds_a_machine: false,

@@ -13,7 +13,7 @@ use crate::{
     schedule::Outlook,
     util::{
         text,
-        time::{Timestamp, to_second},
+        time::{Shift, Timestamp, to_second},
     },
 };
 
@@ -43,6 +43,8 @@ pub struct Case<'a> {
     pub is_paused: bool,
     /// This review has already marked the pod as passing, or has tried to.
     pub has_marked_it_passing: bool,
+    /// The cluster has refused the mark of a hold.
+    pub cannot_be_marked: bool,
     /// An eviction in the pod's namespace was held lately, so a full quota may soon have room again.
     pub may_have_loans: bool,
     /// By a node's name, unless the Node is gone.
@@ -139,6 +141,9 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
         true => why_replace_first(case, &held, &site, seems_to_stay, answers)?,
         false => "its replacement is not in service yet".to_owned(),
     };
+    if case.cannot_be_marked && !stays {
+        keep_the_last_pod(&held, &site, until, answers)?;
+    }
     let refusal = format!(
         "Lifeboat is replacing pod {}/{} first, because {why}. It evicts the pod itself once the replacement is Ready, \
          and lets evictions through from {} if that takes longer",
@@ -170,6 +175,27 @@ fn why_replace_first(
         }
         (Next::Send(..) | Next::Wait(..), None) => Ok(IS_LAST.to_owned()),
     }
+}
+
+/// What refuses the mark may refuse new pods too, and then the eviction would be for good. With no mark to say when the
+/// hold began, its time is counted from the node's cordon.
+fn keep_the_last_pod(held: &HeldPod, site: &Site, until: Timestamp, answers: &Answers) -> Result<(), Verdict> {
+    let (pod, timeout) = (held.pod, site.settings(held.policy).guard_timeout);
+    let until = until.min(site.drained_since.unwrap_or(held.now).plus(timeout));
+    let Some(owner) = pod.controller.as_ref().filter(|it| it.kind == "ReplicaSet" && held.now < until) else {
+        return Ok(());
+    };
+    let Some(why) = answered(answers.refusal_of_new_pods((pod.namespace.clone(), owner.name.clone())))? else {
+        return Ok(());
+    };
+    let refusal = format!(
+        "Lifeboat keeps pod {}/{} until {}, because a new pod in its place would be refused: {}",
+        pod.namespace,
+        pod.name,
+        to_second(until),
+        text::line(why, 400)
+    );
+    Err(Verdict::Hold { refusal: Some(refusal), mark: None })
 }
 
 const HAS_PEER: Verdict = Verdict::Allow("another pod of its workload stays Ready");

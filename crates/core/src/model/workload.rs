@@ -49,10 +49,15 @@ pub struct WorkloadState {
     pub detached: Vec<DetachedPod>,
     /// How many of its pods have been asked to stop, and are still there.
     pub stopping: usize,
+    /// When the last of those went, if a watch has seen that.
+    pub last_pod_went_at: Option<Timestamp>,
     /// What keeps another pod from being Ready.
     pub waits_for: Option<String>,
     /// Why it could not make its last pod, while it lacks one.
     pub refused_by: Option<Refuser>,
+    /// It is a Deployment that is paused or in the middle of an update. Its status then says nothing of whether a
+    /// particular ReplicaSet is refused pods.
+    pub is_unsettled: bool,
     /// The scheduler has found no node for one of its pods.
     pub is_unschedulable: bool,
     /// The scheduler says that a new pod is kept out by a rule that the workload's own pods can break.
@@ -63,7 +68,7 @@ pub struct WorkloadState {
     pub is_tied_to_a_node: bool,
     /// For how long a pod must be Ready until it counts as available.
     pub min_ready: SignedDuration,
-    /// What one of its pods takes of a quota, by the names `pods`, `requests.NAME` and `limits.NAME`.
+    /// What the smallest of its pods takes of a quota, by the names `pods`, `requests.NAME` and `limits.NAME`.
     pub pod_size: Resources,
     /// Its own rollout may take all its pods at once, as with `Recreate`. So its authors accept a moment with none.
     pub accepts_a_gap: bool,
@@ -190,6 +195,11 @@ impl WorkloadState {
     /// It has been deleted, or scaled to 0.
     pub fn wants_no_pods(&self) -> bool {
         matches!(self.size, Size::Deleted | Size::Replicas(0))
+    }
+
+    /// It has fewer pods than it wants, whether Ready or not.
+    pub fn lacks_a_pod(&self) -> bool {
+        self.replicas().is_some_and(|replicas| self.ready_count() + self.unready.len() < replicas)
     }
 
     pub fn ready_count(&self) -> usize {

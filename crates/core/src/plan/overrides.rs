@@ -11,16 +11,18 @@ use crate::{
 /// How long each replica is given to stop, and its replacement to become Ready.
 const EACH_TAKES: SignedDuration = secs(120);
 
-/// Whether the pod, whose eviction `budget` has refused, is overridden before its last safe moment. The last of its
+/// Whether the pod, whose eviction `budgets` have refused, is overridden before its last safe moment. The last of its
 /// workload's held pods never is.
-pub(super) fn goes_ahead(p: &Planner, drain: &ActiveDrain, pod: &PodView, budget: &BudgetView) -> bool {
-    // Any other budget may still open, and a deadline that is only a guess may never come.
+pub(super) fn goes_ahead(p: &Planner, drain: &ActiveDrain, pod: &PodView, budgets: &[&BudgetView]) -> bool {
+    // Kubernetes never evicts a pod that has several budgets. Any other refusal may still end by itself.
+    let is_for_good = budgets.len() > 1 || budgets.iter().any(|budget| budget.never_opens());
+    let expected = budgets.iter().filter_map(|budget| usize::try_from(budget.expected).ok()).max().unwrap_or(0);
+    // A deadline that is only a guess may never come.
     let last_safe_moment = drain.last_safe_moment(pod.grace).filter(|_| drain.deadline.is_some());
-    let key =
-        pod.replicator().or_else(|| pod.service_workload()).filter(|_| budget.never_opens() && budget.expected > 1);
+    let key = pod.replicator().or_else(|| pod.service_workload()).filter(|_| is_for_good && expected > 1);
     let Some((last_safe_moment, key)) = last_safe_moment.zip(key) else { return false };
     let for_each_of = |others: usize| last_safe_moment.minus(EACH_TAKES * i32::try_from(others).unwrap_or(i32::MAX));
-    if !p.reached(for_each_of(usize::try_from(budget.expected - 1).unwrap_or(0))) {
+    if !p.reached(for_each_of(expected - 1)) {
         return false;
     }
     p.answers.follow(key.clone());
@@ -29,7 +31,7 @@ pub(super) fn goes_ahead(p: &Planner, drain: &ActiveDrain, pod: &PodView, budget
     let held = || workload.ready.iter().filter(|peer| is_going(&peer.node));
     // A pod on a node that has died still looks Ready for a while.
     let ready = workload.ready_count_on(|node| is_going(node) || (p.inputs.outlook_of)(node) != Outlook::Urgent);
-    let is_whole = workload.replicas().is_some_and(|replicas| ready >= replicas);
+    let is_whole = ready >= workload.replicas().unwrap_or(expected);
     let is_first = held().map(|peer| &peer.name).min() == Some(&pod.name);
     is_whole && is_first && held().count() > 1 && p.reached(for_each_of(held().count() - 1))
 }

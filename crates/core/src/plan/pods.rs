@@ -160,8 +160,8 @@ impl Decider<'_> {
         }
         if let Some((failed, by)) = failed.zip(self.blocked_by.clone()) {
             p.need(Need::BudgetChanges);
-            if let (Refusal::Budget { .. }, [budget]) = (&failed.refusal, &budgets[..])
-                && overrides::goes_ahead(p, drain, pod, budget)
+            if matches!(failed.refusal, Refusal::Budget { .. } | Refusal::SeveralBudgets)
+                && overrides::goes_ahead(p, drain, pod, &budgets)
             {
                 return p.send(pod, PodStep::Override { grace, ask_first: false });
             }

@@ -93,7 +93,7 @@ impl<'a> Scenario<'a> {
             tries_of: &|_| Tries::default(),
             loans_beside: &|pod, _| {
                 let unseen = begun.get(&pod.namespace).copied().unwrap_or(0);
-                QuotaLoans { unseen, is_any_out: unseen > 0, returned_at: None }
+                QuotaLoans { unseen, is_any_out: unseen > 0, ..QuotaLoans::default() }
             },
             fleet: &FleetView { is_turn_stored: true, ..FleetView::default() },
             outlook_of: &|name| index.host_named.get(name).map_or(Outlook::Urgent, |host| self.outlook(*host)),

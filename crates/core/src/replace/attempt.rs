@@ -4,7 +4,7 @@ use crate::{
     model::{
         pod::{BudgetView, PodView},
         reads::Answer,
-        workload::{Obstacle, Owner, WorkloadState},
+        workload::{Obstacle, Owner, WorkloadRef, WorkloadState},
     },
     policy::Policy,
     schedule::Outlook,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How long a replacement is waited for where no timeout is set, if the workload serves without the old pod.
-const USUAL_TIMEOUT: SignedDuration = secs(300);
+pub(super) const USUAL_TIMEOUT: SignedDuration = secs(300);
 /// Autoscalers leave a detached pod alone for this long after each renewal. If Lifeboat dies, they then go on without it.
 const PROTECTED_FOR: SignedDuration = secs(120);
 
@@ -35,6 +35,8 @@ pub struct Attempt<'a> {
     pub has_replacement_here: bool,
     /// What is to become of a node, its own included.
     pub outlook_of: &'a dyn Fn(&str) -> Outlook,
+    /// Whether a node's machine is known to run until a stated time.
+    pub has_deadline: &'a dyn Fn(&str) -> bool,
     pub balancer_delay: SignedDuration,
     /// How long its replacement is waited for, if a limit was set.
     pub timeout: Option<SignedDuration>,
@@ -71,7 +73,7 @@ pub struct FailedChange {
 }
 
 /// A replacement takes room in a quota until its old pod has gone.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct QuotaLoans {
     /// How many pods are about to take room, or have so lately that the reading may not show them.
     pub unseen: usize,
@@ -79,6 +81,8 @@ pub struct QuotaLoans {
     pub is_any_out: bool,
     /// When the last old pod went.
     pub returned_at: Option<Timestamp>,
+    /// The workloads whose pods were evicted for lack of room. What those pods free is for their own replacements.
+    pub owed_to: Vec<WorkloadRef>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -200,8 +204,11 @@ impl Attempt<'_> {
     pub(super) fn times_out_at(&self, workload: &WorkloadState) -> Option<Timestamp> {
         // The usual timeout is a guess, so it takes a workload's last serving pod only where a machine is kept for it.
         let may_guess = self.holds_a_machine || workload.is_ready_on(|node| self.keeps_serving(node));
-        let since = self.tries.since.into_iter().chain(self.pod.detached_at).min().unwrap_or(self.now);
-        self.timeout.or(may_guess.then_some(USUAL_TIMEOUT)).map(|timeout| since.plus(timeout))
+        self.timeout.or(may_guess.then_some(USUAL_TIMEOUT)).map(|timeout| self.since().plus(timeout))
+    }
+
+    pub(super) fn since(&self) -> Timestamp {
+        self.tries.since.into_iter().chain(self.pod.detached_at).min().unwrap_or(self.now)
     }
 
     pub(super) fn protection(&self) -> Protection {

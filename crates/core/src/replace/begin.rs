@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::attempt::{Attempt, FailedChange, Next, PodChange, Waits};
+use super::attempt::{Attempt, FailedChange, Next, PodChange, USUAL_TIMEOUT, Waits};
+use super::follow::lock_limit;
 use crate::{
     model::{
         pod::{BudgetView, PodView},
         reads::{Answer, Answers, Read},
-        workload::{Obstacle, Reach, ReadyPod, Resources, WorkloadState},
+        workload::{Obstacle, Reach, ReadyPod, Resources, WorkloadRef, WorkloadState},
     },
     schedule::Outlook,
     util::time::{Shift, SignedDuration, Timestamp, secs},
@@ -19,6 +20,8 @@ const GIVEN_UP_FOR: SignedDuration = secs(300);
 /// How long a detach that gets no answer is tried, where no timeout is set. That outlasts most trouble of an API server.
 const DETACH_PATIENCE: SignedDuration = secs(90);
 const REFUSAL_STANDS_FOR: SignedDuration = secs(2);
+/// The scheduler tries a pod again within 10 s of a change that may have made room for it.
+const SCHEDULER_RETRIES_WITHIN: SignedDuration = secs(12);
 /// Sums of decimal fractions are not exact.
 const ROUNDING: f64 = 1e-6;
 
@@ -34,7 +37,11 @@ pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, answers: &A
 /// Any step that keeps the pod from being detached now comes as the error, so that `?` can end the search.
 fn choose(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Result<Next, Next> {
     let pod = attempt.pod;
-    let is_barred = attempt.will_be_overridden || attempt.shut_budget.is_some_and(|it| never_opens(it, workload));
+    // A budget that asks for more pods than there are stays shut beside a replacement too. Only a deadline ends that.
+    let needs_a_replacement = |budget: &BudgetView| {
+        never_opens(budget, workload) && (budget.desired_healthy <= budget.expected || attempt.ends_at.is_some())
+    };
+    let is_barred = attempt.will_be_overridden || attempt.shut_budget.is_some_and(needs_a_replacement);
     let stays = |peer: &ReadyPod| peer.name != pod.name && !peer.is_leaving && (attempt.outlook_of)(&peer.node).stays();
     if !is_barred && (!attempt.is_serving || workload.ready.iter().any(stays)) {
         return Err(Next::NotNeeded);
@@ -58,7 +65,10 @@ fn choose(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Res
     if workload.keeps_apart && !is_barred {
         let_the_others_go_first(attempt, workload)?;
     }
-    find_room_in_the_quota(attempt, workload, answers)?;
+    // A request that is under way has its room already.
+    if !attempt.tries.is_being_detached {
+        find_room_in_the_quota(attempt, workload, answers)?;
+    }
     heed_a_failure(attempt, workload, answers)?;
     let owner = Box::new(pod.controller.clone().ok_or(Next::Cannot(Obstacle::OtherOwner))?);
     // A pod that was broken before is not waited for. One that a budget holds needs every replica.
@@ -71,10 +81,11 @@ fn choose(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Res
 /// A budget that is shut only for the moment opens again by itself, and is simply waited for.
 fn never_opens(budget: &BudgetView, workload: &WorkloadState) -> bool {
     let count = |number: i32| usize::try_from(number).unwrap_or(0);
-    // A budget that states a number of pods expects all that exist, which includes those that are being replaced.
+    let (desired, replicas) = (count(budget.desired_healthy), workload.replicas().unwrap_or(0));
+    // A budget that states a number of pods expects all that exist: those that are being replaced, and failed ones too.
     let surplus = workload.detached.len() + workload.stopping;
-    let asks_for_all = workload.replicas().is_some_and(|replicas| count(budget.desired_healthy) >= replicas);
-    budget.never_opens() || (asks_for_all && count(budget.desired_healthy) + surplus >= count(budget.expected))
+    let is_shut_though_whole = desired == replicas && workload.ready_count() >= replicas && budget.allowed == 0;
+    desired >= replicas.max(1) && (desired + surplus >= count(budget.expected) || is_shut_though_whole)
 }
 
 /// Whether the pod has a volume that a replacement on another node could not mount beside it. A claim that does not
@@ -96,24 +107,36 @@ pub fn has_single_writer(pod: &PodView, answers: &Answers) -> Answer<bool> {
 fn let_the_others_go_first(attempt: &Attempt, workload: &WorkloadState) -> Result<(), Next> {
     let others = || workload.ready.iter().filter(|peer| peer.name != attempt.pod.name);
     // A node that someone else has cordoned may never be drained, and then its pod would never go first.
-    let may_stay = |peer: &ReadyPod| (attempt.outlook_of)(&peer.node) <= Outlook::MayBeDrained;
+    let may_stay = |peer: &ReadyPod| !peer.is_leaving && attempt.keeps_serving(&peer.node);
     if workload.replicas().is_none_or(|replicas| replicas < 2) || others().any(may_stay) {
         return Ok(());
     }
+    // The one that stays is on the node that is surest to last. A pod on a node that has died still looks Ready.
+    let lasts = |node: &str| ((attempt.outlook_of)(node) != Outlook::Urgent, (attempt.has_deadline)(node));
+    if others().any(|peer| (lasts(&peer.node), &peer.name) > (lasts(&attempt.pod.node), &attempt.pod.name)) {
+        return Err(Next::NotNeeded);
+    }
+    let (unready, is_alone) = (|| workload.unready.iter(), workload.stopping == 0 && others().next().is_none());
+    let retried_by = workload.last_pod_went_at.map(|at| at.plus(SCHEDULER_RETRIES_WITHIN));
+    let is_repelled = workload.repelled_within == Some(Reach::Zone) && unready().all(|pod| pod.node.is_empty());
+    if is_repelled && workload.stopping == 0 && retried_by.is_none_or(|at| attempt.now >= at) {
+        return Err(Next::Cannot(Obstacle::InTheWay));
+    }
+    let lock_limit = lock_limit(workload, attempt.since()).filter(|_| is_alone);
+    if attempt.has_reached(lock_limit) {
+        return Err(Next::Cannot(Obstacle::MayHoldALock));
+    }
     let times_out_at = attempt.times_out_at(workload);
-    Err(if others().any(|peer| peer.name > attempt.pod.name) {
-        Next::NotNeeded
-    } else if workload.repelled_within == Some(Reach::Zone) && workload.stopping == 0 && is_none_starting(workload) {
-        Next::Cannot(Obstacle::InTheWay)
-    } else if attempt.has_reached(times_out_at) {
-        Next::Cannot(Obstacle::TimedOut)
-    } else {
-        attempt.wait(Waits::ForItsPeers, [times_out_at])
-    })
-}
-
-fn is_none_starting(workload: &WorkloadState) -> bool {
-    workload.unready.iter().all(|pod| pod.node.is_empty())
+    if attempt.has_reached(times_out_at) {
+        return Err(Next::Cannot(Obstacle::TimedOut));
+    }
+    // Peers that have had nodes for this long are broken, and a replacement in any zone is the better hope.
+    let are_placed = is_alone && !workload.lacks_a_pod() && unready().all(|pod| !pod.node.is_empty());
+    let are_broken_at = are_placed.then(|| attempt.since().plus(USUAL_TIMEOUT));
+    if attempt.has_reached(are_broken_at) {
+        return Ok(());
+    }
+    Err(attempt.wait(Waits::ForItsPeers, [times_out_at, retried_by, lock_limit, are_broken_at]))
 }
 
 /// Where a quota has room for some replacements and not for all, they take turns in it. If each were tried at once, all
@@ -130,10 +153,17 @@ fn find_room_in_the_quota(attempt: &Attempt, workload: &WorkloadState, answers: 
     }
     let loans = (attempt.loans)(read_at);
     // A refusal says more than a reading, which leaves out the quotas that have scopes.
-    if room.is_none_or(|room| room > loans.unseen) && refused_at.is_none_or(|at| loans.returned_at > Some(at)) {
+    let has_room =
+        room.is_none_or(|room| room > loans.unseen) && refused_at.is_none_or(|at| loans.returned_at > Some(at));
+    // Their pods have gone, and the room that those left has not been taken yet.
+    let is_owed = |key: &WorkloadRef| {
+        answers.follow(key.clone());
+        answers.workload(key.clone()).known().is_none_or(|it| it.stopping == 0 && it.lacks_a_pod())
+    };
+    if has_room && !loans.owed_to.iter().any(is_owed) {
         return Ok(());
     }
-    if !loans.is_any_out || attempt.has_reached(attempt.times_out_at(workload)) {
+    if !(has_room || loans.is_any_out) || attempt.has_reached(attempt.times_out_at(workload)) {
         return Err(Next::Cannot(Obstacle::QuotaIsFull));
     }
     answers.refresh_every(Read::QuotaLeft(namespace.clone()), Duration::from_secs(1));

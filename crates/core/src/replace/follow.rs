@@ -19,9 +19,12 @@ const RENEW_EVERY: SignedDuration = secs(60);
 /// Kubernetes cannot work out a budget until it has discovered the holder's kind, which takes it up to 30 s after that is
 /// installed. It then tries again only when one of the budget's pods changes, as this one does with each renewal.
 const RENEW_WHILE_REFUSED: SignedDuration = secs(5);
+/// A budget that is still shut after this long has another cause.
+const DISCOVERED_WITHIN: SignedDuration = secs(90);
 
 pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, at: Timestamp, answers: &Answers) -> Next {
     let progress = Progress::of(attempt, workload, at);
+    let while_refused = if attempt.now < at.plus(DISCOVERED_WITHIN) { RENEW_WHILE_REFUSED } else { RENEW_EVERY };
     let renews_at = |every| attempt.pod.renewed_at.unwrap_or(at).plus(every).max(attempt.retries_at().unwrap_or(at));
     let renew = Next::Send(PodChange::Renew(attempt.protection()), Some(attempt.now.plus(secs(1))));
     let wait = |waits, moments: [Option<Timestamp>; 3]| match renews_at(RENEW_EVERY) {
@@ -43,27 +46,44 @@ pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, at: Timesta
             }
             (_, Some(at)) if attempt.now < at => wait(Waits::ForBalancers(at), [Some(at), None, None]),
             _ if attempt.shut_budget.is_none() => Next::Replaced(None),
-            _ if attempt.now >= renews_at(RENEW_WHILE_REFUSED) => renew,
-            _ => Next::Replaced(Some(renews_at(RENEW_WHILE_REFUSED))),
+            _ if attempt.now >= renews_at(while_refused) => renew,
+            _ => Next::Replaced(Some(renews_at(while_refused))),
         };
     }
-    let lock_limit = progress.all_running_since().filter(|_| workload.accepts_a_gap).map(|it| it.plus(LOCK_PATIENCE));
+    let lock_limit = lock_limit(workload, at).filter(|_| progress.is_placed);
+    let refused = progress.refused_maker(answers);
+    let refused_by = refused.and_then(|maker| maker.refused_by);
     // Where no new pod is admitted, an eviction would be for good.
-    let is_for_good = progress.refused_by() == Some(Refuser::Admission) && !attempt.holds_a_machine;
+    let is_for_good = refused_by == Some(Refuser::Admission) && !attempt.holds_a_machine;
     let times_out_at = attempt.times_out_at(workload).filter(|_| !is_for_good);
     let ends_at = attempt.ends_at.map(|at| if progress.is_placed { at } else { at.minus(HAND_BACK_LEAD) });
     let obstacles = [
-        (progress.refused_by() == Some(Refuser::Quota), Obstacle::QuotaIsFull),
+        (refused_by == Some(Refuser::Quota), Obstacle::QuotaIsFull),
         (progress.is_in_the_way(), Obstacle::InTheWay),
-        (attempt.has_replacement_here, Obstacle::LandedHere),
+        (attempt.has_replacement_here || progress.has_landed_here(), Obstacle::LandedHere),
         (attempt.has_reached(lock_limit), Obstacle::MayHoldALock),
         (attempt.has_reached(ends_at), Obstacle::OutOfTime),
         (attempt.has_reached(times_out_at), Obstacle::TimedOut),
     ];
     match obstacles.into_iter().find(|(applies, _)| *applies) {
         Some((_, obstacle)) => give_up(attempt, &progress, obstacle),
-        None => wait(Waits::ForReplacement(workload.waits_for.clone()), [lock_limit, ends_at, times_out_at]),
+        None => {
+            let cause = refused.unwrap_or(workload).waits_for.clone();
+            wait(Waits::ForReplacement(cause), [lock_limit, ends_at, times_out_at])
+        }
     }
+}
+
+/// Whether the detached pod's replacement has a node. A hand-back would then have its ReplicaSet stop that one.
+pub fn is_replacement_placed(attempt: &Attempt, workload: &WorkloadState) -> bool {
+    attempt.pod.detached_at.is_some_and(|at| Progress::of(attempt, workload, at).is_placed)
+}
+
+/// When the pods that are not Ready will have run for too long, counted from `since` at the earliest. It is `None` unless
+/// they are all running, and the workload accepts a moment with no pod.
+pub(super) fn lock_limit(workload: &WorkloadState, since: Timestamp) -> Option<Timestamp> {
+    let shortest = workload.unready.iter().map(|pod| pod.has_run_for).min()??;
+    workload.accepts_a_gap.then(|| workload.read_at.minus(shortest).max(since).plus(LOCK_PATIENCE))
 }
 
 /// A ReplicaSet that has been refused a pod waits ever longer between tries, and only a change to one of its own pods wakes
@@ -126,12 +146,32 @@ impl<'a> Progress<'a> {
         (self.is_current && is_enough).then_some(pods)
     }
 
-    fn is_made(&self) -> bool {
-        self.workload.ready_count() + self.workload.unready.len() >= self.awaited
+    /// What has to make the replacement, if that is refused a pod. A Deployment reports the refusal of any of its
+    /// ReplicaSets, and none while it is paused, so in doubt the pod's own is asked.
+    fn refused_maker<'m>(&self, answers: &Answers<'m>) -> Option<&'m WorkloadState>
+    where
+        'a: 'm,
+    {
+        let (pod, workload) = (self.attempt.pod, self.workload);
+        let is_in_doubt = pod.is_owned_by("Deployment") && (workload.is_unsettled || workload.refused_by.is_some());
+        let maker = match pod.controller.as_ref().filter(|_| is_in_doubt) {
+            Some(replica_set) => {
+                let key = replica_set.in_namespace(&pod.namespace);
+                answers.follow(key.clone());
+                answers.workload(key).known()?
+            }
+            None => workload,
+        };
+        let is_made = workload.ready_count().max(maker.ready_count()) + maker.unready.len() >= self.awaited;
+        (self.is_current && !is_made && maker.refused_by.is_some()).then_some(maker)
     }
 
-    fn refused_by(&self) -> Option<Refuser> {
-        self.workload.refused_by.filter(|_| self.is_current && !self.is_made())
+    /// The cordon does not keep every pod away, and waiting for a further one elsewhere would never end.
+    fn has_landed_here(&self) -> bool {
+        let Self { attempt, workload, .. } = *self;
+        let is_new = |it: &ReadyPod| it.since.is_some_and(|at| at.as_second() >= self.detached_at.as_second());
+        let is_here = workload.ready.iter().any(|it| it.node == attempt.pod.node && is_new(it));
+        is_here && self.is_current && attempt.pod.tolerates_cordon && !attempt.is_on_a_node_that_stays()
     }
 
     /// Whether the replacement has no node, and might get one if the old pod went.
@@ -139,16 +179,12 @@ impl<'a> Progress<'a> {
         let Self { attempt, workload, .. } = *self;
         // A cordoned node is of no use to the replacement, unless that tolerates the cordon. But if the workload's own
         // pods keep it off every other node, there is nothing to wait for.
-        let is_repelled = workload.repelled_within.is_some_and(|reach| {
-            reach == Reach::Zone || attempt.pod.tolerates_cordon || workload.is_ready_on(|it| attempt.keeps_serving(it))
-        });
+        // A pod whose eviction is refused needs its replacement all the same, for which a node may be added.
+        let is_spare = !attempt.is_refused() && workload.is_ready_on(|it| attempt.keeps_serving(it));
+        let is_repelled = workload
+            .repelled_within
+            .is_some_and(|reach| reach == Reach::Zone || attempt.pod.tolerates_cordon || is_spare);
         self.is_current && !self.is_placed && workload.is_unschedulable && (is_repelled || attempt.leaves_usable_room)
-    }
-
-    /// Since when every pod that is not Ready has been running, if the replacement is among them.
-    fn all_running_since(&self) -> Option<Timestamp> {
-        let shortest = self.workload.unready.iter().map(|pod| pod.has_run_for).min()??;
-        self.is_placed.then(|| self.workload.read_at.minus(shortest).max(self.detached_at))
     }
 }
 

@@ -19,6 +19,7 @@ use crate::model::{
 pub use self::{
     attempt::{Attempt, FailedChange, Next, PodChange, Protection, QuotaLoans, Tries, Waits},
     begin::has_single_writer,
+    follow::is_replacement_placed,
 };
 
 pub fn next_step(attempt: &Attempt, answers: &Answers) -> Next {

@@ -43,6 +43,8 @@ pub struct Example {
     pub pods: Vec<PodView>,
     pub budgets: Vec<BudgetView>,
     pub failed_steps: HashMap<String, FailedStep>,
+    /// For every pod.
+    pub tries: Tries,
     pub fleet: FleetView,
     /// By name. Any other node stays.
     pub outlooks: BTreeMap<String, Outlook>,
@@ -63,6 +65,7 @@ impl Example {
             pods: vec![PodView { grace: 30, ..PodView::default() }],
             budgets: Vec::new(),
             failed_steps: HashMap::new(),
+            tries: Tries::default(),
             fleet: FleetView { is_turn_stored: true, may_repair: true, ..FleetView::default() },
             outlooks: BTreeMap::new(),
             answers: BTreeMap::new(),
@@ -145,7 +148,7 @@ impl Example {
             pods_seen_since_cordon: true,
             budgets: &self.budgets,
             failed_steps: &self.failed_steps,
-            tries_of: &|_| Tries::default(),
+            tries_of: &|_| self.tries.clone(),
             loans_beside: &|_, _| QuotaLoans::default(),
             has_deadline: &|_| false,
             fleet: &self.fleet,

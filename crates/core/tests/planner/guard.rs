@@ -114,6 +114,7 @@ impl Review {
             leader_guards: self.has_leader,
             is_paused: self.is_paused,
             has_marked_it_passing: true,
+            cannot_be_marked: false,
             may_have_loans: false,
             site_of: &|name| {
                 let site = site(nodes.iter().find(|node| node.name == name)?);
@@ -186,7 +187,7 @@ fn a_peer_on_its_own_node_counts_only_if_the_api_server_says_that_the_node_stays
 fn a_budget_holds_a_pod_with_peers_only_if_one_more_replica_is_what_it_lacks() {
     let held = [(0, 3), (0, 2), (1, 2), (0, 4)].map(|(allowed, desired_healthy)| {
         let budget = Some(BudgetView { allowed, desired_healthy, expected: 3, ..BudgetView::default() });
-        Review { peer_on: Some("staying"), budget, ..Review::new() }.is_held()
+        Review { peer_on: Some("staying"), budget, size: Size::Replicas(3), ..Review::new() }.is_held()
     });
     assert_eq!(held, [true, false, false, false]);
 }

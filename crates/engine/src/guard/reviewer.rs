@@ -50,6 +50,7 @@ impl Reviewer {
             leader_guards: cache.leader_guards && !config.dry_run,
             is_paused: cache.is_paused(now),
             has_marked_it_passing: review.has_marked_it_passing,
+            cannot_be_marked: review.cannot_be_marked,
             may_have_loans: self.last_held_at.contains_key(&review.eviction.namespace),
             site_of: &|name| cache.site(name, config, now),
             budgets_of: &|pod| cache.budgets(&pod.namespace).filter(|budget| budget.covers(pod)).collect(),
@@ -66,7 +67,9 @@ impl Reviewer {
         let request = match verdict {
             Verdict::Allow(why) => return ReviewStep::Allow(why),
             Verdict::NeedsAnswer => missing.map(Request::Read),
-            _ if review.cannot_be_marked => return doubt(review, "the cluster refuses the guard's mark on the pod"),
+            Verdict::Hold { mark: Some(_), .. } if review.cannot_be_marked => {
+                return doubt(review, "the cluster refuses the guard's mark on the pod");
+            }
             // The leader may only be slow, like the API server, or a standby may be about to take over.
             Verdict::Hold { .. } if !cache.heartbeats.is_live(now) => {
                 return self.cannot_judge(review, "no leader is heard", cache, config, now);

@@ -3,6 +3,7 @@
 mod deadlines;
 mod decisions;
 mod hooks;
+mod keeping_apart;
 mod peers;
 mod planned_work;
 mod races;

@@ -3,14 +3,14 @@
 use lifeboat_core::{
     model::{
         notice::Cause,
-        pod::{PodView, ServiceView},
+        pod::{BudgetView, PodView, ServiceView},
         reads::{PodQuery, Read, Value},
         reason::Reason,
         status::Status,
         turn::{Turn, TurnWorkload},
         workload::{ReadyPod, Size, UnreadyPod, WorkloadRef, WorkloadState},
     },
-    plan::{Decision, PodStep},
+    plan::{Decision, FailedStep, PodStep, Refusal},
     schedule::Outlook,
 };
 
@@ -40,6 +40,20 @@ fn is_evicted(decision: Decision) -> bool {
 #[test]
 fn a_pod_is_replaced_first_unless_its_peer_is_on_a_node_that_stays() {
     assert_eq!(OUTLOOKS.map(|outlook| one_of_two(outlook).decision(3).is_detach()), [false, true, true, true]);
+}
+
+#[test]
+fn a_shut_budget_has_a_pod_replaced_first_only_if_one_more_pod_is_what_it_lacks() {
+    let is_replaced = |(desired_healthy, expected)| {
+        let selector = Some(Default::default());
+        let budgets = vec![BudgetView { selector, desired_healthy, expected, ..BudgetView::default() }];
+        let example = one_of_two(Outlook::Stays);
+        let refused = FailedStep { at: at(2), refusal: Refusal::Budget { version: Some(String::new()) } };
+        let failed_steps = [(example.pods[0].uid.clone(), refused)].into();
+        Example { budgets, failed_steps, ..example }.decision(3).is_detach()
+    };
+    // The second also counts a pod that has failed. The third covers another workload, and the last can never be met.
+    assert_eq!([(2, 2), (2, 3), (3, 4), (3, 2)].map(is_replaced), [true, true, false, false]);
 }
 
 #[test]

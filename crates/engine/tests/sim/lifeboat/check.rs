@@ -64,7 +64,12 @@ fn census(world: &World) -> Cluster {
         cluster.pods.push(resident);
     }
     for PlacedPod { view, .. } in &cluster.pods {
-        for asked in view.claim_keys().map(Read::Claim).chain(view.replicator().map(Read::Workload)) {
+        for asked in view
+            .claim_keys()
+            .map(Read::Claim)
+            .chain(view.replicator().map(Read::Workload))
+            .chain([Read::QuotaLeft(NAMESPACE.into())])
+        {
             let value = read(world, &asked, world.now);
             cluster.answers.insert(asked, Answer::Known(value));
         }

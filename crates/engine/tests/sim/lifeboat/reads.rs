@@ -62,6 +62,7 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
             let is_refused = world.story.workloads[workload_named(name)].admission == Admission::Refuses;
             Value::RefusalOfNewPods((is_refused && is_troubled(world.now)).then(|| "a policy denies it".to_owned()))
         }
+        Read::RefusalOfEviction(_) => Value::RefusalOfEviction(None),
         Read::HasBalancers(()) => Value::HasBalancers(world.story.has_node_ports || world.story.seed.is_multiple_of(4)),
         Read::BalancedServices(_) => Value::BalancedServices(balanced_services(world)),
         Read::LocalServices(()) => Value::LocalServices(balanced_services(world)),

@@ -1,0 +1,57 @@
+//! The eviction guard, where admission control or a slow replacement stands in its way.
+
+use lifeboat_testbed::{
+    availability::Availability,
+    guard::{ENABLED, Guard},
+};
+
+use crate::prelude::*;
+
+/// With the name of the pod of `web`, which is on `victim`.
+async fn with_one(web: Value) -> Result<(Testbed, String)> {
+    let bed = Testbed::with_values(&["victim", "spare"], ENABLED).await?;
+    bed.fleet.place(&["victim"], 1, [web, service("web")]).await?;
+    let pod = bed.fleet.first("web").name;
+    Ok((bed, pod))
+}
+
+#[tokio::test]
+async fn a_pod_whose_eviction_a_policy_refuses_is_not_replaced() -> Result<()> {
+    let (bed, pod) = with_one(deployment("web", 1)).await?;
+    admit_only(&bed, ("pods/eviction", &["CREATE"]), "false", "no rebalancing here").await?;
+    let dry_run = json!({"dryRun": ["All"]});
+    until("the policy is enforced", async || bed.evict("default", &pod, dry_run.clone()).await.is_err()).await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+
+    assert!(bed.evict("default", &pod, json!({})).await.is_err());
+
+    assert_has(&bed.event(&pod, "GuardGaveUp").await?, "no rebalancing here");
+    assert_eq!(bed.fleet.count(|_| true), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_last_pod_is_kept_though_it_cannot_be_marked_if_a_new_one_would_be_refused() -> Result<()> {
+    let (bed, pod) = with_one(deployment("web", 1)).await?;
+    freeze_pods(&bed, &["CREATE", "UPDATE"]).await?;
+    bed.cordon("victim", true).await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+
+    let refusal = bed.evict("default", &pod, json!({})).await.expect_err("the guard keeps it");
+
+    assert_has(&format!("{refusal:#}"), "a new pod in its place would be refused");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replacement_that_is_ready_at_the_timeout_is_kept() -> Result<()> {
+    let web = deployment("web", 1).annotated(START_SECONDS, 2).with(json!({"spec": {"minReadySeconds": 60}}));
+    let (bed, _) = with_one(web).await?;
+    let (_lifeboat, availability) =
+        (Guard::start(&bed, "guardTimeout: 15s").await?, Availability::watch(&bed, 1).await?);
+
+    bed.plane.run("kubectl", &["drain", "victim", "--timeout=60s"]).await?.success()?;
+
+    assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
+}
