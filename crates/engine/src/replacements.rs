@@ -132,6 +132,7 @@ impl Replacements {
             Some(Err(Fault { kind, message })) => {
                 let is_refusal = matches!(kind, FaultKind::Refused | FaultKind::Denied);
                 remembered.tries.failure = Some(FailedChange { at: now, message: message.clone(), is_refusal });
+                remembered.tries.detaching_since.take_if(|_| is_refusal);
             }
             None => {}
         }

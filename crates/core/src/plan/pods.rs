@@ -185,7 +185,11 @@ impl Decider<'_> {
             Next::Reading { what, has_failed: true } => {
                 (Replacement::None, Some(Decision::Wait(Reason::ReadFailed { what })))
             }
-            Next::Reading { has_failed: false, .. } => (Replacement::None, Some(Decision::Queued)),
+            // A read in the middle of an attempt does not end the pod's wait.
+            Next::Reading { .. } if (p.inputs.tries_of)(pod).since.is_some() => {
+                (Replacement::Underway, Some(Decision::Queued))
+            }
+            Next::Reading { .. } => (Replacement::None, Some(Decision::Queued)),
             Next::Cannot(obstacle) => (impossible(obstacle), None),
             Next::Replaced(again_at) => {
                 p.reached(again_at);

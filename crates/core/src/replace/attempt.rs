@@ -54,7 +54,7 @@ pub struct Attempt<'a> {
 pub struct Tries {
     /// When the pod first needed a replacement.
     pub since: Option<Timestamp>,
-    /// When the first of the requests to detach it was made, until one has gone through.
+    /// When the first of the requests to detach it was made, until one has been answered.
     pub detaching_since: Option<Timestamp>,
     /// Such a request is under way.
     pub is_being_detached: bool,

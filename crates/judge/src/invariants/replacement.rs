@@ -39,8 +39,11 @@ fn could_have_waited(history: &History, pod: &Pod, node: usize, stop: Stop) -> b
         Some(_) => workload.blocked_by_detached_pod.overlaps(lately),
         None => workload.quota_full.overlaps(lately) || workload.blocked_by_detached_pod.overlaps(lately),
     };
-    let is_ours_to_keep = match stop.by {
-        Actor::Lifeboat => {
+    let has_timed_out = has_waited(pod.refusals.first().copied(), history.settings.guard_timeout);
+let is_ours_to_keep = match stop.by {
+        // When the guard's time is up, it may carry out the drainer's eviction itself.
+        Actor::Lifeboat if has_timed_out && !node.drained_by_lifeboat.contains(before) => false,
+Actor::Lifeboat => {
             let hook_timeout = node.has_notice(&[NoticeKind::ScaleIn], before).then_some(DEFAULT_REPLACE_TIMEOUT);
             // A detach that hangs is waited for as long as a slow replacement is.
             let hangs_since = workload.updates_hang.around(before).and(node.drained_by_lifeboat.around(before));
@@ -50,7 +53,6 @@ fn could_have_waited(history: &History, pod: &Pod, node: usize, stop: Stop) -> b
         Actor::Drainer => {
             use NoticeKind::{Guess, ScaleIn, SystemShutdown};
             let is_urgent = node.has_notice(&[ScaleIn, SystemShutdown, Guess], before);
-            let has_timed_out = has_waited(pod.refusals.first().copied(), history.settings.guard_timeout);
             history.guarded.contains(before) && !is_urgent && !has_timed_out && !has_failed_open(history, pod, stop.at)
         }
         Actor::Pruner => detached_at.is_some(),
