@@ -6,6 +6,7 @@ use super::inputs::Inputs;
 use crate::{
     model::{
         grace::Grace,
+        heartbeat::OVERDUE_AFTER,
         notice::{Cause, Notice, Origin},
         pod::PodView,
         status::{Ending, Status},
@@ -224,9 +225,15 @@ fn apply_policy<'a>(s: &Inputs, notice: &'a Notice) -> AppliedNotice<'a> {
         binding: earliest(own.filter(|_| is_binding)),
         released,
         // The kubelet's own stamp counts, so that a fresh leader does not act on a stale notice.
-        outlived: released.is_some_and(|at| now >= at && !s.liveness.silent && s.liveness.heartbeat >= own),
+        outlived: released.is_some_and(|at| now >= at && has_outlived(s, own, at)),
         awaits_hook: notice.hook.is_some() && own.is_none(),
     }
+}
+
+/// A machine can go a moment after its stated end, and after a gap in the watch it takes a while to count as silent. So
+/// only a heartbeat from about the time of its release shows that it still runs.
+fn has_outlived(s: &Inputs, end: Option<Timestamp>, released: Timestamp) -> bool {
+    !s.liveness.silent && s.liveness.heartbeat >= end.max(Some(released.minus(OVERDUE_AFTER)))
 }
 
 /// When the notice itself says that the machine goes.

@@ -51,9 +51,9 @@ fn planned_work_waits_for_its_time_its_turn_and_the_brake() {
 }
 
 #[test]
-fn a_notice_is_outlived_only_by_a_node_that_has_heartbeated_since_its_deadline() {
+fn a_notice_is_outlived_only_by_a_node_that_still_heartbeats_well_after_its_deadline() {
     for (heartbeat, silent, second, is_over) in
-        [(120, false, 720, true), (120, false, 719, false), (119, false, 720, false), (120, true, 720, false)]
+        [(708, false, 720, true), (708, false, 719, false), (707, false, 720, false), (708, true, 720, false)]
     {
         let liveness = Liveness { heartbeat: Some(at(heartbeat)), silent, ..Liveness::default() };
         let example = Example { liveness, ..Example::new("", warning()) };
