@@ -222,7 +222,10 @@ impl Leader {
                 self.attend(&name, cx);
             }
         }
-        if std::mem::take(&mut cx.cache.outlooks_changed) | std::mem::take(&mut cx.effects.outbox.held_nodes_changed) {
+        if std::mem::take(&mut cx.cache.outlooks_changed)
+            | std::mem::take(&mut cx.effects.outbox.held_nodes_changed)
+            | std::mem::take(&mut cx.shared.replacements.has_freed_room)
+        {
             self.nodes.values().for_each(|node| node.outlooks_changed(cx));
             self.guard.wake(cx);
         }

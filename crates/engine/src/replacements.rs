@@ -6,21 +6,27 @@
 use std::collections::BTreeMap;
 
 use lifeboat_core::{
-    model::{pod::PodView, workload::WorkloadRef},
+    model::{pod::PodView, pod_entry::PodEntry, workload::WorkloadRef},
     replace::{FailedChange, PodChange, QuotaLoans, Tries},
     util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
 use crate::io::reply::{Fault, FaultKind, Reply};
 
-/// A quota's status follows its pods within this time.
+/// A quota counts a pod as it is admitted, so this is only the time that a ReplicaSet needs to make one.
+const TAKEN_WITHIN: SignedDuration = SignedDuration::from_millis(1500);
+/// A quota's status shows within this time that a pod has gone.
 const QUOTA_LAG: SignedDuration = secs(3);
 /// Pods that wait for room in a quota look at least this often for one that has given its room back.
 const REMEMBERED_FOR: SignedDuration = secs(60);
 
-/// By namespace and UID.
 #[derive(Default)]
-pub struct Replacements(BTreeMap<String, BTreeMap<String, Remembered>>);
+pub struct Replacements {
+    /// By namespace and UID.
+    pods: BTreeMap<String, BTreeMap<String, Remembered>>,
+    /// A pod has not taken the room in a quota that was set aside for it, so another one can.
+    pub has_freed_room: bool,
+}
 
 #[derive(Default)]
 struct Remembered {
@@ -29,7 +35,7 @@ struct Remembered {
     written: Option<DetachMarks>,
     /// Since when its replacement may take room in the quota beside it.
     borrowed_at: Option<Timestamp>,
-    /// Its workload, if it is evicted for lack of room in the quota.
+    /// Its workload, if it is evicted for lack of room in the quota, or an earlier leader may have done that.
     owed_room: Option<WorkloadRef>,
     gone_at: Option<Timestamp>,
 }
@@ -43,17 +49,19 @@ struct DetachMarks {
 
 impl Replacements {
     pub fn tries(&self, pod: &PodView) -> Tries {
-        self.0.get(&pod.namespace).and_then(|pods| pods.get(&pod.uid)).map(|it| it.tries.clone()).unwrap_or_default()
+        self.pods.get(&pod.namespace).and_then(|pods| pods.get(&pod.uid)).map(|it| it.tries.clone()).unwrap_or_default()
     }
 
     pub fn loans_beside(&self, pod: &PodView, read_at: Timestamp) -> QuotaLoans {
-        let others = self.0.get(&pod.namespace).into_iter().flatten().filter(|(uid, _)| **uid != pod.uid);
+        let others = self.pods.get(&pod.namespace).into_iter().flatten().filter(|(uid, _)| **uid != pod.uid);
         let owed_to = others.clone().filter_map(|(_, it)| it.owed_room.clone()).collect();
+        let is_any_leaving = others.clone().any(|(_, it)| it.owed_room.is_some() && it.gone_at.is_none());
         let loans = others.filter_map(|(_, it)| Some((it.borrowed_at?, it.gone_at)));
         let is_recent = |at: Timestamp| read_at < at.plus(QUOTA_LAG);
         QuotaLoans {
             owed_to,
-            unseen: loans.clone().filter(|(at, gone_at)| gone_at.is_none() && is_recent(*at)).count(),
+            is_any_leaving,
+            unseen: loans.clone().filter(|(at, gone_at)| gone_at.is_none() && read_at < at.plus(TAKEN_WITHIN)).count(),
             is_any_out: loans.clone().any(|(_, gone_at)| gone_at.is_none_or(is_recent)),
             returned_at: loans.filter_map(|(_, gone_at)| gone_at).max(),
         }
@@ -91,6 +99,23 @@ impl Replacements {
 
     pub fn leaves_without_room(&mut self, pod: &PodView) {
         self.entry(pod).owed_room = pod.replicator();
+    }
+
+    /// Its eviction was refused, so it frees no room.
+    pub fn stays(&mut self, pod: &PodView) {
+        self.has_freed_room |= self.find(pod).is_some_and(|remembered| remembered.owed_room.take().is_some());
+    }
+
+    /// Takes in a pod that an earlier leader may have evicted for lack of room.
+    pub fn recall(&mut self, entry: &PodEntry) {
+        let has_left = entry.asked_at.or(entry.gone_at).is_some() && (entry.detached_at.is_none() || entry.unreplaced);
+        let Some((kind, name)) = entry.workload.as_ref().and_then(|it| it.split_once('/')) else { return };
+        if has_left && matches!(kind, "Deployment" | "Rollout") {
+            let remembered =
+                self.pods.entry(entry.namespace.clone()).or_default().entry(entry.uid.clone()).or_default();
+            remembered.owed_room = Some(WorkloadRef::new(&entry.namespace, kind, name));
+            remembered.gone_at = entry.gone_at;
+        }
     }
 
     pub fn submitted(&mut self, pod: &PodView, change: &PodChange, now: Timestamp) {
@@ -136,7 +161,8 @@ impl Replacements {
             }
             None => {}
         }
-        remembered.borrowed_at = pod.detached_at;
+        let had_room = std::mem::replace(&mut remembered.borrowed_at, pod.detached_at).is_some();
+        self.has_freed_room |= had_room && pod.detached_at.is_none();
     }
 
     /// The attempt was called off, so a later one begins afresh.
@@ -154,22 +180,22 @@ impl Replacements {
 
     /// Nobody watches the pod any longer.
     pub fn forget(&mut self, pod: &PodView) {
-        self.0.get_mut(&pod.namespace).map(|pods| pods.remove(&pod.uid));
+        self.pods.get_mut(&pod.namespace).map(|pods| pods.remove(&pod.uid));
     }
 
     pub fn forget_the_old(&mut self, now: Timestamp) {
-        self.0.retain(|_, pods| {
+        self.pods.retain(|_, pods| {
             pods.retain(|_, it| it.gone_at.is_none_or(|at| now < at.plus(REMEMBERED_FOR)));
             !pods.is_empty()
         });
     }
 
     fn find(&mut self, pod: &PodView) -> Option<&mut Remembered> {
-        self.0.get_mut(&pod.namespace)?.get_mut(&pod.uid)
+        self.pods.get_mut(&pod.namespace)?.get_mut(&pod.uid)
     }
 
     fn entry(&mut self, pod: &PodView) -> &mut Remembered {
-        self.0.entry(pod.namespace.clone()).or_default().entry(pod.uid.clone()).or_default()
+        self.pods.entry(pod.namespace.clone()).or_default().entry(pod.uid.clone()).or_default()
     }
 }
 

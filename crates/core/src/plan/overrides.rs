@@ -1,9 +1,14 @@
 //! Replicas that a budget holds until a deadline are overridden one after another. If each waited for its own last safe
 //! moment, they would all go in the same second, and their workload would be down.
 
+use std::time::Duration;
+
 use super::{decision::ActiveDrain, planner::Planner};
 use crate::{
-    model::pod::{BudgetView, PodView},
+    model::{
+        pod::{BudgetView, PodView},
+        reads::Read,
+    },
     schedule::Outlook,
     util::time::{Shift, SignedDuration, secs},
 };
@@ -33,5 +38,13 @@ pub(super) fn goes_ahead(p: &Planner, drain: &ActiveDrain, pod: &PodView, budget
     let ready = workload.ready_count_on(|node| is_going(node) || (p.inputs.outlook_of)(node) != Outlook::Urgent);
     let is_whole = ready >= workload.replicas().unwrap_or(expected);
     let is_first = held().map(|peer| &peer.name).min() == Some(&pod.name);
-    is_whole && is_first && held().count() > 1 && p.reached(for_each_of(held().count() - 1))
+    if !(is_whole && is_first && held().count() > 1 && p.reached(for_each_of(held().count() - 1))) {
+        return false;
+    }
+    // This workload still serves, so it must not take the room of one that is down.
+    let is_contested = (p.inputs.loans_beside)(pod, p.inputs.now).is_contested(&pod.namespace, &p.answers);
+    if is_contested {
+        p.answers.refresh_every(Read::QuotaLeft(pod.namespace.clone()), Duration::from_secs(1));
+    }
+    !is_contested
 }

@@ -1,10 +1,11 @@
 //! What is known of one attempt to replace a pod first, and what can come next.
 
+use super::quota::QuotaLoans;
 use crate::{
     model::{
         pod::{BudgetView, PodView},
         reads::Answer,
-        workload::{Obstacle, Owner, WorkloadRef, WorkloadState},
+        workload::{Obstacle, Owner, WorkloadState},
     },
     policy::Policy,
     schedule::Outlook,
@@ -70,19 +71,6 @@ pub struct FailedChange {
     pub message: String,
     /// It would be refused again.
     pub is_refusal: bool,
-}
-
-/// A replacement takes room in a quota until its old pod has gone.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct QuotaLoans {
-    /// How many pods are about to take room, or have so lately that the reading may not show them.
-    pub unseen: usize,
-    /// Some room is still to come back, or has come back too lately for the reading to show it.
-    pub is_any_out: bool,
-    /// When the last old pod went.
-    pub returned_at: Option<Timestamp>,
-    /// The workloads whose pods were evicted for lack of room. What those pods free is for their own replacements.
-    pub owed_to: Vec<WorkloadRef>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -207,8 +195,9 @@ impl Attempt<'_> {
         self.timeout.or(may_guess.then_some(USUAL_TIMEOUT)).map(|timeout| self.since().plus(timeout))
     }
 
+    /// A replacement has all its time, however long the pod waited to be detached.
     pub(super) fn since(&self) -> Timestamp {
-        self.tries.since.into_iter().chain(self.pod.detached_at).min().unwrap_or(self.now)
+        self.pod.detached_at.or(self.tries.since).unwrap_or(self.now)
     }
 
     pub(super) fn protection(&self) -> Protection {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::attempt::{Attempt, FailedChange, Next, PodChange, USUAL_TIMEOUT, Waits};
-use super::follow::lock_limit;
+use super::{follow::lock_limit, quota::pods_that_fit};
 use crate::{
     model::{
         pod::{BudgetView, PodView},
         reads::{Answer, Answers, Read},
-        workload::{Obstacle, Reach, ReadyPod, Resources, WorkloadRef, WorkloadState},
+        workload::{Obstacle, Reach, ReadyPod, WorkloadState},
     },
     schedule::Outlook,
     util::time::{Shift, SignedDuration, Timestamp, secs},
@@ -22,8 +22,6 @@ const DETACH_PATIENCE: SignedDuration = secs(90);
 const REFUSAL_STANDS_FOR: SignedDuration = secs(2);
 /// The scheduler tries a pod again within 10 s of a change that may have made room for it.
 const SCHEDULER_RETRIES_WITHIN: SignedDuration = secs(12);
-/// Sums of decimal fractions are not exact.
-const ROUNDING: f64 = 1e-6;
 
 pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, answers: &Answers) -> Next {
     let next = choose(attempt, workload, answers).unwrap_or_else(|next| next);
@@ -155,12 +153,7 @@ fn find_room_in_the_quota(attempt: &Attempt, workload: &WorkloadState, answers: 
     // A refusal says more than a reading, which leaves out the quotas that have scopes.
     let has_room =
         room.is_none_or(|room| room > loans.unseen) && refused_at.is_none_or(|at| loans.returned_at > Some(at));
-    // Their pods have gone, and the room that those left has not been taken yet.
-    let is_owed = |key: &WorkloadRef| {
-        answers.follow(key.clone());
-        answers.workload(key.clone()).known().is_none_or(|it| it.stopping == 0 && it.lacks_a_pod())
-    };
-    if has_room && !loans.owed_to.iter().any(is_owed) {
+    if has_room && !loans.is_room_spoken_for(answers) {
         return Ok(());
     }
     if !(has_room || loans.is_any_out) || attempt.has_reached(attempt.times_out_at(workload)) {
@@ -168,13 +161,6 @@ fn find_room_in_the_quota(attempt: &Attempt, workload: &WorkloadState, answers: 
     }
     answers.refresh_every(Read::QuotaLeft(namespace.clone()), Duration::from_secs(1));
     Err(attempt.wait(Waits::ForQuota, [attempt.times_out_at(workload)]))
-}
-
-/// `None` if no quota limits such pods.
-fn pods_that_fit(size: &Resources, left: &Resources) -> Option<usize> {
-    let fit =
-        |(name, left): (&String, &f64)| Some((left / size.get(name).filter(|it| **it > 0.0)? + ROUNDING) as usize);
-    left.iter().filter_map(fit).min()
 }
 
 fn gives_up_on_detaching_at(attempt: &Attempt) -> Timestamp {

@@ -9,6 +9,7 @@
 mod attempt;
 mod begin;
 mod follow;
+mod quota;
 
 use crate::model::{
     pod::PodView,
@@ -17,9 +18,10 @@ use crate::model::{
 };
 
 pub use self::{
-    attempt::{Attempt, FailedChange, Next, PodChange, Protection, QuotaLoans, Tries, Waits},
+    attempt::{Attempt, FailedChange, Next, PodChange, Protection, Tries, Waits},
     begin::has_single_writer,
     follow::is_replacement_placed,
+    quota::QuotaLoans,
 };
 
 pub fn next_step(attempt: &Attempt, answers: &Answers) -> Next {

@@ -224,7 +224,10 @@ impl Held {
         match (step, result) {
             (_, Err(fault)) if fault.kind == FaultKind::Gone => self.is_over = true,
             (Some(step), Ok(reply)) => self.went_through(step, &reply, cx),
-            (Some(GuardStep::Evict(..)), Err(fault)) if is_refusal(&fault) => self.cannot_evict = Some(fault.message),
+            (Some(GuardStep::Evict(..)), Err(fault)) if is_refusal(&fault) => {
+                cx.shared.replacements.stays(&self.pod);
+                self.cannot_evict = Some(fault.message);
+            }
             (_, Err(fault)) => cx.effects.complain("guard", format!("cannot change a guarded pod: {}", fault.message)),
             (None, Ok(_)) => {}
         }

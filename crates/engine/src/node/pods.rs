@@ -184,7 +184,7 @@ impl Pods {
                     self.depart(&pod.uid, Departure { at, witnessed: true, ..unseen }, recorder);
                 }
                 PodEvent::Listed(keys) => {
-                    self.listed = true;
+                    let is_first = !std::mem::replace(&mut self.listed, true);
                     let is_listed = |pod: &PodView| keys.contains(&pod.key());
                     let open =
                         recorder.status.pods.iter().filter(|entry| entry.gone_at.is_none()).map(|entry| &entry.uid);
@@ -193,6 +193,7 @@ impl Pods {
                     for uid in gone {
                         self.depart(&uid, unseen, recorder);
                     }
+                    recorder.status.pods.iter().filter(|_| is_first).for_each(|it| recorder.replacements.recall(it));
                 }
                 PodEvent::Replied { uid, id, step, result, at } => {
                     self.answered(uid, id, step, result.map(|it| *it), at, recorder)
@@ -283,6 +284,7 @@ impl Pods {
             None => None,
         };
         if let Some(refusal) = refusal {
+            self.views.iter().filter(|pod| pod.uid == uid).for_each(|pod| recorder.replacements.stays(pod));
             self.failed_steps.insert(uid.clone(), FailedStep { at, refusal });
         }
         if let Some(departure) = departure {

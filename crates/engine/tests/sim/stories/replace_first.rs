@@ -1,9 +1,11 @@
 //! A pod is replaced first wherever that can work, and is otherwise no worse off than after a plain eviction.
 
+use lifeboat_judge::Rule;
+
 use super::{assert_has, with_no_room_until};
 use crate::{
     script::*,
-    story::{Admission, Event, NodeSpec, Placement, SECOND, Story, WorkloadSpec},
+    story::{Admission, Event, NodeSpec, Placement, SECOND, Story, Weather, WorkloadSpec},
 };
 
 /// Six nodes in three zones.
@@ -40,6 +42,35 @@ fn eight_single_replicas_take_turns_in_a_quota_that_has_room_for_one() {
     let played = drained(single_replicas(8, 9), 0..1).play();
     assert_eq!((0..8).map(|workload| played.downtime(workload)).sum::<i64>(), 0);
     assert_eq!(played.times_of("Lifeboat: detach").len(), 8, "{}", played.report());
+}
+
+#[test]
+fn a_replacement_has_its_whole_timeout_after_a_wait_for_its_turn_in_the_quota() {
+    let story = Story { quota: Some(3), replace_timeout: Some(15 * SECOND), ..cluster(2) };
+    let slow = || deployment(1).starts_in(8).on(0);
+    let played = story.with(slow()).with(slow()).at(50, 0, DRAIN).play_until(120);
+    assert_eq!([0, 1].map(|workload| played.downtime(workload)), [0, 0]);
+}
+
+#[test]
+fn a_new_leader_leaves_the_room_that_an_evicted_pod_freed_to_its_own_workload() {
+    let quick = |stops_in| deployment(1).starts_in(2).stops_in(stops_in);
+    let weather = Weather { writes_per_leader: vec![3], ..Weather::default() };
+    let story = Story { quota: Some(3), weather, ..cluster(3) };
+    // The first takes the room that the second frees, and the second's ReplicaSet backs off until second 83.
+    let story = story.with(quick(20).on(0)).with(quick(0).on(0)).with(quick(2).starts_in(25).on(1));
+    // The judge does not know why the third waits meanwhile.
+    let played = story.at(50, 0, DRAIN).at(73, 1, DRAIN).play_despite(&[Rule::PodKeptWaiting], 200);
+    assert_eq!(played.history.pods_of(1).last().and_then(|pod| pod.placed_at), Some(83 * SECOND));
+}
+
+#[test]
+fn a_held_replica_is_not_overridden_early_into_the_room_of_a_workload_that_is_down() {
+    let story = Story { quota: Some(3), ..cluster(4) };
+    let story =
+        story.with(deployment(2).min_available(2).stops_in(12)).with(deployment(1).stops_in(0).starts_in(1).on(0));
+    let played = (0..2).fold(story, |story, node| story.at(50, node, WARNING).at(170, node, Event::Destroy)).play();
+    assert!(played.downtime(1) <= 3, "{}", played.report());
 }
 
 #[test]
