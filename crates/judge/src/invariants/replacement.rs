@@ -40,10 +40,10 @@ fn could_have_waited(history: &History, pod: &Pod, node: usize, stop: Stop) -> b
         None => workload.quota_full.overlaps(lately) || workload.blocked_by_detached_pod.overlaps(lately),
     };
     let has_timed_out = has_waited(pod.refusals.first().copied(), history.settings.guard_timeout);
-let is_ours_to_keep = match stop.by {
+    let is_ours_to_keep = match stop.by {
         // When the guard's time is up, it may carry out the drainer's eviction itself.
         Actor::Lifeboat if has_timed_out && !node.drained_by_lifeboat.contains(before) => false,
-Actor::Lifeboat => {
+        Actor::Lifeboat => {
             let hook_timeout = node.has_notice(&[NoticeKind::ScaleIn], before).then_some(DEFAULT_REPLACE_TIMEOUT);
             // A detach that hangs is waited for as long as a slow replacement is.
             let hangs_since = workload.updates_hang.around(before).and(node.drained_by_lifeboat.around(before));
@@ -110,7 +110,12 @@ fn check_overrides(history: &History, workload: usize, verdict: &mut Verdict) {
     });
     let is_own = |(at, pod): &(Time, &Pod)| pod.workload == workload && pod.serving.contains(at - 1);
     let overrides: Vec<_> = overrides.filter(is_own).collect();
-    let [.., (earlier, _), (at, pod)] = overrides[..] else { return };
+    let [.., (earlier, other), (at, pod)] = overrides[..] else { return };
+    // An override hastens a replacement only by starting it. One that exists, with a node, gains nothing from that.
+    let is_starting = |it: &Pod| it.on_node().contains(earlier - 1) && it.ready.iter().all(|span| span.from >= earlier);
+    if other.detached.contains(earlier - 1) && history.pods_of(workload).any(is_starting) {
+        return;
+    }
     let deadline = pod.node.and_then(|node| history.deadlines(node, at).into_iter().map(|(it, _)| it).min());
     let is_back_in_time = history.downtime(workload).around(at).is_some_and(|outage| Some(outage.to) < deadline);
     if at - earlier <= SECOND && is_back_in_time {

@@ -222,16 +222,19 @@ fn an_eviction_before_the_replacement_is_available_is_caught() {
 }
 
 #[test]
-fn replicas_that_are_overridden_in_one_second_are_caught() {
-    let mut history = warned_and_evicted_at(95);
-    override_the_budget(&mut history);
-    let add_second_replica = |it: &mut History| {
-        it.pods[NEW] = pod("new", 1, 100);
-        it.pods.push(Pod { name: "other".into(), uid: "other".into(), ..it.pods[OLD].clone() });
-        write(it, 95, Action::Delete { pod: 2, grace: 30 * SECOND, is_past_budget: true });
-        it.records[0].entries.push(Entry { uid: "other".into(), outcome: "Stopped".into(), ..Entry::default() });
+fn replicas_that_are_overridden_in_one_second_are_caught_unless_a_replacement_is_already_starting() {
+    let with_new_pod_placed_at = |second: i64| {
+        let mut history = warned_and_evicted_at(95);
+        override_the_budget(&mut history);
+        history.pods[NEW] = Pod { placed_at: Some(second * SECOND), ..pod("new", 1, 100) };
+        history.pods[OLD].detached = during(10, 95);
+        history.pods.push(Pod { name: "other".into(), uid: "other".into(), ..history.pods[OLD].clone() });
+        write(&mut history, 95, Action::Delete { pod: 2, grace: 30 * SECOND, is_past_budget: true });
+        let entry = Entry { uid: "other".into(), outcome: "Stopped".into(), ..Entry::default() };
+        history.records[0].entries.push(entry);
+        rules(lifeboat_judge::judge(&history))
     };
-    assert_eq!(broken_by(history, add_second_replica), [ReplicasOverriddenTogether]);
+    assert_eq!([100, 90].map(with_new_pod_placed_at), [vec![ReplicasOverriddenTogether], vec![]]);
 }
 
 #[test]
