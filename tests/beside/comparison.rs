@@ -39,6 +39,8 @@ pub struct Outcome {
     pub downtime: Duration,
     pub went_down: Vec<String>,
     pub nodes_launched: usize,
+    /// How many there are at the end.
+    pub nodes: usize,
     /// The new pods that ran.
     pub pods_moved: usize,
     /// The pods that were given less than their grace, or whose machine went while they ran.
@@ -163,6 +165,7 @@ impl<'a> Trial<'a> {
             downtime: self.availability.downtime(),
             went_down: self.availability.went_down(),
             nodes_launched: machines - self.machines.len(),
+            nodes: self.bed.list(NODES).await?.len(),
             pods_moved: self.pods_moved(),
             cut_short: self.bed.fleet.history(is_cut_short).into_iter().map(|pod| pod.name).collect(),
             at_rest_after,

@@ -142,10 +142,13 @@ async fn a_deleted_claim_takes_nothing_down_when_lifeboat_is_killed_and_restarte
     Ok(())
 }
 
+/// Nobody evicts the old pods, so Karpenter does once their annotation has run out. It buys room for them first, as for
+/// any pod that it evicts, and then removes that node again.
 #[tokio::test]
-async fn a_deleted_claim_takes_nothing_down_when_lifeboat_is_killed_for_good() -> Result<()> {
+async fn the_cluster_comes_to_rest_with_as_many_nodes_when_lifeboat_is_killed_for_good() -> Result<()> {
     let (without, with) = compare(async |side| delete_one_of_three_claims(side, Crash::ForGood).await).await?;
-    with.assert_spared_the_downtime_of(&without);
+    assert_eq!((with.went_down.len(), with.nodes, with.pods_moved), (0, without.nodes, without.pods_moved));
+    with.assert_ended_cleanly();
     Ok(())
 }
 
