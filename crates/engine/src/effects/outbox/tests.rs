@@ -304,7 +304,7 @@ fn a_leader_that_is_leaving_sends_status_and_touches_no_pod() {
 #[test]
 fn a_dry_run_only_reads_and_keeps_books() {
     let mut outbox = Outbox::new(Mode::DryRun, 0);
-    let hand_back = Request::HandBack { pod: Box::default() };
+    let hand_back = Request::HandBack { pod: PodRef::from(&PodView::default()) };
     let requests =
         [Request::Read(Read::HasBalancers(())), Request::GetRecord { name: String::new() }, hand_back, eviction(None)];
     let allowed = requests.map(|request| outbox.submit(Part::Reads, request, Class::Pod, None, START).is_some());
