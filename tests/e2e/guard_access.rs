@@ -46,6 +46,7 @@ async fn is_served(guard: &Guard, path: &str) -> bool {
 async fn a_review_without_the_token_does_nothing_to_a_pod() -> Result<()> {
     let bed = Testbed::with_values(&["a"], ENABLED).await?;
     bed.fleet.place(&["a"], 1, [deployment("web", 1), budget("web", "web", json!({"maxUnavailable": 0}))]).await?;
+    bed.cordon("a", true).await?;
     let (guard, pod) = (Guard::new(&bed).await?, bed.fleet.first("web").name);
     let _lifeboat = guard.lifeboat(&bed).leading().await?;
     leader_guards(&bed).await?;

@@ -85,7 +85,8 @@ async fn the_chart_installs_upgrades_and_uninstalls_without_a_trace() -> Result<
     assert_ne!(bed.get(DEPLOYMENT).await?["spec"]["template"], before["spec"]["template"]);
     assert_has(&bed.text(CRD).await?, "Pods left");
     bed.fleet.add_all(&["victim"], Platform::Ec2).await?;
-    bed.apply(deployment("pinned", 1).with_spec(json!({"nodeSelector": {"kubernetes.io/hostname": "victim"}}))).await?;
+    bed.patch(&format!("{NODES}/victim"), json!({"metadata": {"labels": {"pool": "small"}}})).await?;
+    bed.apply(deployment("pinned", 1).with_spec(json!({"nodeSelector": {"pool": "small"}}))).await?;
     bed.fleet.serving(1, |pod| pod.app == "pinned").await?;
     let launch = bed.lifeboat().cloud(vec![("AWS_ENDPOINT_URL".into(), bed.aws.server.url.clone())]);
     let lifeboat = launch.flags(&rendered_arguments(&bed).await?).leading().await?;

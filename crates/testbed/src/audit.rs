@@ -55,7 +55,7 @@ fn flags_for(folder: &Path, rule: Value, omitted_stages: &[&str]) -> Result<[Str
 }
 
 impl Audit {
-    /// The writes since the last call, less those that were turned away before their body was read.
+    /// The writes since the last call, less dry runs and those that were turned away before their body was read.
     pub fn read_on(&mut self, plane: &ControlPlane) -> Result<Vec<Write>> {
         let mut log = BufReader::new(File::open(plane.path(LOG))?);
         log.seek(SeekFrom::Start(self.0))?;
@@ -64,7 +64,8 @@ impl Audit {
             self.0 += line.len() as u64;
             let mut event: Value = serde_json::from_str(&std::mem::take(&mut line))?;
             let (body, object) = (event["requestObject"].take(), &event["objectRef"]);
-            if body.is_null() && event["responseStatus"]["code"].as_u64().is_none_or(|code| code >= 300) {
+            let is_unread = body.is_null() && event["responseStatus"]["code"].as_u64().is_none_or(|code| code >= 300);
+            if is_unread || text(&event["requestURI"]).contains("dryRun=All") {
                 continue;
             }
             let resource = format!("{}/{}", text(&object["resource"]), text(&object["subresource"]));

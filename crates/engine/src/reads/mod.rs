@@ -34,9 +34,9 @@ pub struct Reads {
 
 /// The reads that one rule asked for when it last ran.
 #[derive(Default)]
-pub struct Asker(BTreeMap<Read, Asked>);
+pub struct Asker(BTreeMap<Read, AskedRead>);
 
-struct Asked {
+struct AskedRead {
     /// The time from which an answer counts.
     since: Duration,
     _interest: Option<Interest>,
@@ -124,7 +124,7 @@ impl Asker {
             }
             let followed = if let Read::Workload(key) = read { Some(key).filter(|_| is_followed) } else { None };
             let interest = followed.and_then(|key| reads.followed.follow(key, effects));
-            self.0.insert(read.clone(), Asked { since: asked_since, _interest: interest });
+            self.0.insert(read.clone(), AskedRead { since: asked_since, _interest: interest });
         }
     }
 
