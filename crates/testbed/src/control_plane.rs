@@ -130,9 +130,9 @@ impl ControlPlane {
 
     pub fn start_controllers(&mut self, options: &Options) -> Result<()> {
         let kubeconfig = format!("--kubeconfig={}", self.kubeconfig.display());
-        let common =
-            [&kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"];
-        let common = common.map(str::to_owned);
+        let rates = ["--kube-api-qps=500", "--kube-api-burst=1000"].into_iter().filter(|_| options.fast_controllers);
+        let common = [&kubeconfig, "--leader-elect=false", "--secure-port=0"].into_iter().chain(rates);
+        let common: Vec<_> = common.map(str::to_owned).collect();
         let mut own = vec![
             format!("--controllers={CONTROLLERS}"),
             format!("--node-monitor-grace-period={}s", options.node_grace.as_secs()),

@@ -65,6 +65,9 @@ pub struct Options {
     pub heartbeat: Duration,
     /// Run the controller manager and the scheduler.
     pub controllers: bool,
+    /// They may send 500 requests a second. Otherwise they keep to Kubernetes's defaults, of 20 for each controller and 50
+    /// for the scheduler.
+    pub fast_controllers: bool,
     /// Install the chart's CRD and roles.
     pub chart: bool,
     /// Helm's flags for that.
@@ -87,6 +90,7 @@ impl Default for Options {
             node_grace: Duration::from_secs(25),
             heartbeat: Duration::from_secs(4),
             controllers: true,
+            fast_controllers: true,
             chart: true,
             values: &[],
             real_nodes: 0,

@@ -66,6 +66,9 @@ pub struct Setup {
     /// Shrinks the workloads services, waiting and evictions to this percentage, to try them out
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=100))]
     percent: u8,
+    /// Lifts the controllers' and the scheduler's rate limits in the workload services, as they are in all the others
+    #[arg(long)]
+    fast_controllers: bool,
     /// Path of another build of Lifeboat, which races beside this one
     #[arg(long)]
     variant: Vec<PathBuf>,

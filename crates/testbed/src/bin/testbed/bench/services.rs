@@ -25,16 +25,17 @@ pub async fn run(setup: &Setup) -> Result<()> {
     for round in 0..setup.rounds.unwrap_or(ROUNDS) {
         fastrand::Rng::with_seed(round as u64).shuffle(&mut contenders);
         for contender in &contenders {
-            run_once(contender, nodes).await?;
+            run_once(contender, nodes, setup.fast_controllers).await?;
         }
     }
     Ok(())
 }
 
 /// A run leaves the pods elsewhere, so each has a new cluster.
-async fn run_once(contender: &Contender, nodes: usize) -> Result<()> {
+async fn run_once(contender: &Contender, nodes: usize, fast_controllers: bool) -> Result<()> {
     let log = ReadLog::new()?;
-    let bed = Testbed::start(Options { api_server_flags: log.flags, lifelike: true, ..options(true) }).await?;
+    let options = Options { api_server_flags: log.flags, lifelike: true, fast_controllers, ..options(true) };
+    let bed = Testbed::start(options).await?;
     add_peer_account(&bed).await?;
     let (victims, apps) = (names("victim", nodes), names("app", nodes * PODS_EACH));
     bed.fleet.add_all(&victims, Platform::Ec2).await?;
