@@ -104,7 +104,8 @@ crd:
   # The CRDs are upgraded with the chart and kept on uninstall. Turn this off for a second release, such as a dry run.
   install: true
 flowSchema:
-  # Gives the leader's Lease renewals the API server's leader-election priority, apart from evictions.
+  # Gives the leader's Lease renewals the API server's leader-election priority, apart from evictions. With the guard, it
+  # also gives Lifeboat's reads a priority level of their own.
   create: true
 rbac:
   # The controller's roles, and the view, drain and fence roles for people.

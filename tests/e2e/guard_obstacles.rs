@@ -1,6 +1,7 @@
-//! The eviction guard, where admission control or a slow replacement stands in its way.
+//! The eviction guard, where admission control, a busy API server or a slow replacement stands in its way.
 
 use lifeboat_testbed::{
+    admission::HungWebhooks,
     availability::Availability,
     guard::{ENABLED, Guard},
 };
@@ -53,5 +54,35 @@ async fn a_replacement_that_is_ready_at_the_timeout_is_kept() -> Result<()> {
     bed.plane.run("kubectl", &["drain", "victim", "--timeout=60s"]).await?.success()?;
 
     assert_eq!(availability.went_down(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_guards_reads_have_seats_in_the_api_server_that_no_drainer_shares() -> Result<()> {
+    const SERVED: &str = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="lifeboat-reads",priority_level="lifeboat-reads"}"#;
+    let (bed, pod) = with_one(deployment("web", 1)).await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+    let served = async || {
+        let metrics = bed.text("/metrics").await.unwrap_or_default();
+        metrics.lines().find_map(|line| line.strip_prefix(SERVED)?.trim().parse::<f64>().ok()).unwrap_or(0.0)
+    };
+    let before = served().await;
+
+    bed.evict("default", &pod, json!({})).await?;
+
+    until("a read is served at that level", async || served().await > before).await
+}
+
+#[tokio::test]
+async fn a_pod_whose_mark_outlasts_its_review_is_replaced_all_the_same() -> Result<()> {
+    let (bed, pod) = with_one(deployment("web", 1)).await?;
+    bed.cordon("victim", true).await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+    let (webhooks, path) = (HungWebhooks::install(&bed, &[(3, &["pods"])]).await?, format!("{PODS}/{pod}?dryRun=All"));
+    webhooks.catch(async || bed.patch(&path, json!({"metadata": {"labels": {"probe": "1"}}})).await).await?;
+
+    bed.plane.run("kubectl", &["drain", "victim", "--timeout=90s"]).await?.success()?;
+
+    assert_has(&bed.event(&pod, "EvictedForCaller").await?, "its replacement is Ready");
     Ok(())
 }

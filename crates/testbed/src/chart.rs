@@ -42,5 +42,7 @@ pub(crate) fn is_crd(object: &Value) -> bool {
 
 /// Whether the object is an account, or says what an account may do or what priority it or its pods have.
 pub(crate) fn grants_access(object: &Value) -> bool {
-    ["Role", "RoleBinding", "Account", "FlowSchema", "Class"].iter().any(|end| text(&object["kind"]).ends_with(end))
+    ["Role", "RoleBinding", "Account", "FlowSchema", "LevelConfiguration", "Class"]
+        .iter()
+        .any(|end| text(&object["kind"]).ends_with(end))
 }

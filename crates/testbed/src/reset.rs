@@ -43,6 +43,7 @@ const REMOVABLE: &[(&str, &str)] = &[
     ("poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets"),
     ("pods", "/api/v1/pods"),
     ("priorityclasses", "/apis/scheduling.k8s.io/v1/priorityclasses"),
+    ("prioritylevelconfigurations", "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations"),
     ("replicasets", "/apis/apps/v1/replicasets"),
     ("rolebindings", "/apis/rbac.authorization.k8s.io/v1/rolebindings"),
     ("roles", "/apis/rbac.authorization.k8s.io/v1/roles"),

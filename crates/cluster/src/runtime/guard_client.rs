@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use lifeboat_engine::{Fault, Reply, Request};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -20,6 +21,15 @@ pub struct GuardClient {
 impl GuardClient {
     pub fn new(executor: Arc<Executor>) -> Self {
         Self { executor, answered_at: Arc::default() }
+    }
+
+    /// The request goes on if its caller stops waiting. A pod's mark may be queued in the API server behind the very
+    /// evictions that wait for the guard, and get its turn only once those have been answered.
+    pub fn send_to_the_end(&self, request: &Request) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+        let (client, request) = (self.clone(), request.clone());
+        let sending = async move { client.send(&request).await }.boxed().shared();
+        tokio::spawn(sending.clone());
+        sending
     }
 
     /// If no request at all is answered for a while, this one is made again on a new connection. A server that is only busy

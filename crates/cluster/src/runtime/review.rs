@@ -74,7 +74,7 @@ impl Reviews<'_> {
             let result = async {
                 match read {
                     Some(read) => self.reads.read(read, fresh_since).await,
-                    None => self.reads.client.send(&request).await,
+                    None => self.reads.client.send_to_the_end(&request).await,
                 }
             };
             match timeout_at(began + TIME_LIMIT, result).await {
