@@ -240,14 +240,16 @@ impl Fleet {
         let node = cluster_object("v1", "Node", name, json!({"providerID": provider_id}))
             .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
         let node = node.with(report(&machine, machine.started_at));
-        let mut lease = new_lease(name);
-        if self.lifelike {
+        // The Lease is stamped after the Node exists. One from the second before would count as an earlier machine's.
+        let lease = if self.lifelike {
             let uid = self.api.post(NODES, &lifelike::node(node)).await?["metadata"]["uid"].take();
             let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
-            lease = lease.with(json!({"metadata": {"ownerReferences": [owner]}, "spec": {"leaseDurationSeconds": 40}}));
+            let rest = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"leaseDurationSeconds": 40}});
+            new_lease(name).with(rest)
         } else {
             self.api.apply(node).await?;
-        }
+            new_lease(name)
+        };
         self.begin_heartbeats(name, lease).await
     }
 
