@@ -251,6 +251,8 @@ async fn late_pods_are_drained_but_not_chased_and_a_finalizer_is_named() -> Resu
     bed.fleet.place(&["victim"], 1, [clinging.with_spec(json!({"tolerations": [{"operator": "Exists"}]}))]).await?;
     run_pods(&bed, [pod("kept", "victim").with(json!({"metadata": {"finalizers": ["example.com/keep"]}}))]).await?;
     let _lifeboat = bed.lifeboat().leading().await?;
+    // Creation times are whole seconds, so a pod from the drain's first second would count as late itself.
+    pause(1.0).await;
     bed.apply(node_drain("by-hand", "victim")).await?;
     bed.record_in("victim", "Stuck").await?;
 
