@@ -62,15 +62,11 @@ async fn the_guards_reads_have_seats_in_the_api_server_that_no_drainer_shares() 
     const SERVED: &str = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="lifeboat-reads",priority_level="lifeboat-reads"}"#;
     let (bed, pod) = with_one(deployment("web", 1)).await?;
     let _lifeboat = Guard::start(&bed, "{}").await?;
-    let served = async || {
-        let metrics = bed.text("/metrics").await.unwrap_or_default();
-        metrics.lines().find_map(|line| line.strip_prefix(SERVED)?.trim().parse::<f64>().ok()).unwrap_or(0.0)
-    };
-    let before = served().await;
+    let before = bed.metric(SERVED).await?;
 
     bed.evict("default", &pod, json!({})).await?;
 
-    until("a read is served at that level", async || served().await > before).await
+    until("a read is served at that level", async || bed.metric(SERVED).await.is_ok_and(|served| served > before)).await
 }
 
 #[tokio::test]

@@ -47,8 +47,10 @@ pub struct NodeReport {
     pub has_drain: bool,
     pub phase: Option<Phase>,
     pub proven_off: bool,
-    /// It is being drained under a stated deadline.
-    pub has_deadline: bool,
+    /// The stated deadline under which it is being drained.
+    pub deadline: Option<Timestamp>,
+    /// Its drain is over, and it still has Lifeboat's cordon.
+    pub awaits_uncordon: bool,
     pub request: Option<TurnRequest>,
     /// Its turn while that goes on, and how far the drain has got with it.
     pub turn: Option<Turn>,
@@ -71,6 +73,7 @@ pub struct NodeReport {
 impl NodeReport {
     pub fn differs_for_the_queue(&self, other: &Self) -> bool {
         (&self.request, &self.turn, self.turn_phase) != (&other.request, &other.turn, other.turn_phase)
+            || self.awaits_uncordon != other.awaits_uncordon
     }
 }
 

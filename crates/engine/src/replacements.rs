@@ -109,11 +109,11 @@ impl Replacements {
     /// Takes in a pod that an earlier leader may have evicted for lack of room.
     pub fn recall(&mut self, entry: &PodEntry) {
         let has_left = entry.asked_at.or(entry.gone_at).is_some() && (entry.detached_at.is_none() || entry.unreplaced);
-        let Some((kind, name)) = entry.workload.as_ref().and_then(|it| it.split_once('/')) else { return };
-        if has_left && matches!(kind, "Deployment" | "Rollout") {
-            let remembered =
-                self.pods.entry(entry.namespace.clone()).or_default().entry(entry.uid.clone()).or_default();
-            remembered.owed_room = Some(WorkloadRef::new(&entry.namespace, kind, name));
+        let workload = entry.workload.as_ref().map(|label| WorkloadRef::labelled(&entry.namespace, label));
+        // A Rollout's pod names its ReplicaSet.
+        if let Some(workload) = workload.filter(|it| has_left && matches!(&*it.kind, "Deployment" | "ReplicaSet")) {
+            let remembered = self.entry_of(&entry.namespace, &entry.uid);
+            remembered.owed_room = Some(workload);
             remembered.gone_at = entry.gone_at;
         }
     }
@@ -156,7 +156,9 @@ impl Replacements {
             }
             Some(Err(Fault { kind, message })) => {
                 let is_refusal = matches!(kind, FaultKind::Refused | FaultKind::Denied);
-                remembered.tries.failure = Some(FailedChange { at: now, message: message.clone(), is_refusal });
+                let asked_at = remembered.tries.detaching_since.unwrap_or(now);
+                remembered.tries.failure =
+                    Some(FailedChange { asked_at, at: now, message: message.clone(), is_refusal });
                 remembered.tries.detaching_since.take_if(|_| is_refusal);
             }
             None => {}
@@ -195,7 +197,11 @@ impl Replacements {
     }
 
     fn entry(&mut self, pod: &PodView) -> &mut Remembered {
-        self.pods.entry(pod.namespace.clone()).or_default().entry(pod.uid.clone()).or_default()
+        self.entry_of(&pod.namespace, &pod.uid)
+    }
+
+    fn entry_of(&mut self, namespace: &str, uid: &str) -> &mut Remembered {
+        self.pods.entry(namespace.to_owned()).or_default().entry(uid.to_owned()).or_default()
     }
 }
 

@@ -32,6 +32,13 @@ impl Api {
         self.send("GET", path, "application/json", &Value::Null).await
     }
 
+    /// The sum of the API server's own series that begin with this text. A counter has none until it has counted.
+    pub async fn metric(&self, series: &str) -> Result<f64> {
+        let metrics = self.text("/metrics").await?;
+        let values = metrics.lines().filter(|line| line.starts_with(series)).filter_map(|line| line.rsplit(' ').next());
+        values.map(str::parse::<f64>).try_fold(0.0, |sum, value| Ok(sum + value?))
+    }
+
     pub async fn get(&self, path: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.text(path).await?)?)
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpe
 use kube::api::ListParams;
 use lifeboat_core::model::{
     pod::Key,
-    reads::{ClaimView, PodQuery, QuotaView, Read, Value},
+    reads::{AdmissionView, ClaimView, PodQuery, QuotaView, Read, Value},
     workload::ReadyPod,
 };
 
@@ -27,7 +27,11 @@ pub async fn read(kube: &Kube, read: &Read, policy: &LivePolicy) -> Result<Value
             let quotas = kube.list(&kube.within(namespace), ListParams::default().match_any(), Some).await?;
             Ok(Value::QuotaLeft(QuotaView { read_at, left: quota::left_of(&quotas) }))
         }
-        Read::RefusalOfNewPods(key) => detaching::refusal_of_new_pods(kube, key).await.map(Value::RefusalOfNewPods),
+        Read::AdmissionOfNewPods(key) => {
+            let read_at = Kube::now();
+            let refusal = detaching::refusal_of_new_pods(kube, key).await?;
+            Ok(Value::AdmissionOfNewPods(AdmissionView { read_at, refusal }))
+        }
         Read::RefusalOfEviction(key) => pods::refusal_of_eviction(kube, key).await.map(Value::RefusalOfEviction),
         Read::HasBalancers(()) => services::has_balancers(kube).await.map(Value::HasBalancers),
         Read::BalancedServices(namespace) => services::balanced(kube, namespace).await.map(Value::BalancedServices),

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use lifeboat_engine::{Fault, Reply, Request};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -11,6 +14,8 @@ use crate::execute::Executor;
 
 /// Evictions are rare, so a connection may have died while it was idle.
 const SECOND_TRY_AFTER: Duration = Duration::from_millis(500);
+
+pub type SharedReply = Shared<BoxFuture<'static, Result<Reply, Fault>>>;
 
 #[derive(Clone)]
 pub struct GuardClient {
@@ -25,11 +30,9 @@ impl GuardClient {
 
     /// The request goes on if its caller stops waiting. A pod's mark may be queued in the API server behind the very
     /// evictions that wait for the guard, and get its turn only once those have been answered.
-    pub fn send_to_the_end(&self, request: &Request) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+    pub fn send_to_the_end(&self, request: &Request) -> SharedReply {
         let (client, request) = (self.clone(), request.clone());
-        let sending = async move { client.send(&request).await }.boxed().shared();
-        tokio::spawn(sending.clone());
-        sending
+        run_to_the_end(async move { client.send(&request).await })
     }
 
     /// If no request at all is answered for a while, this one is made again on a new connection. A server that is only busy
@@ -51,4 +54,11 @@ impl GuardClient {
         *self.answered_at.lock() = Some(Instant::now());
         result
     }
+}
+
+/// The request goes on whether or not anyone still waits for its reply.
+pub fn run_to_the_end(request: impl Future<Output = Result<Reply, Fault>> + Send + 'static) -> SharedReply {
+    let reply = request.boxed().shared();
+    tokio::spawn(reply.clone());
+    reply
 }

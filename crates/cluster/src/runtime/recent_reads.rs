@@ -3,11 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt, StreamExt,
-    future::{self, BoxFuture, Shared},
-    stream,
-};
+use futures::{FutureExt, StreamExt, future, stream};
 use lifeboat_core::model::{
     pod::PodView,
     reads::{Read, Value},
@@ -19,7 +15,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::guard_client::GuardClient;
+use super::guard_client::{GuardClient, SharedReply, run_to_the_end};
 
 /// A reading of a workload holds up to 200 pods while it is decoded.
 const WORKLOADS_AT_ONCE: usize = 16;
@@ -29,12 +25,10 @@ const KEPT_FOR: Duration = Duration::from_secs(600);
 /// An upgrade can cordon a whole pool at once. Past this many answers, reviews make their own reads.
 const MOST_KEPT: usize = 2048;
 
-type Reading = Shared<BoxFuture<'static, Result<Reply, Fault>>>;
-
 pub struct RecentReads {
     pub client: GuardClient,
     /// Each with when it was asked for.
-    readings: Mutex<BTreeMap<Read, (Instant, Reading)>>,
+    readings: Mutex<BTreeMap<Read, (Instant, SharedReply)>>,
     workload_turns: Arc<Semaphore>,
     prefetching: tokio::sync::Mutex<()>,
 }
@@ -57,7 +51,7 @@ impl RecentReads {
         let is_shared = !is_of_one_pod(read) && !matches!(read, Read::ReadyPods(_) | Read::PodsOn(_));
         let reading = {
             let mut readings = self.readings.lock();
-            let is_usable = |(asked_at, reading): &&(Instant, Reading)| {
+            let is_usable = |(asked_at, reading): &&(Instant, SharedReply)| {
                 *asked_at >= since && reading.peek().is_none_or(Result::is_ok)
             };
             if let Some((_, reading)) = readings.get(read).filter(is_usable).filter(|_| is_shared) {
@@ -75,16 +69,13 @@ impl RecentReads {
     }
 
     /// The read goes on if its review runs out of time, so that the caller's next try finds the answer.
-    fn begin(&self, read: &Read) -> Reading {
+    fn begin(&self, read: &Read) -> SharedReply {
         let (client, request) = (self.client.clone(), Request::Read(read.clone()));
         let turns = matches!(read, Read::Workload(_)).then(|| self.workload_turns.clone());
-        let reading = async move {
+        run_to_the_end(async move {
             let _turn = future::OptionFuture::from(turns.map(Semaphore::acquire_owned)).await;
             client.send(&request).await
-        };
-        let reading = reading.boxed().shared();
-        tokio::spawn(reading.clone());
-        reading
+        })
     }
 
     /// Reads what the reviews of a node's pods will ask for.

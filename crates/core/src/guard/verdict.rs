@@ -182,12 +182,8 @@ fn why_replace_first(
 fn keep_the_last_pod(held: &HeldPod, site: &Site, until: Timestamp, answers: &Answers) -> Result<(), Verdict> {
     let (pod, timeout) = (held.pod, site.settings(held.policy).guard_timeout);
     let until = until.min(site.drained_since.unwrap_or(held.now).plus(timeout));
-    let Some(owner) = pod.controller.as_ref().filter(|it| it.kind == "ReplicaSet" && held.now < until) else {
-        return Ok(());
-    };
-    let Some(why) = answered(answers.refusal_of_new_pods((pod.namespace.clone(), owner.name.clone())))? else {
-        return Ok(());
-    };
+    let admission = (held.now < until).then(|| replace::admission_in_place_of(pod, answers)).flatten();
+    let Some(why) = admission.map(answered).transpose()?.and_then(|it| it.refusal.as_ref()) else { return Ok(()) };
     let refusal = format!(
         "Lifeboat keeps pod {}/{} until {}, because a new pod in its place would be refused: {}",
         pod.namespace,

@@ -111,6 +111,11 @@ impl HeldHook {
         moments.into_iter().find(|at| *at > now && self.ours == Some(true) && self.ended.is_none())
     }
 
+    /// When it would have lapsed, had nobody renewed it.
+    pub fn first_expiry(&self) -> Option<Timestamp> {
+        Some(self.issued.plus(self.known_timeout()?))
+    }
+
     fn known_timeout(&self) -> Option<SignedDuration> {
         if let HookTimeout::Known(timeout, _) = self.timeout { Some(timeout) } else { None }
     }

@@ -16,6 +16,8 @@ pub(crate) struct DrainState {
     pub nothing_to_do: bool,
     pub stated_deadline: Option<Timestamp>,
     pub unreachable_since: Option<Timestamp>,
+    /// Until when a pod may still be at work behind an unreachable kubelet.
+    pub work_until: Option<Timestamp>,
     pub braked: bool,
     /// Every pod has left or is stuck.
     pub emptied: bool,
@@ -36,6 +38,7 @@ pub(crate) enum Balancers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HookWait {
     Pods,
+    UnseenWork,
     Kubelet,
     Brake,
     Volumes,
@@ -50,7 +53,10 @@ pub(crate) fn wait(drain: &DrainState, now: Timestamp) -> Option<(HookWait, Opti
         // Many silent nodes at once point at the network, and this kubelet may be back when that is mended.
         (Some(_), _) if drain.braked && !drain.emptied => (HookWait::Brake, None),
         // Proof cannot come first: the cloud terminates the machine only when the hook ends.
-        (Some(since), _) => (HookWait::Kubelet, Some(ahead(Some(since.plus(UNREACHABLE_PATIENCE)))?)),
+        (Some(since), _) => match ahead(drain.work_until) {
+            Some(until) => (HookWait::UnseenWork, Some(until)),
+            None => (HookWait::Kubelet, Some(ahead(Some(since.plus(UNREACHABLE_PATIENCE)))?)),
+        },
         _ if !drain.emptied => (HookWait::Pods, None),
         (_, Balancers::NotExcludedYet) => (HookWait::Balancers, None),
         (_, Balancers::DrainedAt(at)) if at > now => (HookWait::Balancers, Some(at)),
@@ -65,6 +71,9 @@ impl HookWait {
     pub(crate) fn explanation(self) -> Option<&'static str> {
         match self {
             Self::Pods => None,
+            Self::UnseenWork => Some(
+                "the kubelet is unreachable; the lifecycle hook is held because a pod may still be finishing its work",
+            ),
             Self::Kubelet => Some("the kubelet is unreachable; the lifecycle hook is about to be completed"),
             Self::Brake => Some("the lifecycle hook is held by the brake: too many nodes are silent at once"),
             Self::Volumes => Some("the lifecycle hook is waiting for volumes to detach, for 2 minutes at most"),
@@ -92,6 +101,8 @@ mod tests {
             (empty, 0, None),
             (cut_off, 14, Some(HookWait::Kubelet)),
             (cut_off, 15, None),
+            (DrainState { work_until: Some(at(60)), ..cut_off }, 59, Some(HookWait::UnseenWork)),
+            (DrainState { work_until: Some(at(60)), ..cut_off }, 60, None),
             (DrainState { braked: true, ..cut_off }, 9999, Some(HookWait::Brake)),
             (DrainState { braked: true, emptied: true, ..cut_off }, 15, None),
             (volumes, 119, Some(HookWait::Volumes)),

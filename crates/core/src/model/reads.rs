@@ -57,12 +57,11 @@ reads! {
     claim: Claim(Key) -> Option<ClaimView>;
     /// What the quotas of this namespace have left.
     quota_left: QuotaLeft(String) -> QuotaView;
-    /// Why admission control would refuse a new pod of this ReplicaSet. It is `None` if it would not, or if that cannot
-    /// be asked.
-    refusal_of_new_pods: RefusalOfNewPods(Key) -> Option<String>;
+    /// What admission control says of a new pod of this ReplicaSet.
+    admission_of_new_pods: AdmissionOfNewPods(Key) -> AdmissionView;
     /// Why admission control would refuse this pod's eviction. What its budget would say does not count.
     refusal_of_eviction: RefusalOfEviction(Key) -> Option<String>;
-/// Whether any Service takes traffic through the nodes' own ports.
+    /// Whether any Service takes traffic through the nodes' own ports.
     has_balancers: HasBalancers(()) -> bool;
     /// The Services of this namespace that a load balancer or an Ingress is in front of.
     balanced_services: BalancedServices(String) -> Vec<ServiceView>;
@@ -99,7 +98,7 @@ impl Read {
             | Self::Node(_) => refreshed_after(5000),
             // Neither a claim's access modes nor its volume can change once it is bound.
             Self::Claim(_) => refreshed_after(30_000),
-            Self::RefusalOfNewPods(_) | Self::RefusalOfEviction(_) => refreshed_after(15_000),
+            Self::AdmissionOfNewPods(_) | Self::RefusalOfEviction(_) => refreshed_after(15_000),
             // A hook is completed for good on the word that there is no load balancer, so that word must be newer than it.
             Self::HasBalancers(()) => lasting(Duration::ZERO, SERVICES_LAST),
             Self::BalancedServices(_) => lasting(SHARED_FOR, SERVICES_LAST),
@@ -142,6 +141,14 @@ pub struct QuotaView {
     pub read_at: Timestamp,
     /// By the names of [`WorkloadState::pod_size`].
     pub left: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AdmissionView {
+    /// When the reading began.
+    pub read_at: Timestamp,
+    /// It is `None` if the pod would be admitted, or if that cannot be asked.
+    pub refusal: Option<String>,
 }
 
 /// A slow or failed read means "not known yet". No rule may take it for "there is none".

@@ -91,7 +91,6 @@ impl TurnWorkload {
     }
 
     pub fn key(&self) -> WorkloadRef {
-        let (kind, name) = self.workload.split_once('/').unwrap_or_default();
-        WorkloadRef::new(&self.namespace, kind, name)
+        WorkloadRef::labelled(&self.namespace, &self.workload)
     }
 }

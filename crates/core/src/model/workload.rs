@@ -165,6 +165,12 @@ impl WorkloadRef {
         Self { namespace: namespace.to_owned(), kind: kind.to_owned(), name: name.to_owned(), api_version: None }
     }
 
+    /// The reverse of [`label`](Self::label).
+    pub fn labelled(namespace: &str, label: &str) -> Self {
+        let (kind, name) = label.split_once('/').unwrap_or_default();
+        Self::new(namespace, kind, name)
+    }
+
     /// `Kind/name`, as records show it.
     pub fn label(&self) -> String {
         format!("{}/{}", self.kind, self.name)

@@ -3,7 +3,7 @@
 use super::{
     decision::ActiveDrain,
     planner::Planner,
-    volumes,
+    running_work, volumes,
     work::{State, Work},
 };
 use crate::{
@@ -33,6 +33,7 @@ pub(super) fn decide(p: &Planner, drain: &ActiveDrain, state: State, work: &Work
         nothing_to_do: state.ending().is_some() || (drain.settings.action == Action::Cordon && cordon_is_settled),
         stated_deadline: drain.deadline,
         unreachable_since: s.node.filter(|_| s.liveness.silent).and_then(|node| node.unreachable_since()),
+        work_until: running_work::may_go_on_unseen_until(s),
         braked: s.fleet.brakes.silence,
         emptied,
         volumes_left_at: emptied.then(|| volumes::still_attached_since(p, release::VOLUME_PATIENCE)).flatten(),

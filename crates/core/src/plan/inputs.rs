@@ -43,6 +43,8 @@ pub struct Inputs<'a> {
     /// When the out-of-service taint was first seen on the Node.
     pub tainted_at: Option<Timestamp>,
 
+    /// When its lifecycle hooks would have lapsed with no renewal, if that has been read.
+    pub hooks_first_expiry: Option<Timestamp>,
     pub liveness: Liveness,
     /// The latest reading of the machine's power, as far as it can be believed.
     pub reading: Option<&'a Reading>,
@@ -65,8 +67,8 @@ pub struct Inputs<'a> {
     pub fleet: &'a FleetView,
     /// What is to become of another node.
     pub outlook_of: &'a dyn Fn(&str) -> Outlook,
-    /// Whether another node is being drained under a stated deadline, and its kubelet is heard.
-    pub has_deadline: &'a dyn Fn(&str) -> bool,
+    /// The stated deadline under which another node is being drained, if its kubelet is heard.
+    pub deadline_of: &'a dyn Fn(&str) -> Option<Timestamp>,
     /// When a node's turn began, if it has one.
     pub turn_of: &'a dyn Fn(&str) -> Option<Timestamp>,
     pub answers: &'a dyn AnswerStore,

@@ -10,7 +10,7 @@ use crate::{
         reads::Read,
     },
     schedule::Outlook,
-    util::time::{Shift, SignedDuration, secs},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
 /// How long each replica is given to stop, and its replacement to become Ready.
@@ -32,10 +32,13 @@ pub(super) fn goes_ahead(p: &Planner, drain: &ActiveDrain, pod: &PodView, budget
     }
     p.answers.follow(key.clone());
     let Some(workload) = p.answers.workload(key).known() else { return false };
-    let is_going = |node: &str| node == pod.node || (p.inputs.has_deadline)(node);
+    // A peer whose machine stays for much longer, as behind a lifecycle hook, serves while this pod is replaced.
+    let is_near = |at: Timestamp| drain.deadline.is_some_and(|own| at < own.plus(EACH_TAKES));
+    let is_going = |node: &str| node == pod.node || (p.inputs.deadline_of)(node).is_some_and(is_near);
     let held = || workload.ready.iter().filter(|peer| is_going(&peer.node));
     // A pod on a node that has died still looks Ready for a while.
-    let ready = workload.ready_count_on(|node| is_going(node) || (p.inputs.outlook_of)(node) != Outlook::Urgent);
+    let is_heard = |node: &str| node == pod.node || (p.inputs.deadline_of)(node).is_some();
+    let ready = workload.ready_count_on(|node| is_heard(node) || (p.inputs.outlook_of)(node) != Outlook::Urgent);
     let is_whole = ready >= workload.replicas().unwrap_or(expected);
     let is_first = held().map(|peer| &peer.name).min() == Some(&pod.name);
     if !(is_whole && is_first && held().count() > 1 && p.reached(for_each_of(held().count() - 1))) {

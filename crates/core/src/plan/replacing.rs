@@ -44,7 +44,7 @@ pub(super) fn next_step(p: &Planner, drain: &ActiveDrain, pod: &PodView, budgets
         leaves_usable_room: false,
         has_replacement_here: pod.detached_at.is_some() && siblings(s, pod).any(has_landed),
         outlook_of: &|node| (s.outlook_of)(node).max(if node == pod.node { Outlook::Draining } else { Outlook::Stays }),
-        has_deadline: s.has_deadline,
+        has_deadline: &|node| (s.deadline_of)(node).is_some(),
         balancer_delay: s.settings(drain.cause).balancer_delay,
         timeout: drain.settings.replace_timeout,
         holds_a_machine: s.has_hook(),

@@ -1,9 +1,9 @@
 //! Pods whose work an early eviction would throw away for nothing.
 
-use super::{decision::ActiveDrain, planner::Planner, pod_plan::Decision};
+use super::{decision::ActiveDrain, inputs::Inputs, planner::Planner, pod_plan::Decision};
 use crate::{
-    model::{notice::Cause, pod::PodView, reason::Reason},
-    util::time::{Shift, SignedDuration, secs},
+    model::{heartbeat::SUSPECT_AFTER, notice::Cause, pod::PodView, reason::Reason},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
 /// How long a pod may take to finish while a lifecycle hook holds its machine, or other nodes wait for their turns.
@@ -39,4 +39,20 @@ pub(super) fn leave_to_finish(p: &Planner, drain: &ActiveDrain, pod: &PodView, h
     let limit = (has_turn || s.has_hook()).then(|| s.status.started_at.unwrap_or(s.now).plus(WHILE_OTHERS_WAIT));
     let until = drain.last_moment_with_full_grace(pod.grace).into_iter().chain(limit).min()?;
     (!p.reached(until)).then_some(Decision::Wait(Reason::MayFinish { until }))
+}
+
+/// Until when a lifecycle hook keeps a silent machine for the pods on it. Only its kubelet may have failed, so a Job may be
+/// running, and a pod that was told to stop may be using its grace. They get the time that they would have had without
+/// Lifeboat and no more, since the other pods cannot be freed until the machine has gone.
+pub(super) fn may_go_on_unseen_until(s: &Inputs) -> Option<Timestamp> {
+    let limit = s.status.started_at?.plus(WHILE_OTHERS_WAIT).min(s.hooks_first_expiry?);
+    let deaf_from = s.liveness.heartbeat?.plus(SUSPECT_AFTER);
+    let works_until = |pod: &PodView| match pod.termination {
+        Some(termination) if termination.asked_at < deaf_from => {
+            Some(termination.asked_at.plus(secs(termination.grace)))
+        }
+        _ => pod.runs_once.then_some(limit),
+    };
+    let running = s.pods?.iter().filter(|pod| !pod.stays() && pod.running_since.is_some());
+    running.filter_map(works_until).max().map(|until| until.min(limit))
 }

@@ -82,6 +82,7 @@ impl<'a> Scenario<'a> {
             labels: &node.labels,
             node_refusal: None,
             tainted_at: None,
+            hooks_first_expiry: None,
             liveness: Liveness::default(),
             reading: None,
             doubt: None,
@@ -97,8 +98,8 @@ impl<'a> Scenario<'a> {
             },
             fleet: &FleetView { is_turn_stored: true, ..FleetView::default() },
             outlook_of: &|name| index.host_named.get(name).map_or(Outlook::Urgent, |host| self.outlook(*host)),
-            has_deadline: &|name| {
-                deadline.is_some() && index.host_named.get(name).is_some_and(|it| self.going.contains(it))
+            deadline_of: &|name| {
+                deadline.filter(|_| index.host_named.get(name).is_some_and(|it| self.going.contains(it)))
             },
             turn_of: &|_| None,
             answers: &index.answers,

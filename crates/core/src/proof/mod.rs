@@ -167,7 +167,8 @@ pub fn predates(notice: &Notice, report: &PowerReport) -> bool {
 
 /// A witness that is down is the usual reason to fence, but one that is slow, or fails now and then, must still be heard.
 /// It counts as down once so many readings in a row have failed, and it has gone on failing for so long after the fence.
-const FAILURES_OF_A_DOWN_WITNESS: u32 = 5;
+/// One that fails three readings in ten passes for down once in 170,000 fences.
+const FAILURES_OF_A_DOWN_WITNESS: u32 = 10;
 const FENCE_PATIENCE: SignedDuration = secs(16);
 
 /// The readings of one machine that have failed or timed out since its witness last answered.

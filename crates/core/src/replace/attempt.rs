@@ -67,6 +67,7 @@ pub struct Tries {
 /// The last change to the pod, if that did not go through.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FailedChange {
+    pub asked_at: Timestamp,
     pub at: Timestamp,
     pub message: String,
     /// It would be refused again.

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::attempt::{Attempt, FailedChange, Next, PodChange, USUAL_TIMEOUT, Waits};
-use super::{follow::lock_limit, quota::pods_that_fit};
+use super::{
+    admission_in_place_of,
+    attempt::{Attempt, FailedChange, Next, PodChange, USUAL_TIMEOUT, Waits},
+    follow::lock_limit,
+    quota::pods_that_fit,
+};
 use crate::{
     model::{
         pod::{BudgetView, PodView},
-        reads::{Answer, Answers, Read},
+        reads::{AdmissionView, Answer, Answers, Read},
         workload::{Obstacle, Reach, ReadyPod, WorkloadState},
     },
     schedule::Outlook,
@@ -19,7 +23,6 @@ use crate::{
 const GIVEN_UP_FOR: SignedDuration = secs(300);
 /// How long a detach that gets no answer is tried, where no timeout is set. That outlasts most trouble of an API server.
 const DETACH_PATIENCE: SignedDuration = secs(90);
-const REFUSAL_STANDS_FOR: SignedDuration = secs(2);
 /// The scheduler tries a pod again within 10 s of a change that may have made room for it.
 const SCHEDULER_RETRIES_WITHIN: SignedDuration = secs(12);
 
@@ -181,15 +184,15 @@ fn heed_a_failure(attempt: &Attempt, workload: &WorkloadState, answers: &Answers
         Some(failure) => return wait(format!("trying again to detach it: {}", failure.message)),
         None => return Ok(()),
     };
-    let is_old_refusal = |it: &FailedChange| it.is_refusal && attempt.now > it.at.plus(REFUSAL_STANDS_FOR);
+    let was_refused_before =
+        |at| tries.failure.as_ref().is_some_and(|it: &FailedChange| it.is_refusal && it.asked_at < at);
     let has_timed_out = attempt.holds_a_machine && attempt.has_reached(attempt.times_out_at(workload));
     let is_served = workload.ready.iter().any(|peer| peer.name != pod.name && attempt.keeps_serving(&peer.node));
-    let replica_set = pod.controller.as_ref().filter(|it| it.kind == "ReplicaSet" && !has_timed_out && !is_served);
-    match replica_set.map(|it| answers.refusal_of_new_pods((pod.namespace.clone(), it.name.clone()))) {
-        // Whatever refused both may have been mended since, and then the pod can be replaced after all.
-        Some(Answer::Known(None)) if tries.failure.as_ref().is_some_and(is_old_refusal) => Ok(()),
-        None | Some(Answer::Known(None)) => Err(Next::Cannot(obstacle)),
-        Some(Answer::Known(Some(refusal))) => {
+    match (!has_timed_out && !is_served).then(|| admission_in_place_of(pod, answers)).flatten() {
+        // Whatever refused the detach may have been mended since, and then the pod can be replaced after all.
+        Some(Answer::Known(AdmissionView { refusal: None, read_at })) if was_refused_before(*read_at) => Ok(()),
+        None | Some(Answer::Known(AdmissionView { refusal: None, .. })) => Err(Next::Cannot(obstacle)),
+        Some(Answer::Known(AdmissionView { refusal: Some(refusal), .. })) => {
             wait(format!("it cannot be detached, and is not evicted because a new pod would be refused: {refusal}"))
         }
         Some(unknown) => Err(Next::reading(&unknown, "whether a new pod would be admitted")),

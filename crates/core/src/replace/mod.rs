@@ -13,7 +13,7 @@ mod quota;
 
 use crate::model::{
     pod::PodView,
-    reads::{Answer, Answers},
+    reads::{AdmissionView, Answer, Answers},
     workload::{Obstacle, Size, WorkloadState},
 };
 
@@ -67,4 +67,10 @@ pub fn workload_of<'a>(pod: &PodView, answers: &Answers<'a>) -> Answer<Option<&'
         }
         (answer, _) => answer.map(Some),
     }
+}
+
+/// What admission control says of a pod in this one's place. It is `None` unless a ReplicaSet would make that pod.
+pub fn admission_in_place_of<'a>(pod: &PodView, answers: &Answers<'a>) -> Option<Answer<&'a AdmissionView>> {
+    let replica_set = pod.controller.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
+    Some(answers.admission_of_new_pods((pod.namespace.clone(), replica_set.name.clone())))
 }

@@ -218,6 +218,7 @@ impl Drain {
             labels: snapshot.known.as_ref().map_or(&no_labels, |known| &known.view.labels),
             node_refusal: marks.refusal.as_deref(),
             tainted_at: self.tainted_at,
+            hooks_first_expiry: self.hooks.first_expiry(),
             liveness: snapshot.liveness,
             reading: reading.as_ref(),
             doubt,
@@ -228,9 +229,9 @@ impl Drain {
             failed_steps: &pods.failed_steps,
             tries_of: &|pod| cx.shared.replacements.tries(pod),
             loans_beside: &|pod, read_at| cx.shared.replacements.loans_beside(pod, read_at),
-            has_deadline: &|node| {
-                let report = cx.shared.fleet.reports.get(node);
-                report.is_some_and(|it| it.has_deadline) && !cx.cache.heartbeats.of(node, snapshot.now).overdue
+            deadline_of: &|node| {
+                let deadline = cx.shared.fleet.reports.get(node)?.deadline;
+                deadline.filter(|_| !cx.cache.heartbeats.of(node, snapshot.now).overdue)
             },
             fleet: &self.fleet_view(snapshot, cx),
             outlook_of: &|node| cx.outlook(node),
@@ -517,8 +518,8 @@ impl Drain {
             batches: self.records.iter().filter_map(|it| Some(it.view.batch.as_ref()?.0.clone())).collect(),
             hook_since: hook::pending(&notices, &self.status.hooks).map(|notice| notice.time).min(),
             proven_off: false,
-            has_deadline: self.plan.active.as_ref().is_some_and(|it| it.deadline.is_some())
-                && self.plan.pause.is_none(),
+            deadline: self.plan.active.as_ref().and_then(|it| it.deadline).filter(|_| self.plan.pause.is_none()),
+            awaits_uncordon: false,
             awaits_return: self.plan.turn.awaits_return && !self.status.is_final(),
             held_pod: self.status.held_pod().map(|blocked| blocked.message.clone()),
             pending_pods: self.status.pending_pods.clone().unwrap_or_default(),

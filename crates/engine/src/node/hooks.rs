@@ -55,6 +55,11 @@ impl HeldHooks {
         status.hooks.sort_by(|one, other| one.notice.cmp(&other.notice));
     }
 
+    /// Until when they would have kept the machine with no renewal.
+    pub fn first_expiry(&self) -> Option<Timestamp> {
+        self.0.values().filter_map(|calls| calls.hold.first_expiry()).max()
+    }
+
     /// Renews the hooks or, with `release`, completes them.
     pub fn reconcile(
         &mut self,

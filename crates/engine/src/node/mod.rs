@@ -134,8 +134,13 @@ impl Node {
         let subject =
             wants_reading.then(|| snapshot.known.clone().or_else(|| self.node_from_record(snapshot))).flatten();
         self.readings.keep_up(subject.as_ref(), snapshot, cx);
+        // A cordon that cannot be removed must not stop the queue for good.
+        report.awaits_uncordon = self.drain.as_ref().is_none_or(|drain| drain.status.is_final())
+            && snapshot.node().is_some_and(NodeView::is_victim)
+            && self.marks.refusal.is_none()
+            && !cx.config.dry_run;
         let before = cx.shared.fleet.reports.remove(&self.name).unwrap_or_default();
-        cx.cache.outlooks_changed |= report.has_deadline != before.has_deadline;
+        cx.cache.outlooks_changed |= report.deadline != before.deadline;
         if report.differs_for_the_queue(&before) {
             cx.cache.outlooks_changed |= report.turn.is_some() != before.turn.is_some();
             cx.effects.wake_now(&Part::Turns);

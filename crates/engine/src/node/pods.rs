@@ -260,6 +260,10 @@ impl Pods {
         let is_settled = matches!(result, Some(Ok(Reply::Accepted { .. }) | Err(Fault { kind: FaultKind::Gone, .. })));
         // A change shows in the pod's view at once, so the next plan does not name it again.
         let is_change = |step: &Option<PodStep>| matches!(step, Some(PodStep::Change(_)));
+        // An earlier request that still hangs can change nothing now, and must not keep the pod's end out of the record.
+        if is_settled && !is_change(&step) {
+            requests.unanswered.retain(|other| *other > id);
+        }
         if (!is_settled && requests.unanswered.is_empty()) || (is_change(&step) && is_change(&requests.step)) {
             requests.step = None;
         }

@@ -18,7 +18,7 @@ use crate::{cache::CachedNode, context::Context, io::Now, power::Ticket};
 const EAGER_READINGS: u32 = 60;
 /// The same for a witness that allows a machine only a few reads a minute.
 const EAGER_WITH_FEW_READS: u32 = 12;
-const INSISTENT_PAUSE: SignedDuration = secs(2);
+const INSISTENT_PAUSE: SignedDuration = secs(1);
 
 #[derive(Default)]
 pub struct Readings {

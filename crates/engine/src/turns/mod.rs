@@ -248,7 +248,7 @@ fn without_a_turn(name: &str, cx: &Context) -> Option<Unavailable> {
     let (node, report) = (cx.cache.node(name), cx.shared.fleet.reports.get(name));
     if node.is_some_and(|node| cx.cache.heartbeats.of(name, cx.effects.now.wall).is_down(node)) {
         Some(Unavailable::Down)
-    } else if report?.phase == Some(Phase::Draining) {
+    } else if report?.phase == Some(Phase::Draining) || report?.awaits_uncordon {
         Some(Unavailable::Draining)
     } else {
         (report?.awaits_return && node?.is_victim()).then_some(Unavailable::Drained)

@@ -152,9 +152,8 @@ impl<'a> Storm<'a> {
     pub async fn drain_as_someone_else(&self) -> Result<bool> {
         let (bed, node) = (self.bed, self.node(FOREIGN));
         let unanswered = async || {
-            let metrics = eventually("the API server answers", 120, async || bed.text("/metrics").await.ok()).await?;
-            let is_count = |line: &&str| line.starts_with("apiserver_admission_webhook_fail_open_count");
-            anyhow::Ok(metrics.lines().filter(is_count).collect::<String>())
+            let count = async || bed.metric("apiserver_admission_webhook_fail_open_count").await.ok();
+            eventually("the API server answers", 120, count).await
         };
         let (before, pod) = (unanswered().await?, bed.fleet.first(&format!("single-{node}")));
         self.note_notice(FOREIGN, NoticeKind::OtherDrainer, None);

@@ -277,10 +277,10 @@ fn a_fence_is_refused_only_on_a_later_reading_of_this_very_machine_as_on() {
 #[test]
 fn a_fence_holds_without_a_reading_only_if_the_witness_keeps_failing() {
     for (count, asked, failed, expected) in [
-        (5, 10, 26, FenceVerdict::Accepted),
-        (4, 100, 115, FenceVerdict::AwaitsReading),
-        (9, 24, 25, FenceVerdict::AwaitsReading),
-        (9, 9, 30, FenceVerdict::AwaitsReading),
+        (10, 10, 26, FenceVerdict::Accepted),
+        (9, 100, 115, FenceVerdict::AwaitsReading),
+        (19, 24, 25, FenceVerdict::AwaitsReading),
+        (19, 9, 30, FenceVerdict::AwaitsReading),
     ] {
         let failed = FailedReadings { count, asked_at: at(asked), failed_at: at(failed) };
         assert_eq!(proof::check_fence(at(10), None, failed), expected, "{failed:?}");

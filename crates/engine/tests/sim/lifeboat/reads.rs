@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lifeboat_core::model::{
     pod::{PodView, ServiceView},
-    reads::{ClaimView, PodQuery, QuotaView, Read, Value},
+    reads::{AdmissionView, ClaimView, PodQuery, QuotaView, Read, Value},
     workload::{
         DetachedPod, Obstacle, Reach, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef, WorkloadState,
     },
@@ -58,9 +58,10 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
             read_at: stamp(sent_at),
             left: world.quota_left().map(in_cpus).unwrap_or_default(),
         }),
-        Read::RefusalOfNewPods((_, name)) => {
+        Read::AdmissionOfNewPods((_, name)) => {
             let is_refused = world.story.workloads[workload_named(name)].admission == Admission::Refuses;
-            Value::RefusalOfNewPods((is_refused && is_troubled(world.now)).then(|| "a policy denies it".to_owned()))
+            let refusal = (is_refused && is_troubled(world.now)).then(|| "a policy denies it".to_owned());
+            Value::AdmissionOfNewPods(AdmissionView { read_at: stamp(sent_at), refusal })
         }
         Read::RefusalOfEviction(_) => Value::RefusalOfEviction(None),
         Read::HasBalancers(()) => Value::HasBalancers(world.story.has_node_ports || world.story.seed.is_multiple_of(4)),

@@ -94,7 +94,7 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         Request::HandBack { pod } => vec![Scope::Pod(pod_with(&pod.uid))],
         Request::Read(Read::QuotaLeft(_)) => (0..world.controllers.len()).map(Scope::Workload).collect(),
         Request::Read(Read::Workload(WorkloadRef { name, .. }) | Read::Claim((_, name)) | Read::Pod((_, name)))
-        | Request::Read(Read::RefusalOfNewPods((_, name)) | Read::RefusalOfEviction((_, name)))
+        | Request::Read(Read::AdmissionOfNewPods((_, name)) | Read::RefusalOfEviction((_, name)))
         | Request::Watch(Watched::Workload(WorkloadRef { name, .. })) => {
             vec![Scope::Workload(workload_named(name))]
         }

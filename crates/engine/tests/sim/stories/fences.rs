@@ -15,11 +15,11 @@ fn fenced(trouble: Event, witness_hangs: [i64; 2]) -> Played {
 
 #[test]
 fn a_fence_waits_for_a_witness_that_is_only_slow() {
-    assert_eq!(fenced(Event::KubeletHangs, [145, 175]).times_of("Lifeboat: force"), Vec::<i64>::new());
+    assert_eq!(fenced(Event::KubeletHangs, [145, 225]).times_of("Lifeboat: force"), Vec::<i64>::new());
 }
 
 #[test]
 fn a_fence_holds_where_the_witness_went_down_with_the_machine() {
     let played = fenced(Event::Stop, [50, 250]);
-    assert!((166..185).contains(&played.time_of("Lifeboat: force")), "{}", played.report());
+    assert!((166..220).contains(&played.time_of("Lifeboat: force")), "{}", played.report());
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::kill_the_leader_after_each_write;
 use crate::{
     script::*,
-    story::{CANCELLED_AT, Event, Order, Planned, SECOND, Story, WrongAnswer},
+    story::{Admission, CANCELLED_AT, Event, Order, Planned, SECOND, Story, WorkloadSpec, WrongAnswer},
 };
 
 /// Nothing can prove the first machine off, so its pods are still there when it comes back.
@@ -80,4 +80,11 @@ fn a_pod_is_recorded_though_the_leader_dies_as_it_evicts() {
     for played in kill_the_leader_after_each_write(&story, &["evict w0-0"]) {
         assert_eq!(played.entry(0, 0)["uid"], "0");
     }
+}
+
+#[test]
+fn an_eviction_that_still_hangs_does_not_keep_an_overridden_pods_end_out_of_the_record() {
+    let pod = WorkloadSpec { admission: Admission::HangsOnEvictions, ..stateful_set(1).stops_in(0) };
+    let played = cluster(2).with(pod).at(50, 0, WARNING).play_until(138);
+    assert_eq!(played.entry(0, 0)["outcome"], "Stopped", "{}", played.report());
 }

@@ -5,7 +5,7 @@ use lifeboat_judge::Rule;
 use super::{assert_has, with_no_room_until};
 use crate::{
     script::*,
-    story::{Admission, Event, NodeSpec, Placement, SECOND, Story, Weather, WorkloadSpec},
+    story::{Admission, Event, NodeSpec, Placement, SECOND, Story, TROUBLE_ENDS, Weather, WorkloadSpec},
 };
 
 /// Six nodes in three zones.
@@ -54,14 +54,16 @@ fn a_replacement_has_its_whole_timeout_after_a_wait_for_its_turn_in_the_quota() 
 
 #[test]
 fn a_new_leader_leaves_the_room_that_an_evicted_pod_freed_to_its_own_workload() {
-    let quick = |stops_in| deployment(1).starts_in(2).stops_in(stops_in);
-    let weather = Weather { writes_per_leader: vec![3], ..Weather::default() };
-    let story = Story { quota: Some(3), weather, ..cluster(3) };
-    // The first takes the room that the second frees, and the second's ReplicaSet backs off until second 83.
-    let story = story.with(quick(20).on(0)).with(quick(0).on(0)).with(quick(2).starts_in(25).on(1));
-    // The judge does not know why the third waits meanwhile.
-    let played = story.at(50, 0, DRAIN).at(73, 1, DRAIN).play_despite(&[Rule::PodKeptWaiting], 200);
-    assert_eq!(played.history.pods_of(1).last().and_then(|pod| pod.placed_at), Some(83 * SECOND));
+    for workload in [deployment(1), rollout(1)] {
+        let quick = |stops_in| workload.clone().starts_in(2).stops_in(stops_in);
+        let weather = Weather { writes_per_leader: vec![3], ..Weather::default() };
+        let story = Story { quota: Some(3), weather, ..cluster(3) };
+        // The first takes the room that the second frees, and the second's ReplicaSet backs off until second 83.
+        let story = story.with(quick(20).on(0)).with(quick(0).on(0)).with(quick(2).starts_in(25).on(1));
+        // The judge does not know why the third waits meanwhile.
+        let played = story.at(50, 0, DRAIN).at(73, 1, DRAIN).play_despite(&[Rule::PodKeptWaiting], 200);
+        assert_eq!(played.history.pods_of(1).last().and_then(|pod| pod.placed_at), Some(83 * SECOND));
+    }
 }
 
 #[test]
@@ -130,6 +132,21 @@ fn the_last_pod_is_kept_while_admission_would_refuse_a_new_one() {
     let kept = story.play_until(200);
     kept.assert_never("evict w0-0");
     assert_has(&kept.entry(0, 0)["reason"].to_string(), "a new pod would be refused: a policy denies it");
+}
+
+#[test]
+fn a_pod_is_replaced_first_whenever_the_policy_that_refused_it_is_mended() {
+    for just_before in (TROUBLE_ENDS - 300..TROUBLE_ENDS).step_by(10) {
+        let mut story = cluster(2).with(WorkloadSpec { admission: Admission::Refuses, ..deployment(1) });
+        story.events.push((just_before, 0, DRAIN));
+        assert_eq!(story.play_until(300).downtime(0), 0);
+    }
+}
+
+#[test]
+fn a_held_replica_does_not_go_early_for_a_peer_whose_machine_a_hook_keeps() {
+    let story = cluster(3).with(stateful_set(2).min_available(2)).at(40, 1, Event::ScaleIn).at(50, 0, WARNING);
+    assert_eq!(story.play_until(160).time_of("override w0-0"), 135);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::kill_the_leader_after_each_write;
 use crate::{
     script::*,
-    story::{CANCELLED_AT, Event, NodeSpec, Order, Planned, Reboot, SECOND, Span, Story},
+    story::{Admission, CANCELLED_AT, Event, NodeSpec, Order, Planned, Reboot, SECOND, Span, Story, WorkloadSpec},
 };
 
 /// Three small nodes are rolled. A fourth has room for all their pods.
@@ -36,6 +36,17 @@ fn a_leader_can_die_after_any_write_of_a_roll_that_is_paused_while_a_pod_is_deta
     let pause = Event::Planned(Order::Pause { all: false, until: Some(100 * SECOND) });
     let story = roll().with(deployment(1)).with(stateful_set(3)).with(deployment(3)).at(60, 0, pause);
     assert_it_ends_whenever_the_leader_dies(&story, &["detach w0", "hand w0", "evict w0"]);
+}
+
+#[test]
+fn the_next_node_begins_only_when_the_one_that_was_given_up_is_uncordoned() {
+    let held = WorkloadSpec { admission: Admission::HangsOnEvictions, ..deployment(1).starts_in(2).on(0) };
+    let mut story = roll().with(held);
+    story.planned.give_up_after = Some(20);
+    story.weather.node_patches_fail = Some((0, Span::new(69 * SECOND, 78 * SECOND + 500)));
+    let played = story.play_until(100);
+    let [given_up, next] = [0, 1].map(|node| played.history.nodes[node].drained_by_lifeboat.iter().next().unwrap());
+    assert!(given_up.to <= next.from, "{}", played.report());
 }
 
 /// The three nodes, with a StatefulSet's pod on each, are rebooted. Each takes so many seconds to come back, or never

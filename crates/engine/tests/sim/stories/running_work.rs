@@ -35,6 +35,18 @@ fn a_job_holds_a_hook_or_a_turn_for_five_minutes_at_most() {
 }
 
 #[test]
+fn a_job_behind_a_hung_kubelet_keeps_its_machine_for_as_long_as_an_unattended_hook_would() {
+    let played = job_that_ends_at(150).at(45, 0, Event::KubeletHangs).at(50, 0, Event::ScaleIn).play_until(250);
+    assert_eq!(played.time_of("complete the hook"), 170);
+}
+
+#[test]
+fn a_pod_that_was_told_to_stop_before_its_kubelet_hung_has_all_its_grace() {
+    let story = cluster(2).with(stateful_set(1).grace(100).stops_in(140)).at(50, 0, Event::ScaleIn);
+    assert_eq!(story.at(52, 0, Event::KubeletHangs).play_until(250).time_of("complete the hook"), 150);
+}
+
+#[test]
 fn a_persons_drain_does_not_wait_for_a_job() {
     let played = job_that_ends_at(120).at(50, 0, WARNING).at(60, 0, DRAIN).play_until(100);
     assert_eq!(played.time_of("evict w0"), 60);

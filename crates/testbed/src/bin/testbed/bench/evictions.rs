@@ -104,13 +104,11 @@ async fn fill(bed: &Testbed, apps: &[String], setup: &Setup) -> Result<Vec<PodLi
 /// The guard's reviews in all and by answer, and the evictions that the API server let pass for want of an answer.
 async fn counts(bed: &Testbed, replica: &Replica) -> Result<[f64; 5]> {
     let answered = async |answer: &str| replica.metric(&format!("guard_reviews_total{{answer=\"{answer}\"")).await;
-    let metrics = bed.text("/metrics").await?;
-    let failed_open = metrics.lines().filter(|line| line.starts_with("apiserver_admission_webhook_fail_open_count{"));
     Ok([
         replica.metric("guard_reviews_total").await,
         answered("allowed").await,
         answered("held").await,
         answered("unjudged").await,
-        failed_open.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).fold(0.0, |sum, count| sum + count),
+        bed.metric("apiserver_admission_webhook_fail_open_count{").await?,
     ])
 }
