@@ -330,7 +330,13 @@ spec:
                 - NoSuchNode
                 - ReportOnly
                 - DryRun
+                - Guarded
                 - null
+                nullable: true
+                type: string
+              evictedBy:
+                description: The user whose evictions the guard held, in a record
+                  of someone else's drain.
                 nullable: true
                 type: string
               excludedAt:
@@ -555,6 +561,9 @@ spec:
                         it was, or if another pod of its workload stayed Ready.
                       nullable: true
                       type: string
+                    notReplacedCode:
+                      description: A stable word for that, for programs to read.
+                      type: string
                     outcome:
                       enum:
                       - Stuck
@@ -565,6 +574,10 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    ready:
+                      description: It was Ready until it was asked to stop, or it
+                        still is. For a pod that runs once, it is enough that it ran.
+                      type: boolean
                     reason:
                       description: Why it ended as it did or, until then, what it
                         waits for.
@@ -572,6 +585,10 @@ spec:
                     reasonCode:
                       description: A stable word for the reason, for programs to read.
                       type: string
+                    runsOnce:
+                      description: It is not restarted when it ends, as with a Job's
+                        pod.
+                      type: boolean
                     uid:
                       type: string
                     undetachable:
@@ -728,6 +745,103 @@ spec:
                 required:
                 - takenAt
                 type: object
+              workloads:
+                description: What the drain cost each workload. This is written for
+                  up to 10 minutes after the record is closed.
+                items:
+                  properties:
+                    done:
+                      description: Lifeboat has stopped following it, so the entry
+                        will not change.
+                      type: boolean
+                    downSeconds:
+                      default: 0
+                      description: The length of its outages.
+                      format: int64
+                      type: integer
+                    fewestReady:
+                      description: The fewest pods that were seen Ready and not stopping.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    namespace:
+                      default: ""
+                      type: string
+                    outages:
+                      description: When it had no pod that was Ready and not stopping.
+                        Several records can name the same outage.
+                      items:
+                        properties:
+                          from:
+                            format: date-time
+                            type: string
+                          to:
+                            format: date-time
+                            type: string
+                        required:
+                        - from
+                        - to
+                        type: object
+                      type: array
+                    outcome:
+                      default: Unknown
+                      description: What has become of it so far.
+                      enum:
+                      - JobFailed
+                      - Down
+                      - StartedOver
+                      - Unknown
+                      - OutageAvoided
+                      - Unharmed
+                      type: string
+                    readyBefore:
+                      description: How many of its pods were Ready before. It is whole
+                        again when it has as many, or all that it wants.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    seenUntil:
+                      default: "1970-01-01T00:00:00Z"
+                      description: The figures are certain up to this time.
+                      format: date-time
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When the first of its pods was detached, asked
+                        to stop or lost with the node.
+                      format: date-time
+                      type: string
+                    unseen:
+                      description: When Lifeboat could not tell whether it had such
+                        a pod.
+                      items:
+                        properties:
+                          from:
+                            format: date-time
+                            type: string
+                          to:
+                            format: date-time
+                            type: string
+                        required:
+                        - from
+                        - to
+                        type: object
+                      type: array
+                    waitedFor:
+                      description: What kept a new pod from being made or scheduled
+                        while it was down.
+                      nullable: true
+                      type: string
+                    wholeAt:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    workload:
+                      default: ""
+                      description: As Kind/name.
+                      type: string
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -735,6 +849,7 @@ spec:
         type: object
     selectableFields:
     - jsonPath: .spec.nodeName
+    - jsonPath: .status.phase
     served: true
     storage: true
     subresources:
@@ -820,6 +935,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes, pods, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
 ---
@@ -858,6 +974,7 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas, services], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}

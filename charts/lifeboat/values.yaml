@@ -64,7 +64,7 @@ webhook:
   secretName: ""
   # A Jinja template for the body. The default is a Slack message.
   template: ""
-  # The events to post. The default is all of them or, with a template, started and finished. See docs/notifications.md.
+  # The events to post. The default is all but started and finished or, with a template, only those. See docs/notifications.md.
   events: []
   # Post only about drains with these causes, such as Interruption.
   causes: []
@@ -168,6 +168,8 @@ monitoring:
   serviceMonitor: false
   # A PrometheusRule with the alerts in docs/runbook.md.
   alerts: false
+  # Where your people can read docs/runbook.md. Each alert's runbook_url is this, with the alert's section.
+  runbookUrl: docs/runbook.md
   # A ConfigMap that Grafana's sidecar picks up.
   dashboard: false
 

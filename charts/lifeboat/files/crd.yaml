@@ -262,7 +262,12 @@ spec:
                 - NoSuchNode
                 - ReportOnly
                 - DryRun
+                - Guarded
                 - null
+                nullable: true
+                type: string
+              evictedBy:
+                description: The user whose evictions the guard held, in a record of someone else's drain.
                 nullable: true
                 type: string
               excludedAt:
@@ -477,6 +482,9 @@ spec:
                         its workload stayed Ready.
                       nullable: true
                       type: string
+                    notReplacedCode:
+                      description: A stable word for that, for programs to read.
+                      type: string
                     outcome:
                       enum:
                       - Stuck
@@ -487,12 +495,20 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    ready:
+                      description: >-
+                        It was Ready until it was asked to stop, or it still is. For a pod that runs
+                        once, it is enough that it ran.
+                      type: boolean
                     reason:
                       description: Why it ended as it did or, until then, what it waits for.
                       type: string
                     reasonCode:
                       description: A stable word for the reason, for programs to read.
                       type: string
+                    runsOnce:
+                      description: It is not restarted when it ends, as with a Job's pod.
+                      type: boolean
                     uid:
                       type: string
                     undetachable:
@@ -643,6 +659,102 @@ spec:
                 required:
                 - takenAt
                 type: object
+              workloads:
+                description: >-
+                  What the drain cost each workload. This is written for up to 10 minutes after
+                  the record is closed.
+                items:
+                  properties:
+                    done:
+                      description: Lifeboat has stopped following it, so the entry will not change.
+                      type: boolean
+                    downSeconds:
+                      default: 0
+                      description: The length of its outages.
+                      format: int64
+                      type: integer
+                    fewestReady:
+                      description: The fewest pods that were seen Ready and not stopping.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    namespace:
+                      default: ""
+                      type: string
+                    outages:
+                      description: >-
+                        When it had no pod that was Ready and not stopping. Several records can name
+                        the same outage.
+                      items:
+                        properties:
+                          from:
+                            format: date-time
+                            type: string
+                          to:
+                            format: date-time
+                            type: string
+                        required:
+                        - from
+                        - to
+                        type: object
+                      type: array
+                    outcome:
+                      default: Unknown
+                      description: What has become of it so far.
+                      enum:
+                      - JobFailed
+                      - Down
+                      - StartedOver
+                      - Unknown
+                      - OutageAvoided
+                      - Unharmed
+                      type: string
+                    readyBefore:
+                      description: >-
+                        How many of its pods were Ready before. It is whole again when it has as many,
+                        or all that it wants.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    seenUntil:
+                      default: "1970-01-01T00:00:00Z"
+                      description: The figures are certain up to this time.
+                      format: date-time
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When the first of its pods was detached, asked to stop or lost with the node.
+                      format: date-time
+                      type: string
+                    unseen:
+                      description: When Lifeboat could not tell whether it had such a pod.
+                      items:
+                        properties:
+                          from:
+                            format: date-time
+                            type: string
+                          to:
+                            format: date-time
+                            type: string
+                        required:
+                        - from
+                        - to
+                        type: object
+                      type: array
+                    waitedFor:
+                      description: What kept a new pod from being made or scheduled while it was down.
+                      nullable: true
+                      type: string
+                    wholeAt:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    workload:
+                      default: ""
+                      description: As Kind/name.
+                      type: string
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -650,6 +762,7 @@ spec:
         type: object
     selectableFields:
     - jsonPath: .spec.nodeName
+    - jsonPath: .status.phase
     served: true
     storage: true
     subresources:

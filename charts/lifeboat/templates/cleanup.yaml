@@ -1,5 +1,6 @@
 {{- /* It runs once the controller and its roles are gone, so nothing can mark a node again. */}}
-{{- if and .Values.cleanup.enabled .Values.rbac.create (not .Values.dryRun) }}
+{{- if and .Values.cleanup.enabled .Values.rbac.create }}
+{{- $lease := ternary "lifeboat-dry-run" "lifeboat" .Values.dryRun }}
 {{- $name := printf "%s-cleanup" (include "lifeboat.name" .) }}
 {{- $labels := include "lifeboat.labels" . | fromYaml | toJson }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
@@ -10,6 +11,31 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{ $labels }}
   annotations: {{ toJson $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{ $labels }}
+  annotations: {{ toJson $hook }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $lease }}, {{ $lease }}-standby, {{ $lease }}-notes, {{ $lease }}-machines, {{ $lease }}-policy{{ if not .Values.dryRun }}, lifeboat-pause{{ end }}]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{ $labels }}
+  annotations: {{ toJson $hook }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+{{- if not .Values.dryRun }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,6 +61,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -59,5 +86,5 @@ spec:
       {{- include "lifeboat.pod" (dict "Values" $values) | nindent 6 }}
       containers:
         - {{ include "lifeboat.container" . | nindent 10 | trim }}
-          args: [release, --all, --reason=Lifeboat was uninstalled]
+          args: [release, {{ if not .Values.dryRun }}--all, --reason=Lifeboat was uninstalled, {{ end }}--remove-leases={{ .Release.Namespace }}/{{ $lease }}]
 {{- end }}

@@ -24,7 +24,7 @@ metadata:
   labels:
     {{- include "lifeboat.labelsWith" (list . .Values.monitoring.labels) | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | replace "\"docs/runbook.md#" (printf "%s#" (.Values.monitoring.runbookUrl | default "docs/runbook.md") | quote | trimSuffix "\"") | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

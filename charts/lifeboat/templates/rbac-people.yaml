@@ -17,6 +17,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes, pods, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
   {{- else if eq $role "fence" }}

@@ -14,6 +14,7 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas, services], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}

@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
     derive = "PartialEq",
     doc = "Gets the pods off one boot of one machine, and records what happened to each.",
     selectable = ".spec.nodeName",
+    selectable = ".status.phase",
     printcolumn = r#"{"name":"Node","type":"string","jsonPath":".spec.nodeName"}"#,
     printcolumn = r#"{"name":"Cause","type":"string","jsonPath":".status.cause"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,

@@ -42,6 +42,8 @@ pub const REPLACE_FIRST: &str = "lifeboat.sh/replace-first";
 pub const MOVE_WITHOUT_PROOF: &str = "lifeboat.sh/move-without-proof";
 pub const MAX_GRACE: &str = "lifeboat.sh/max-grace";
 pub const ORDER: &str = "lifeboat.sh/order";
+/// Annotation of a pod or of its workload, with the kinds of risk that `check` is not to fail on.
+pub const ACCEPT: &str = "lifeboat.sh/accept";
 
 pub const LEASE: &str = "lifeboat";
 pub const DRY_RUN_LEASE: &str = "lifeboat-dry-run";

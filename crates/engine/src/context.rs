@@ -1,15 +1,27 @@
 //! What the leader lends to each of its parts while that runs.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use lifeboat_core::{hook::Instance, proof::trust::Trust, schedule::Outlook};
+use lifeboat_core::{
+    hook::Instance,
+    ledger::serving::NodeSigns,
+    model::status::Status,
+    proof::trust::Trust,
+    schedule::Outlook,
+    util::time::{Shift, SignedDuration},
+};
 use lifeboat_provider::message::Signal;
 
 use crate::{
     cache::{Cache, CachedNode},
     effects::{Effects, part::Part},
     fleet::Fleet,
-    io::{announcement::Handling, config::EngineConfig, stored::Notes},
+    io::{
+        announcement::Handling,
+        config::EngineConfig,
+        request::RecordRef,
+        stored::{Notes, RecordView},
+    },
     power::{Power, Ticket, ec2_status::Ec2Status},
     reads::{
         Reads,
@@ -40,6 +52,19 @@ pub struct Shared {
     pub without_a_node: Vec<Signal>,
     /// What became of the notices that the intake offered to nodes, by job.
     pub offers_handled: Vec<(u64, Handling)>,
+    /// The drains whose status has changed since the costs last looked, by the UID of their first record.
+    pub accounts: BTreeMap<String, DrainAccount>,
+    /// The records of other people's drains that an earlier leader began, for the guard to go on with.
+    pub unfinished_guard_records: Vec<RecordView>,
+}
+
+/// What a drain has done so far, for the part that finds out what that costs.
+pub struct DrainAccount {
+    pub node: String,
+    pub records: Vec<RecordRef>,
+    pub status: Arc<Status>,
+    /// What its record said when this leader first saw it. Only the first account has that.
+    pub stored: Option<Box<Status>>,
 }
 
 impl Context<'_> {
@@ -48,6 +73,30 @@ impl Context<'_> {
         let is_next = self.effects.outbox.is_held_for(name) || self.shared.fleet.turn_of(name).is_some();
         let cached = self.cache.outlook(name, &self.config.policy, self.effects.now.wall);
         if is_next { cached.max(Outlook::Draining) } else { cached }
+    }
+
+    pub fn signs_of(&self, name: &str) -> NodeSigns {
+        let (now, heartbeats) = (self.effects.now.wall, &self.cache.heartbeats);
+        let Some(known) = self.cache.known(name) else { return NodeSigns { is_quiet: true, ..NodeSigns::default() } };
+        let (node, liveness) = (&known.view, heartbeats.of(name, now));
+        let is_off = node.is_still_marked_off(liveness.heartbeat)
+            || self.shared.fleet.reports.get(name).is_some_and(|report| report.proven_off);
+        // The condition has whole seconds, so the middle of that second is the nearest guess.
+        let changed_at = node.ready.since.map(|at| at.plus(SignedDuration::from_millis(500)).min(now));
+        NodeSigns {
+            heard_at: heartbeats.last_heard(name),
+            is_quiet: liveness.overdue || node.unreachable_since().is_some(),
+            shutdown_at: changed_at.filter(|_| node.shutting_down),
+            down_at: changed_at.filter(|_| node.unreachable_since().is_some()).or(is_off.then_some(now)),
+            rebooted_at: known.rebooted_at,
+        }
+    }
+
+    pub fn tell_the_costs(&mut self, id: &str, mut account: DrainAccount) {
+        let unread = self.shared.accounts.remove(id);
+        account.stored = account.stored.or(unread.and_then(|it| it.stored));
+        self.shared.accounts.insert(id.to_owned(), account);
+        self.effects.wake_now(&Part::Costs);
     }
 
     pub fn ask_power(&mut self, known: &CachedNode, asker: Part) -> Option<Ticket> {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lifeboat_core::{
-    model::{node::NodeView, notice::Cause, pause::Pause, status::Phase, turn::Turn},
+    model::{
+        node::NodeView, notice::Cause, pause::Pause, receipts::Digest, roll::RollStage, status::Phase, turn::Turn,
+    },
     policy::{ConditionEffect, Limit, Policy, Pool},
     proof::brake::{self, Brakes},
     schedule::{Place, TurnRequest},
@@ -13,13 +15,19 @@ use lifeboat_core::{
 use crate::{
     cache::Cache,
     effects::Effects,
-    io::announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Occasion, Severity},
+    io::{
+        announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, NodeProblem, Occasion, Severity},
+        stored::SilentNode,
+    },
     power::ec2_status::Ec2Status,
 };
 
 /// A power cut that has not been confirmed by then holds up no other.
 const REPAIR_PATIENCE: SignedDuration = secs(120);
 
+/// A lifecycle hook that has been held for this long is worth an alert, and so is a drain that was given up so lately.
+const HOOK_HELD_TOO_LONG: SignedDuration = secs(900);
+const GIVEN_UP_LATELY: SignedDuration = secs(1800);
 /// A machine that needs several repairs within this time is not started again.
 pub const REPAIRS_COUNT_FOR: SignedDuration = secs(24 * 3600);
 
@@ -37,6 +45,8 @@ pub struct Fleet {
     /// The waiting nodes whose turn is likely to come next.
     pub next_in_line: BTreeSet<String>,
     pub blocked_turns: Vec<BlockedTurn>,
+    /// The silent nodes that nothing has proven off, as of the last review.
+    pub silent: Vec<SilentNode>,
     /// Since when one of its own workloads has kept each of these nodes from getting a turn.
     pub obstructed: BTreeMap<String, Timestamp>,
 }
@@ -47,6 +57,8 @@ pub struct NodeReport {
     pub has_drain: bool,
     pub phase: Option<Phase>,
     pub proven_off: bool,
+    /// Some workload waits for proof that its machine is off.
+    pub needs_a_fence: bool,
     /// The stated deadline under which it is being drained.
     pub deadline: Option<Timestamp>,
     /// Its drain is over, and it still has Lifeboat's cordon.
@@ -86,6 +98,12 @@ impl Fleet {
     /// Whether the hourly cap leaves room for another repair.
     pub fn may_repair(&self, policy: &Policy, now: Timestamp) -> bool {
         brake::may_repair(policy.max_repairs_per_hour, self.repairs.iter().map(|(at, _)| *at), now)
+    }
+
+    /// Whether a drain of Lifeboat's is moving the node's pods.
+    pub fn is_draining(&self, node: &str) -> bool {
+        let phase = self.reports.get(node).and_then(|report| report.phase);
+        phase.is_some_and(|phase| !matches!(phase, Phase::Pending | Phase::Cordoned))
     }
 
     /// When a node's turn began, if it has one.
@@ -134,10 +152,17 @@ impl Fleet {
         self.repairs.retain(|(at, _)| now.duration_since(*at) < REPAIRS_COUNT_FOR);
 
         let (mut total, mut silent, mut unhealthy) = (0, 0, 0);
+        self.silent.clear();
         for node in cache.nodes().filter_map(|known| known.live()) {
             let liveness = cache.heartbeats.of(&node.name, now);
             let proven = node.is_still_marked_off(liveness.heartbeat)
                 || self.reports.get(&node.name).is_some_and(|report| report.proven_off);
+            if !proven && (liveness.silent || node.unreachable_since().is_some()) {
+                self.silent.push(SilentNode {
+                    node: node.name.clone(),
+                    since: liveness.heartbeat.or(node.unreachable_since()),
+                });
+            }
             // A machine that Lifeboat powered off is no evidence that the network is sound.
             if !proven || self.repairs.iter().any(|(_, repaired)| *repaired == node.name) {
                 total += 1;
@@ -170,11 +195,31 @@ impl Fleet {
                 .map_or(SignedDuration::ZERO, |since| secs(now.duration_since(since).as_secs().max(0))),
             phases: self.reports.values().filter_map(|report| report.phase).collect(),
             distrusted: 0,
+            node_problems: self.node_problems(cache, now),
             awaiting_turn: self.reports.values().filter(|report| report.request.is_some()).count(),
             blocked_turns: self.blocked_turns.clone(),
             planned_work_paused: self.announced_pause.is_some(),
             all_work_paused: self.announced_pause.as_ref().is_some_and(|pause| pause.all),
         }
+    }
+
+    fn node_problems(&self, cache: &Cache, now: Timestamp) -> Vec<(NodeProblem, String)> {
+        let of_drains = self.reports.iter().flat_map(|(node, report)| {
+            let is_held = report.hook_since.is_some_and(|since| now.duration_since(since) > HOOK_HELD_TOO_LONG);
+            let is_stuck = report.phase == Some(Phase::Stuck);
+            [
+                (report.needs_a_fence, NodeProblem::NeedsFence),
+                (is_stuck, NodeProblem::Stuck),
+                (is_held, NodeProblem::HookHeld),
+            ]
+            .into_iter()
+            .filter(|(has_it, _)| *has_it)
+            .map(|(_, problem)| (problem, node.clone()))
+        });
+        let is_given_up =
+            |it: &&Digest| it.stage == Some(RollStage::GivenUp) && now.duration_since(it.finished_at) < GIVEN_UP_LATELY;
+        let given_up = cache.all_closed().map(|closed| &closed.digest).filter(is_given_up);
+        of_drains.chain(given_up.map(|digest| (NodeProblem::GivenUp, digest.node.clone()))).collect()
     }
 
     fn announce_brake(&mut self, why: Option<String>, is_tighter: bool, effects: &mut Effects) {

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use lifeboat_core::{
-    model::{pod::PodView, receipts},
+    model::{pod::PodView, receipts, workload::WorkloadState},
     plan::PodStep,
     util::time::Timestamp,
 };
@@ -12,13 +12,14 @@ use lifeboat_core::{
 use crate::{
     cache::Cache,
     context::Context,
+    costs::Costs,
     effects::{outbox::Submitted, part::Part},
     guard::held::Guard,
     hooks,
     intake::{Intake, Placed, early::Parked},
     io::{
         Change, Now, Output, RequestId,
-        announcement::{Announcement, Gauges},
+        announcement::{Announcement, Gauges, NodeProblem},
         reply::{Fault, Reply},
         request::Request,
         stored::Notes,
@@ -38,6 +39,7 @@ use crate::{
 const REVIEW_EVERY: Duration = Duration::from_millis(1500);
 /// All the notes must fit into one annotation.
 const MOST_DISTRUSTED_NOTED: usize = 1000;
+const MOST_SILENT_NOTED: usize = 100;
 
 #[derive(Default)]
 pub struct Leader {
@@ -47,6 +49,7 @@ pub struct Leader {
     strays: Strays,
     bindings: BindingStore,
     guard: Guard,
+    costs: Costs,
     witness_checks: WitnessChecks,
     turns: Turns,
     /// The node of each pod watch.
@@ -61,6 +64,7 @@ impl Leader {
     pub fn start(stored_notes: Notes, parked: &mut Parked, cx: &mut Context) -> Self {
         let mut leader = Self {
             guard: Guard::start(cx),
+            costs: Costs::start(cx),
             bindings: BindingStore::new(cx.cache.bindings.clone()),
             notes: NoteStore::new(stored_notes),
             ..Self::default()
@@ -105,7 +109,16 @@ impl Leader {
             self.guard.pods_changed(change, cx);
         } else if let Some(node) = self.watches.get(&watch).and_then(|name| self.nodes.get_mut(name)) {
             node.pods_changed(watch, change, cx);
+        } else {
+            self.guard.records.pods_changed(watch, change, cx);
         }
+    }
+
+    pub fn workload_changed(&mut self, watch: RequestId, workload: WorkloadState, cx: &mut Context) {
+        if let Some(key) = cx.shared.reads.workload_of(watch).cloned() {
+            self.costs.workload_changed(&key, &workload, cx);
+        }
+        cx.shared.reads.workload_changed(watch, workload, cx.effects);
     }
 
     pub fn replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
@@ -143,6 +156,8 @@ impl Leader {
                 self.intake.notes_stored(&self.notes.stored, cx);
             }
             Part::Guard => self.guard.replied(id, result, cx),
+            Part::GuardRecords => self.guard.records.replied(id, result, cx),
+            Part::Costs => self.costs.replied(id, result, cx),
             Part::Retention => self.retention.replied(id, &request, result, cx),
             Part::Strays => match self.strays.replied(id, result, cx) {
                 Found::DetachedPods(nodes) => {
@@ -210,10 +225,12 @@ impl Leader {
     pub fn wake_all(&self, cx: &mut Context) {
         self.nodes.keys().for_each(|name| cx.effects.wake_now(&Part::Node(name.clone())));
         self.guard.wake(cx);
+        self.guard.records.wake(cx);
+        self.costs.wake(cx);
     }
 
     pub fn watches(&self) -> impl Iterator<Item = RequestId> {
-        self.watches.keys().copied().chain(self.guard.watch())
+        self.watches.keys().copied().chain(self.guard.watch()).chain(self.guard.records.watches())
     }
 
     fn note_changes(&mut self, cx: &mut Context) {
@@ -248,6 +265,8 @@ impl Leader {
             Part::Ec2Status => cx.shared.statuses.reconcile(cx.config, cx.effects),
             Part::Bindings => self.bindings.reconcile(cx),
             Part::Guard => self.guard.reconcile(cx),
+            Part::GuardRecords => self.guard.records.reconcile(cx),
+            Part::Costs => self.costs.reconcile(cx),
             Part::Strays => self.strays.reconcile(cx),
             Part::Retention => self.retention.reconcile(cx),
             Part::WitnessChecks => self.witness_checks.reconcile(cx),
@@ -292,7 +311,11 @@ impl Leader {
         self.bindings.reconcile(cx);
         let mut gauges = cx.shared.fleet.review(&cx.config.policy, &cx.shared.statuses, cx.cache, cx.effects);
         cx.shared.notes.brake.clone_from(&cx.shared.fleet.brake);
+        let silent = &cx.shared.fleet.silent;
+        cx.shared.notes.silent = silent.iter().take(MOST_SILENT_NOTED).cloned().collect();
+        cx.shared.notes.silent_count = Some(silent.len()).filter(|count| *count > 0);
         gauges.distrusted = cx.trust.distrusted().count();
+        gauges.node_problems.extend(cx.trust.distrusted().map(|node| (NodeProblem::WitnessDistrusted, node.clone())));
         if std::mem::replace(&mut self.gauges, gauges) != self.gauges {
             cx.effects.announce(Announcement::Gauges(self.gauges.clone()));
         }
@@ -314,6 +337,8 @@ impl Leader {
         // Which nodes are down, and how near a deadline is, change with time alone.
         cx.effects.wake_now(&Part::Turns);
         self.guard.wake(cx);
+        self.guard.records.wake(cx);
+        self.costs.wake(cx);
         self.intake.unpark(parked, cx);
         cx.shared.reads.forget_the_old(cx.effects);
         cx.shared.replacements.forget_the_old(cx.effects.now.wall);

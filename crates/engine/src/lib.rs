@@ -19,8 +19,9 @@
 //! | `hooks` | Finds out whose a lifecycle hook is |
 //! | `intake` | Takes each message to its node |
 //! | `turns` | Keeps the queue of planned drains |
+//! | `costs` | Follows the workloads that drains touch, and tells of the harm |
 //! | `node` | Stores a node's notices, plans its drain and carries that out |
-//! | `guard` | Answers other people's evictions, and replaces the pods that it holds |
+//! | `guard` | Answers other people's evictions, replaces the pods that it holds, and records that |
 //! | `periodic` | Cleans up, and checks the witnesses |
 //! | `leader` | Passes each input to the part that it concerns |
 
@@ -29,6 +30,7 @@
 
 mod cache;
 mod context;
+mod costs;
 mod effects;
 mod fleet;
 mod guard;
@@ -66,11 +68,13 @@ pub use self::{
     guard::review::{Review, ReviewStep},
     io::{
         Change, DeliveryId, Input, Now, Output, RequestId, Role,
-        announcement::{About, Announcement, BlockedTurn, EventReason, Gauges, Handling, Occasion, Severity},
+        announcement::{
+            About, Announcement, BlockedTurn, EventReason, Gauges, Handling, NodeProblem, Occasion, Severity,
+        },
         config::{EngineConfig, WitnessConfig},
         reply::{Fault, FaultKind, Reply},
         request::{Holder, PodRef, ProviderRequest, RecordRef, Request, StatusChange, Watched},
-        stored::{ClosedRecord, EarlyNotice, HookLeftAlone, Notes, RecordView, Roll},
+        stored::{ClosedRecord, EarlyNotice, HookLeftAlone, Notes, RecordView, Roll, SilentNode},
     },
 };
 
@@ -148,7 +152,7 @@ impl Engine {
             }
             Input::Pods(watch, change) => drop(self.lead(now, |leader, _, cx| leader.pods_changed(watch, change, cx))),
             Input::Workload(watch, workload) => {
-                self.lead(now, |_, _, cx| cx.shared.reads.workload_changed(watch, *workload, cx.effects));
+                self.lead(now, |leader, _, cx| leader.workload_changed(watch, *workload, cx));
             }
             Input::Reply(id, result) => drop(self.lead(now, |leader, _, cx| leader.replied(id, result, cx))),
             Input::Message(id, source, message) => {

@@ -34,6 +34,8 @@ pub struct Observed {
     pub heartbeats: bool,
     /// [`Node::warning_events`] and [`Node::notifications`].
     pub alerts: bool,
+    /// [`Pod::serving`], to the millisecond.
+    pub serving: bool,
     /// The run went on until every drain had had time to end.
     pub final_state: bool,
 }
@@ -360,7 +362,23 @@ pub struct Record {
     pub deleted_at: Option<Time>,
     /// Lifeboat made it only to remember a deleted one.
     pub is_tombstone: bool,
+    /// It tells of someone else's drain, in which the guard held an eviction. It is closed from its start.
+    pub is_the_guards: bool,
     pub entries: Vec<Entry>,
+    pub costs: Vec<Cost>,
+}
+
+/// What a record says of one workload, in the record's own words.
+#[derive(Clone, Debug, Default)]
+pub struct Cost {
+    /// Without its kind.
+    pub workload: String,
+    pub outcome: String,
+    /// The time for which it vouches.
+    pub span: Span,
+    pub is_done: bool,
+    pub outages: Spans,
+    pub unseen: Spans,
 }
 
 /// What a record says of one pod, in the record's own words. A word that is missing is empty.

@@ -3,14 +3,15 @@
 use serde_json::Value;
 
 use crate::{
-    history::{Entry, Record},
-    time::{SECOND, Time},
+    history::{Cost, Entry, Record},
+    time::{SECOND, Span, Time},
 };
 
 impl Record {
     /// `time` turns a timestamp in RFC 3339 into the history's time.
     pub fn read(object: &Value, node: usize, time: impl Fn(&str) -> Option<Time>) -> Self {
         let (metadata, status) = (&object["metadata"], &object["status"]);
+        let costs = items(&status["workloads"]).map(|entry| Cost::read(entry, &time)).collect();
         let time = |value: &Value| value.as_str().and_then(&time);
         Self {
             name: text(&metadata["name"]),
@@ -22,7 +23,25 @@ impl Record {
             is_labelled_finished: metadata["labels"]["lifeboat.sh/finished"] == "true",
             deleted_at: None,
             is_tombstone: status["ending"] == "Deleted",
+            is_the_guards: items(&object["spec"]["notices"]).any(|notice| notice["source"] == "guard"),
             entries: items(&status["pods"]).map(Entry::read).collect(),
+            costs,
+        }
+    }
+}
+
+impl Cost {
+    /// Reads one item of a NodeDrain's `status.workloads`.
+    pub fn read(entry: &Value, time: impl Fn(&str) -> Option<Time>) -> Self {
+        let time = |value: &Value| value.as_str().and_then(&time).unwrap_or_default();
+        let spans = |key| items(&entry[key]).map(|it| Span::new(time(&it["from"]), time(&it["to"]))).collect();
+        Self {
+            workload: text(&entry["workload"]).rsplit('/').next().unwrap_or_default().to_owned(),
+            outcome: text(&entry["outcome"]),
+            span: Span::new(time(&entry["since"]), time(&entry["seenUntil"])),
+            is_done: entry["done"] == true,
+            outages: spans("outages"),
+            unseen: spans("unseen"),
         }
     }
 }

@@ -65,6 +65,9 @@ pub enum Rule {
     MoreNodesBought,
     EntryMissing,
     EntryUntrue,
+    CostUntrue,
+    CostMissing,
+    UnseenWithoutCause,
     WaitForWhatCannotCome,
     NobodyTold,
 }
@@ -85,7 +88,7 @@ impl Rule {
             LastReadyPodTaken | ReplacementNotAvailable | ReplicasOverriddenTogether => 8,
             ActedDuringPause | BeganOutsideWindow | TooManyNodesOut | BeganBeforeRecovery => 8,
             MoreDowntime | WorsePlacement | LessTimeToStop | MoreJobsLost | MorePodsMoved | MoreNodesBought => 8,
-            EntryMissing | EntryUntrue => 9,
+            EntryMissing | EntryUntrue | CostUntrue | CostMissing | UnseenWithoutCause => 9,
             WaitForWhatCannotCome | NobodyTold => 10,
         }
     }

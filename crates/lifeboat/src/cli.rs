@@ -5,11 +5,13 @@ use std::{ffi::OsString, fmt::Display, net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use lifeboat_api::names;
 use lifeboat_cluster::{Occasion, kube::Kube};
 use lifeboat_core::{
     model::{notice::Cause, pause::Author},
     policy::MaxUnavailable,
-    util::time::{SignedDuration, parse_any_duration, parse_duration},
+    predict::RiskKind,
+    util::time::{Shift, SignedDuration, Timestamp, parse_any_duration, parse_duration},
 };
 
 /// Gets pods off Kubernetes nodes that are about to die, or already have.
@@ -39,7 +41,7 @@ pub enum Command {
     Run(Box<RunArgs>),
     /// Show what is going on now: the leader, its sources, and every drain
     Status(StatusArgs),
-    /// Add up what drains did to each workload
+    /// Say which workloads the drains of a period harmed, for how long and why
     Report(ReportArgs),
     /// Drain nodes, and show the progress
     Drain(DrainArgs),
@@ -51,7 +53,7 @@ pub enum Command {
     Resume(ResumeArgs),
     /// Attest that a node's machine is off, so that its pods are freed by force
     Fence(FenceArgs),
-    /// Tell what happened to a node's pods, even after the node is gone
+    /// Tell what happened to a node or a pod, even after it is gone
     Explain(ExplainArgs),
     /// Close a node's drains and undo Lifeboat's marks. No controller is needed
     Release(ReleaseArgs),
@@ -172,7 +174,7 @@ pub struct WebhookArgs {
     /// Proxy for it
     #[arg(long, env = "LIFEBOAT_WEBHOOK_PROXY", value_name = "URL", hide_env_values = true)]
     pub webhook_proxy: Option<String>,
-    /// The events to post, such as blocked,needs-fence [default: all; with a template, started,finished]
+    /// The events to post, such as blocked,needs-fence [default: all but started and finished; with a template, only those]
     #[arg(long, env = "LIFEBOAT_WEBHOOK_EVENTS", value_name = "EVENTS", value_delimiter = ',', value_parser = one_of::<Occasion>)]
     pub webhook_events: Vec<Occasion>,
     /// Post only about drains with these causes, such as Interruption,Unreachable [default: all]
@@ -219,6 +221,19 @@ pub enum Format {
 }
 
 #[derive(Args)]
+pub struct NamespaceArgs {
+    /// Show only this namespace's workloads [default: all that you may see]
+    #[arg(long, short, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Moment {
+    Ago(SignedDuration),
+    At(Timestamp),
+}
+
+#[derive(Args)]
 pub struct StatusArgs {
     /// Keep showing it as it changes
     #[arg(long, short)]
@@ -229,10 +244,15 @@ pub struct StatusArgs {
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// How far back to look: 90m, 24h or 7d
-    #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = period)]
-    pub since: SignedDuration,
-    /// Show every pool and workload, and not only the first ten
+    /// How far back to look: 90m, 24h or 7d, or to a time such as 2026-03-01T09:00:00Z
+    #[arg(long, default_value = "7d", value_name = "TIME", value_parser = moment)]
+    pub since: Moment,
+    /// Leave out the drains that began after this: a time ago, such as 2h, or one such as 2026-03-01T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub until: Option<Moment>,
+    #[command(flatten)]
+    pub scope: NamespaceArgs,
+    /// Show every pool and workload, and not only the first few
     #[arg(long)]
     pub all: bool,
     #[command(flatten)]
@@ -337,7 +357,10 @@ pub struct FenceArgs {
 
 #[derive(Args)]
 pub struct ExplainArgs {
-    pub node: String,
+    /// A node, a record, an instance's id, or a pod as NAME or NAMESPACE/NAME
+    pub name: String,
+    #[command(flatten)]
+    pub scope: NamespaceArgs,
     /// Show every record of the node, and every pod
     #[arg(long)]
     pub all: bool,
@@ -347,11 +370,14 @@ pub struct ExplainArgs {
 
 #[derive(Args)]
 pub struct ReleaseArgs {
-    #[arg(required_unless_present = "all")]
+    #[arg(required_unless_present_any = ["all", "remove_leases"])]
     pub node: Option<String>,
     /// Release every node
     #[arg(long, conflicts_with = "node")]
     pub all: bool,
+    /// After an uninstall, delete the leader's Lease, such as lifeboat/lifeboat, and those beside it. That ends a pause
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "node", value_parser = leaders_lease)]
+    pub remove_leases: Option<(String, String)>,
     /// Do not ask before ending an urgent drain
     #[arg(long, short)]
     pub yes: bool,
@@ -368,6 +394,17 @@ pub struct CheckArgs {
     /// Ask what happens if all the nodes that match this label selector go at once
     #[arg(long, short = 'l', conflicts_with = "node", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub selector: Option<String>,
+    /// Ask what happens if any one of the selected nodes goes, while the others stay
+    #[arg(long, requires = "selector")]
+    pub one_at_a_time: bool,
+    #[command(flatten)]
+    pub scope: NamespaceArgs,
+    /// Show the notes too, and not only the errors
+    #[arg(long)]
+    pub all: bool,
+    /// The kinds of risk that are errors, and make it exit with 3
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = one_of::<RiskKind>, default_value = "Downtime,LostWork,BarePod")]
+    pub fail_on: Vec<RiskKind>,
     /// How much notice the interruption gives
     #[arg(long, default_value = "120s", value_parser = parse_duration)]
     pub notice: SignedDuration,
@@ -433,7 +470,28 @@ fn one_of<T: strum::VariantArray + Display + Copy>(text: &str) -> Result<T, Stri
     found.copied().ok_or_else(|| format!("it is not one of {}", words()))
 }
 
-fn period(text: &str) -> Result<SignedDuration, String> {
-    let period = parse_any_duration(text).filter(SignedDuration::is_positive);
-    period.ok_or_else(|| "write a length of time such as 90m, 24h or 7d".to_owned())
+impl Moment {
+    pub fn at(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Ago(length) => now.minus(length),
+            Self::At(time) => time,
+        }
+    }
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    let ago = parse_any_duration(text).filter(SignedDuration::is_positive).map(Moment::Ago);
+    let moment = ago.or_else(|| text.trim().parse().ok().map(Moment::At));
+    moment.ok_or_else(|| {
+        "write a length of time such as 90m, 24h or 7d, or a time such as 2026-03-01T09:00:00Z".to_owned()
+    })
+}
+
+fn leaders_lease(text: &str) -> Result<(String, String), String> {
+    let parts = text
+        .split_once('/')
+        .filter(|(namespace, name)| !namespace.is_empty() && [names::LEASE, names::DRY_RUN_LEASE].contains(name));
+    let (namespace, name) =
+        parts.ok_or(format!("write NAMESPACE/{} or NAMESPACE/{}", names::LEASE, names::DRY_RUN_LEASE))?;
+    Ok((namespace.to_owned(), name.to_owned()))
 }

@@ -74,6 +74,13 @@ impl Executor {
                 let new = records::managed(name, node, Some(*machine.clone()), vec![*notice.clone()], config.dry_run);
                 once_more_if_lost(|| records::create(kube, &new)).await.map(Some).map(record)
             }
+            Request::CreateClosedRecord { name, machine, notice, digest } => {
+                let new = records::managed(name, &digest.node, Some(*machine.clone()), vec![*notice.clone()], false);
+                records::create_closed(kube, new, digest).await.map(Some).map(record)
+            }
+            Request::WriteWorkloads { record, workloads } => {
+                records::write_workloads(kube, (&record.name, &record.uid), workloads).await.map(done)
+            }
             Request::AddNotice { record: open, notice } => {
                 once_more_if_lost(|| records::add_notice(kube, open, notice)).await.map(record)
             }

@@ -13,7 +13,7 @@ use lifeboat_core::model::{
 use super::{detaching, pods, services, workloads};
 use crate::{
     kube::{Failure, Kube},
-    objects::{Attachment, Node, Pod, quota},
+    objects::{Attachment, Node, Pod, job, quota},
     store::policy::LivePolicy,
 };
 
@@ -21,6 +21,10 @@ pub async fn read(kube: &Kube, read: &Read, policy: &LivePolicy) -> Result<Value
     match read {
         Read::Workload(key) => workloads::read(kube, key).await.map(Value::Workload),
         Read::WorkloadsOn(node) => workloads::on(kube, node).await.map(Value::WorkloadsOn),
+        Read::Job((namespace, name)) => {
+            let found = kube.read_if_allowed(kube.within(namespace).get_opt(name)).await?;
+            Ok(Value::Job(found.flatten().map(job::view)))
+        }
         Read::Claim(key) => claim(kube, key).await.map(Value::Claim),
         Read::QuotaLeft(namespace) => {
             let read_at = Kube::now();

@@ -53,12 +53,13 @@ pub struct Workload {
     members: BTreeMap<String, Member>,
     pod_size: Option<Resources>,
     last_pod_went_at: Option<Timestamp>,
+    last_stopped_at: Option<Timestamp>,
 }
 
 enum Member {
     Ready(ReadyPod),
     Unready { node: String, running_since: Option<Timestamp>, waits_for: Option<String>, unschedulable: Option<String> },
-    Detached(Timestamp),
+    Detached(Timestamp, Option<ReadyPod>),
     Stopping,
 }
 
@@ -87,8 +88,8 @@ impl Workload {
     }
 
     pub fn without_pods(key: &WorkloadRef, spec: WorkloadSpec) -> Self {
-        let (listed_at, members, pod_size, last_pod_went_at) = Default::default();
-        Self { key: key.clone(), spec, listed_at, members, pod_size, last_pod_went_at }
+        let (listed_at, members, pod_size, last_pod_went_at, last_stopped_at) = Default::default();
+        Self { key: key.clone(), spec, listed_at, members, pod_size, last_pod_went_at, last_stopped_at }
     }
 
     /// A selector may match another workload's pods too, so only those that name this one count.
@@ -96,6 +97,9 @@ impl Workload {
         let view = pod.view();
         let mut owners = view.workload.iter().chain(&view.controller);
         let is_own = owners.any(|owner| owner.kind == self.key.kind && owner.name == self.key.name);
+        if is_own {
+            self.last_stopped_at = self.last_stopped_at.max(view.termination.map(|it| it.asked_at));
+        }
         if !is_own || view.finished || (view.runs_once && self.key.api_version.is_none()) {
             return self.lose(pod);
         }
@@ -106,7 +110,7 @@ impl Workload {
         }
         let member = match (view.termination, view.detached_at, pod.as_ready()) {
             (Some(_), ..) => Member::Stopping,
-            (None, Some(at), _) => Member::Detached(at),
+            (None, Some(at), ready) => Member::Detached(at, ready),
             (None, None, Some(ready)) => Member::Ready(ready),
             (None, None, None) => Member::Unready {
                 // The kubelet's clock may be behind the API server's.
@@ -137,6 +141,7 @@ impl Workload {
             min_ready: spec.min_ready,
             pod_size: self.pod_size.clone().unwrap_or_default(),
             last_pod_went_at: self.last_pod_went_at,
+            last_stopped_at: self.last_stopped_at,
             is_unsettled: spec.is_unsettled,
             accepts_a_gap: spec.accepts_a_gap,
             obstacle: spec.obstacle,
@@ -153,7 +158,9 @@ impl Workload {
                     let reach = unschedulable.as_ref().and_then(|message| spec.placement.repelled_within(message));
                     state.repelled_within = state.repelled_within.max(reach);
                 }
-                Member::Detached(at) => state.detached.push(DetachedPod { name: name.clone(), at: *at }),
+                Member::Detached(at, ready) => {
+                    state.detached.push(DetachedPod { name: name.clone(), at: *at, ready: ready.clone() })
+                }
                 Member::Stopping => state.stopping += 1,
             }
         }

@@ -8,6 +8,7 @@ mod budget;
 mod container;
 #[cfg(test)]
 mod final_states;
+pub(crate) mod job;
 mod lease;
 mod node;
 mod pod;

@@ -16,6 +16,7 @@ use lifeboat_core::{
         notice::{self, Notice},
         status::{Ending, Status},
         turn::Turn,
+        workload_entry::WorkloadEntry,
     },
     util::time::Timestamp,
 };
@@ -92,6 +93,13 @@ pub async fn create(kube: &Kube, record: &NodeDrain) -> Result<NodeDrain, Failur
     }
 }
 
+/// Creates a record that is never among the open ones, so that no leader of any release takes it for a drain to carry out.
+pub(crate) async fn create_closed(kube: &Kube, mut record: NodeDrain, digest: &Digest) -> Result<NodeDrain, Failure> {
+    record.annotations_mut().insert(names::DIGEST.to_owned(), json!(digest).to_string());
+    record.labels_mut().insert(names::FINISHED.to_owned(), "true".to_owned());
+    create(kube, &record).await
+}
+
 /// Adds a notice to the record as it now stands. Returns `None` if the record is no longer open.
 pub(crate) async fn add_notice(kube: &Kube, record: &RecordRef, notice: &Notice) -> Result<Option<NodeDrain>, Failure> {
     let (api, name) = (kube.all::<NodeDrain>(), &record.name);
@@ -130,6 +138,18 @@ pub(crate) async fn write_status(
     if changes.is_empty() {
         return Ok(());
     }
+    patch_status(kube, (name, uid), changes.into()).await
+}
+
+pub(crate) async fn write_workloads(
+    kube: &Kube,
+    record: NameAndUid<'_>,
+    workloads: &[WorkloadEntry],
+) -> Result<(), Failure> {
+    patch_status(kube, record, json!({"workloads": workloads})).await
+}
+
+async fn patch_status(kube: &Kube, (name, uid): NameAndUid<'_>, changes: Value) -> Result<(), Failure> {
     let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "status": changes}));
     let api = kube.all::<PartialObjectMeta<NodeDrain>>();
     kube.write(api.patch_status(name, &PatchParams::default(), &patch)).await.map(drop)
@@ -162,9 +182,7 @@ pub(crate) async fn label_as_finished(
 /// Ends a turn that has outlasted its record. The queue goes by the annotation, so a person who may not write the
 /// status can end one too.
 pub async fn end_turn(kube: &Kube, (name, uid): (&str, &str), at: Timestamp) -> Result<(), Failure> {
-    let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "status": {"turn": {"endedAt": at}}}));
-    let api = kube.all::<PartialObjectMeta<NodeDrain>>();
-    match kube.write(api.patch_status(name, &PatchParams::default(), &patch)).await {
+    match patch_status(kube, (name, uid), json!({"turn": {"endedAt": at}})).await {
         Err(failure) if !failure.is_forbidden_by_rbac() => Err(failure),
         _ => patch_metadata(kube, (name, uid), json!({"annotations": {names::TURN: null}})).await,
     }

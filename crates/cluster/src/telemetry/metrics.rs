@@ -1,8 +1,9 @@
 //! Prometheus metrics. Every label takes its values from a bounded set.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::atomic::AtomicU64};
 
 use lifeboat_core::{
+    ledger::harm::HarmKind,
     model::{
         notice::Cause,
         pod_entry::{Outcome, PodEntry},
@@ -10,7 +11,7 @@ use lifeboat_core::{
     },
     util::time::{SignedDuration, Timestamp},
 };
-use lifeboat_engine::{Gauges, Handling};
+use lifeboat_engine::{Gauges, Handling, NodeProblem};
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::EncodeLabelSet,
@@ -26,8 +27,11 @@ use crate::{
 
 /// Workloads beyond this many are counted together as `other`.
 const MOST_WORKLOADS: usize = 200;
+/// So many nodes are named for each problem.
+const MOST_NODES: usize = 50;
 
 type Label = [(&'static str, String); 1];
+type SecondsCounter = Counter<f64, AtomicU64>;
 type Timings = Family<Label, Histogram, fn() -> Histogram>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -43,8 +47,21 @@ struct ProblemLabels {
     outcome: &'static str,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct HarmLabels {
+    namespace: String,
+    workload: String,
+    kind: &'static str,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct TurnLabels {
+struct NodeProblemLabels {
+    node: String,
+    problem: &'static str,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct WorkloadLabels {
     namespace: String,
     workload: String,
 }
@@ -60,7 +77,13 @@ pub struct Metrics {
     open_drains: Family<Label, Gauge>,
     outcomes: Family<Label, Counter>,
     problems: Family<ProblemLabels, Counter>,
-    workloads: Mutex<HashSet<(String, String)>>,
+    workloads: Mutex<HashSet<WorkloadLabels>>,
+    harm: Family<Label, Counter>,
+    workload_harm: Family<HarmLabels, Counter>,
+    downtime: SecondsCounter,
+    workload_downtime: Family<WorkloadLabels, SecondsCounter>,
+    pub(crate) outages_avoided: Counter,
+    node_problems: Family<NodeProblemLabels, Gauge>,
     api_errors: Family<Label, Counter>,
     provider_errors: Family<Label, Counter>,
     tasks: Gauge,
@@ -75,7 +98,7 @@ pub struct Metrics {
     distrusted: Gauge,
     hook_held: Gauge,
     awaiting_turn: Gauge,
-    blocked_turns: Family<TurnLabels, Gauge>,
+    blocked_turns: Family<WorkloadLabels, Gauge>,
     paused: Family<Label, Gauge>,
     pub(crate) policy_refused: Gauge,
     pub(crate) policy_reloads: Counter,
@@ -116,6 +139,12 @@ impl Metrics {
             open_drains: add(r, "open_drains", "Nodes with an open record, by phase", Family::default()),
             outcomes: add(r, "pod_outcomes", "Pods by outcome", Family::default()),
             problems: add(r, "workload_problems", "Pods that overran or were lost, by workload", Family::default()),
+            harm: add(r, "harm", "Outages and lost work, by kind", Family::default()),
+            workload_harm: add(r, "workload_harm", "Outages and lost work, by workload", Family::default()),
+            downtime: add(r, "downtime_seconds", "Time in which a workload had no Ready pod", Counter::default()),
+            workload_downtime: add(r, "workload_downtime_seconds", "That time, by workload", Family::default()),
+            outages_avoided: add(r, "outages_avoided", "Last Ready pods that were replaced first", Counter::default()),
+            node_problems: add(r, "node_problems", "What needs a person, by node", Family::default()),
             api_errors: add(r, "api_errors", "Failed Kubernetes calls, by kind", Family::default()),
             provider_errors: add(r, "provider_errors", "Failed calls to a cloud or fence device", Family::default()),
             tasks: add(r, "tasks", "Live asynchronous tasks", Gauge::default()),
@@ -157,6 +186,9 @@ impl Metrics {
         }
         for outcome in Outcome::iter() {
             drop(self.outcomes.get_or_create(&label("outcome", <&str>::from(outcome))));
+        }
+        for kind in HarmKind::iter() {
+            drop(self.harm.get_or_create(&label("kind", <&str>::from(kind))));
         }
         for kind in ["forbidden", "overloaded", "unreachable", "other"] {
             drop(self.api_errors.get_or_create(&label("kind", kind)));
@@ -234,14 +266,30 @@ impl Metrics {
         if !matches!(outcome, Outcome::Overran | Outcome::Lost) {
             return;
         }
-        let mut key = (pod.namespace.clone(), plain(pod.workload.as_deref().unwrap_or("none")));
-        let mut known = self.workloads.lock();
-        if known.len() >= MOST_WORKLOADS && !known.contains(&key) {
-            key = ("other".to_owned(), "other".to_owned());
-        }
-        known.insert(key.clone());
-        let (namespace, workload) = key;
+        let WorkloadLabels { namespace, workload } =
+            self.labels_of(&pod.namespace, pod.workload.as_deref().unwrap_or("none"));
         self.problems.get_or_create(&ProblemLabels { namespace, workload, outcome: outcome.into() }).inc();
+    }
+
+    pub(crate) fn harm(&self, kind: HarmKind, namespace: &str, workload: &str) {
+        self.harm.get_or_create(&label("kind", <&str>::from(kind))).inc();
+        let WorkloadLabels { namespace, workload } = self.labels_of(namespace, workload);
+        self.workload_harm.get_or_create(&HarmLabels { namespace, workload, kind: kind.into() }).inc();
+    }
+
+    pub(crate) fn downtime(&self, namespace: &str, workload: &str, length: SignedDuration) {
+        self.downtime.inc_by(length.as_secs_f64());
+        self.workload_downtime.get_or_create(&self.labels_of(namespace, workload)).inc_by(length.as_secs_f64());
+    }
+
+    fn labels_of(&self, namespace: &str, workload: &str) -> WorkloadLabels {
+        let mut labels = WorkloadLabels { namespace: plain(namespace), workload: plain(workload) };
+        let mut known = self.workloads.lock();
+        if known.len() >= MOST_WORKLOADS && !known.contains(&labels) {
+            labels = WorkloadLabels { namespace: "other".to_owned(), workload: "other".to_owned() };
+        }
+        known.insert(labels.clone());
+        labels
     }
 
     pub(crate) fn set_gauges(&self, gauges: &Gauges) {
@@ -249,7 +297,9 @@ impl Metrics {
         for phase in Phase::iter().filter(|phase| !phase.is_final()) {
             self.open_drains.get_or_create(&label("phase", <&str>::from(phase))).set(count(phase));
         }
-        self.needing_fence.set(count(Phase::NeedsFence));
+        let needing_fence = gauges.node_problems.iter().filter(|(problem, _)| *problem == NodeProblem::NeedsFence);
+        self.needing_fence.set(needing_fence.count() as i64);
+        self.set_node_problems(&gauges.node_problems);
         self.silent.set(gauges.silent as i64);
         self.brake.set(gauges.braked.into());
         self.distrusted.set(gauges.distrusted as i64);
@@ -259,10 +309,22 @@ impl Metrics {
         self.paused.get_or_create(&label("work", "all")).set(gauges.all_work_paused.into());
         self.blocked_turns.clear();
         // One series without labels is always there, so that a query finds 0 and not an empty result.
-        drop(self.blocked_turns.get_or_create(&TurnLabels::default()));
+        drop(self.blocked_turns.get_or_create(&WorkloadLabels::default()));
         for turn in gauges.blocked_turns.iter().take(MOST_WORKLOADS) {
             let (namespace, workload) = (plain(&turn.namespace), plain(&turn.workload));
-            self.blocked_turns.get_or_create(&TurnLabels { namespace, workload }).inc();
+            self.blocked_turns.get_or_create(&WorkloadLabels { namespace, workload }).inc();
+        }
+    }
+
+    fn set_node_problems(&self, problems: &[(NodeProblem, String)]) {
+        self.node_problems.clear();
+        drop(self.node_problems.get_or_create(&NodeProblemLabels::default()));
+        let mut problems: Vec<_> = problems.iter().collect();
+        problems.sort();
+        for (problem, node) in
+            problems.chunk_by(|one, other| one.0 == other.0).flat_map(|same| same.iter().take(MOST_NODES))
+        {
+            self.node_problems.get_or_create(&NodeProblemLabels { node: plain(node), problem: problem.into() }).set(1);
         }
     }
 

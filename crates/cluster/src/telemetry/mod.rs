@@ -71,6 +71,12 @@ impl Telemetry {
             }
             Announcement::Raised { source, at } => metrics.notice(&source, Handling::Recorded, Some(at)),
             Announcement::PodOutcome { node, pod, is_counted } => self.pod_outcome(&node, &pod, is_counted),
+            Announcement::Harmed { kind, namespace, workload, message } => {
+                metrics.harm(kind, &namespace, &workload);
+                tracing::warn!(namespace, workload, harm = <&str>::from(kind), "{}", text::line(&message, 1024));
+            }
+            Announcement::Downtime { namespace, workload, length } => metrics.downtime(&namespace, &workload, length),
+            Announcement::OutageAvoided => _ = metrics.outages_avoided.inc(),
             Announcement::FirstEviction(after) => metrics.first_eviction(after),
             Announcement::Drained(cause, took) => metrics.drained(cause, took),
             Announcement::BudgetOverridden => _ = metrics.overrides.inc(),

@@ -1,6 +1,9 @@
 //! Undoing Lifeboat's marks, for `lifeboat release`.
 
-use kube::{ResourceExt, api::ListParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ListParams},
+};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_core::model::{marking, node::NodeView};
 use lifeboat_engine::{EventReason, PodRef, Severity};
@@ -8,7 +11,7 @@ use lifeboat_engine::{EventReason, PodRef, Severity};
 use crate::{
     execute::{events, holders, nodes::patch_marks, placeholders, pods},
     kube::{Failure, Kube},
-    objects::{Node, Pod},
+    objects::{Lease, Node, Pod},
 };
 
 pub use crate::execute::{
@@ -61,6 +64,21 @@ pub async fn delete_holders(kube: &Kube) -> Result<Vec<Undone>, Failure> {
         undone.push((format!("deleted podholder {}/{}", holder.namespace, holder.pod_uid), result));
     }
     Ok(undone)
+}
+
+/// Deletes the leader's Lease of this name, and those that belong to it. Returns each name with whether it was there.
+pub async fn delete_leases(kube: &Kube, namespace: &str, name: &str) -> Vec<(String, Result<bool, Failure>)> {
+    let suffixes = ["", names::STANDBY_SUFFIX, names::NOTES_SUFFIX, names::MACHINES_SUFFIX, names::POLICY_SUFFIX];
+    let pause = (name == names::LEASE).then(|| names::PAUSE_LEASE.to_owned());
+    let mut results = Vec::new();
+    for name in pause.into_iter().chain(suffixes.map(|suffix| format!("{name}{suffix}"))) {
+        let result = match kube.write(kube.within::<Lease>(namespace).delete(&name, &DeleteParams::default())).await {
+            Err(failure) if failure.is_not_found() => Ok(false),
+            result => result.map(|_| true),
+        };
+        results.push((name, result));
+    }
+    results
 }
 
 /// Leaves an Event on the record's node. During an uninstall, no controller is left to do it.

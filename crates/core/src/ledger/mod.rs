@@ -1,14 +1,18 @@
 //! The account of a drain: what was planned, done and seen, as a record's status tells it.
 //!
 //! This file writes the status. `outcome` judges how a pod ended, and `conditions` sums the status up for other tools.
-//! [`advice`] and [`report`] read finished records for people.
+//! [`serving`] keeps track of when a workload's pods served, and [`following`] makes the workload's entry from that.
+//! [`harm`], [`advice`] and [`report`] read records for people.
 //!
 //! It imports only `util`, `model`, `schedule` and `plan`.
 
 pub mod advice;
 mod conditions;
+pub mod following;
+pub mod harm;
 mod outcome;
 pub mod report;
+pub mod serving;
 
 use std::collections::HashMap;
 
@@ -23,10 +27,7 @@ use crate::{
     },
     plan::{Decision, Message, Need, Plan, Replacement, State},
     proof::Proof,
-    util::{
-        text,
-        time::{Shift, Timestamp},
-    },
+    util::time::{Shift, Timestamp},
 };
 
 /// Keeps a record far below etcd's size limit, however many pods pass through the node.
@@ -147,10 +148,10 @@ fn record_pods(status: &mut Status, plan: &Plan, pods: &[PodView]) {
 }
 
 fn record_replacement(entry: &mut PodEntry, pod: &PodView, replacement: &Replacement) {
-    entry.not_replaced_because = None;
+    entry.set_obstacle(None);
     entry.unreplaced = pod.detached_at.is_some() && *replacement != Replacement::Ready;
     if let Replacement::Impossible(obstacle, why) = replacement {
-        entry.not_replaced_because = Some(text::line(why, 512));
+        entry.set_obstacle(Some((*obstacle, why)));
         entry.unreplaced |= entry.detached_at.is_some();
         entry.undetachable |= *obstacle == Obstacle::DetachRefused;
     }
@@ -177,7 +178,7 @@ fn left(status: &Status) -> i32 {
 }
 
 /// Finds or adds a pod's entry, and copies in what the pod itself shows.
-fn enter<'a>(status: &'a mut Status, pod: &PodView) -> &'a mut PodEntry {
+pub fn enter<'a>(status: &'a mut Status, pod: &PodView) -> &'a mut PodEntry {
     let index = status.pods.iter().position(|entry| entry.uid == pod.uid).unwrap_or_else(|| {
         status.pods.push(PodEntry {
             namespace: pod.namespace.clone(),
@@ -186,6 +187,7 @@ fn enter<'a>(status: &'a mut Status, pod: &PodView) -> &'a mut PodEntry {
             workload: pod.workload_label(),
             late: status.is_late(pod.created),
             grace_wanted: pod.grace,
+            ready: is_at_work(pod),
             claims: pod.claims.clone(),
             ..PodEntry::default()
         });
@@ -210,8 +212,16 @@ pub fn record_sighting(status: &mut Status, pod: &PodView) {
     }
 }
 
+fn is_at_work(pod: &PodView) -> bool {
+    pod.ready || (pod.runs_once && pod.running_since.is_some())
+}
+
 fn copy_in(entry: &mut PodEntry, pod: &PodView, started_at: Option<Timestamp>) {
     entry.detached_at = entry.detached_at.or(pod.detached_at);
+    entry.runs_once = pod.runs_once;
+    if pod.termination.is_none() && !pod.finished && entry.asked_at.is_none() {
+        entry.ready = is_at_work(pod);
+    }
     // Other controllers overwrite the condition that says why the pod was stopped, so that is never taken back.
     let has_restarted = entry.final_state.as_ref().is_some_and(|state| pod.running_since > state.at);
     match (&mut entry.final_state, &pod.final_state) {
@@ -237,6 +247,8 @@ fn copy_in(entry: &mut PodEntry, pod: &PodView, started_at: Option<Timestamp>) {
 
 /// The API server accepts a request for a pod that someone else has already asked to stop, and its grace runs on.
 fn keep_the_earlier_request(entry: &mut PodEntry, asked_at: Timestamp, grace: i64) {
+    // A request can take seconds to arrive, and the pod serves until it has.
+    entry.asked_at = entry.asked_at.max(Some(asked_at));
     if entry.asked_at > Some(asked_at.plus(STAMP_TOLERANCE)) {
         entry.asked_at = Some(asked_at);
         // A kubelet's last delete sets the grace to 0.

@@ -5,17 +5,25 @@ use std::{
     collections::{BTreeMap, HashSet},
 };
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::advice::fix_for;
+use super::{
+    advice::fix_for,
+    following::workload_to_follow,
+    harm::{self, Harm, HarmKind},
+};
 use crate::{
     model::{
         notice::Cause,
         pod_entry::{Outcome, PodAction, PodEntry},
         reason::Code,
         status::Status,
+        workload_entry::{WorkloadEntry, WorkloadOutcome},
     },
-    util::time::{Shift, SignedDuration, Timestamp},
+    util::{
+        periods::{Period, Periods},
+        time::{Shift, SignedDuration, Timestamp},
+    },
 };
 
 /// Lifeboat removes the closed records that it made itself after this long, and the oldest beyond this many.
@@ -30,10 +38,24 @@ pub struct ReportedRecord {
     status: Status,
 }
 
+/// Which drains a report covers: those that began in the period, and of them only the pods of one namespace, if given.
+#[derive(Clone, Copy)]
+pub struct ReportScope<'a> {
+    pub period: Period,
+    pub namespace: Option<&'a str>,
+}
+
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub since: Timestamp,
+    pub until: Timestamp,
+    /// The worst comes first.
+    #[serde(serialize_with = "serialize_harm")]
+    pub harm: Vec<Harm>,
+    /// Added up over the workloads.
+    pub down_seconds: i64,
+    pub outages_avoided: usize,
     pub oldest_record: Option<Timestamp>,
     /// Set if the period begins before this time, from which on no record has been removed for its age.
     pub complete_since: Option<Timestamp>,
@@ -41,7 +63,7 @@ pub struct Report {
     pub causes: BTreeMap<Cause, Tally>,
     /// Nodes without a pool are under the empty name.
     pub pools: BTreeMap<String, Tally>,
-    /// Those that suffered most come first.
+    /// Those that were harmed come first, the worst of them first.
     pub workloads: Vec<WorkloadReport>,
 }
 
@@ -61,7 +83,7 @@ pub struct Tally {
     pub overridden: usize,
     /// Pods that left before their replacement was Ready.
     pub not_replaced: usize,
-    /// Pods that overran, were lost, stuck, overridden or not replaced, or that ran out of memory as they stopped.
+    /// Pods whose leaving cost their workload an outage or some work.
     pub harmed: usize,
 }
 
@@ -72,6 +94,15 @@ pub struct WorkloadReport {
     pub workload: String,
     #[serde(flatten)]
     pub tally: Tally,
+    pub down_seconds: i64,
+    /// The fewest pods that it was seen to have Ready during a drain.
+    pub fewest_ready: Option<i32>,
+    pub outages_avoided: usize,
+    /// For some time, Lifeboat could not tell whether it was up, or what became of its Job.
+    pub partly_unseen: bool,
+    /// When it would have been down, had its pods not been replaced first.
+    #[serde(skip)]
+    saved: Periods,
     /// What its latest pod asked for.
     pub grace_seconds: i64,
     /// The longest that a pod was seen to take, from the request to its last container's end.
@@ -88,44 +119,136 @@ impl ReportedRecord {
 }
 
 impl Report {
-    /// Covers the drains that began at `since` or later.
-    pub fn of(records: &[ReportedRecord], since: Timestamp, now: Timestamp) -> Self {
+    pub fn of(records: &[ReportedRecord], scope: ReportScope, now: Timestamp) -> Self {
+        let Period { from: since, to: until } = scope.period;
         let mut report = Self {
             since,
+            until,
             oldest_record: records.iter().map(|record| record.created).min(),
             complete_since: Some(complete_since(records, now)).filter(|at| *at > since),
             ..Self::default()
         };
-        let mut drains: Vec<_> = records.iter().filter(|record| record.status.started_at >= Some(since)).collect();
+        let is_in_period = |it: &&ReportedRecord| it.status.started_at.is_some_and(|at| (since..=until).contains(&at));
+        let mut drains: Vec<_> = records.iter().filter(is_in_period).collect();
         // A node's records share one status while they are open. The last to close has the most of it.
         drains.sort_by_key(|it| Reverse((it.status.started_at, &it.node, it.status.finished_at.unwrap_or(now))));
         drains.dedup_by(|one, other| one.node == other.node && one.status.started_at == other.status.started_at);
-
-        let (mut counted, mut workloads) = (HashSet::new(), BTreeMap::new());
-        for ReportedRecord { node, status, .. } in drains {
+        let is_shown = |namespace: &str| scope.namespace.is_none_or(|wanted| wanted == namespace);
+        let (mut counted, mut workloads, mut harms) = (HashSet::new(), BTreeMap::new(), Vec::new());
+        for ReportedRecord { status, .. } in drains {
+            let own = || status.pods.iter().filter(|pod| is_shown(&pod.namespace));
+            if scope.namespace.is_some() && own().next().is_none() {
+                continue;
+            }
             // A pod that one drain left behind can be in a later one too.
-            let pods: Vec<_> =
-                status.pods.iter().filter(|pod| pod.outcome.is_some() && counted.insert(&pod.uid)).collect();
+            let pods: Vec<_> = own().filter(|pod| pod.outcome.is_some() && counted.insert(&pod.uid)).collect();
+            let entries = || status.workloads.iter().filter(|entry| is_shown(&entry.namespace));
+            let of_workloads: Vec<_> = entries().filter_map(|entry| harm::of_workload(entry, status)).collect();
+            let has_hurt = |pod: &PodEntry| {
+                let is_its_own =
+                    |it: &Harm| it.namespace == pod.namespace && Some(&it.workload) == pod.workload.as_ref();
+                of_workloads.iter().any(is_its_own) || harm::of_pod(pod).is_some()
+            };
+            let pods: Vec<_> = pods.into_iter().map(|pod| (pod, has_hurt(pod))).collect();
             let pool = report.pools.entry(status.pool.clone().unwrap_or_default()).or_default();
             let cause = report.causes.entry(status.cause.unwrap_or(Cause::Manual)).or_default();
             for tally in [&mut report.total, pool, cause] {
                 tally.drains += 1;
-                pods.iter().for_each(|pod| tally.count(pod));
+                pods.iter().for_each(|(pod, has_hurt)| tally.count(pod, *has_hurt));
             }
-            let mut touched = HashSet::new();
-            for pod in pods {
-                let key = (&pod.namespace, pod.workload.clone().unwrap_or_else(|| format!("Pod/{}", pod.name)));
-                let is_first = touched.insert(key.clone());
-                let workload =
-                    workloads.entry(key).or_insert_with_key(|key| WorkloadReport::new(key, pod.grace_wanted));
-                workload.tally.drains += usize::from(is_first);
-                workload.count(pod, node);
-            }
+            harms.extend(pods.iter().filter_map(|(pod, _)| harm::of_pod(pod)).chain(of_workloads));
+            count_workloads(status, &pods, entries(), &mut workloads);
         }
-        report.workloads = workloads.into_values().collect();
-        report.workloads.sort_by_key(|it| Reverse((it.tally.harmed, it.stop_seconds)));
+        report.harm = harm::sum(harms);
+        report.add_workloads(workloads);
         report
     }
+
+    fn add_workloads(&mut self, mut workloads: BTreeMap<(&String, String), WorkloadReport>) {
+        let mut ranks = BTreeMap::new();
+        for (rank, harm) in self.harm.iter().enumerate() {
+            let key = (&harm.namespace, harm.workload.clone());
+            ranks.entry(key).or_insert(rank);
+        }
+        for (key, workload) in &mut workloads {
+            let own = ranks.get(key).map_or(&[][..], |rank| &self.harm[*rank..]);
+            let own: Vec<_> = own.iter().filter(|it| (&it.namespace, &it.workload) == (key.0, &key.1)).collect();
+            let outages =
+                own.iter().find(|it| it.kind == HarmKind::Outage).map(|it| it.outages.clone()).unwrap_or_default();
+            workload.down_seconds = outages.seconds();
+            workload.outages_avoided = workload.saved.iter().filter(|it| outages.within(*it).is_empty()).count();
+            workload.fixes.retain(|fix| own.iter().all(|it| it.fix != *fix));
+            workload.fixes.splice(..0, own.iter().map(|it| it.fix.clone()));
+            self.down_seconds += workload.down_seconds;
+            self.outages_avoided += workload.outages_avoided;
+        }
+        let mut workloads: Vec<_> = workloads.into_iter().map(|(key, it)| (ranks.get(&key).copied(), it)).collect();
+        workloads.sort_by_key(|(rank, it)| (rank.unwrap_or(usize::MAX), Reverse(it.stop_seconds)));
+        self.workloads = workloads.into_iter().map(|(_, workload)| workload).collect();
+    }
+}
+
+/// Adds one drain. Each of its `pods` comes with whether its leaving did harm.
+fn count_workloads<'a>(
+    status: &Status,
+    pods: &[(&'a PodEntry, bool)],
+    entries: impl Iterator<Item = &'a WorkloadEntry>,
+    workloads: &mut BTreeMap<(&'a String, String), WorkloadReport>,
+) {
+    let mut touched = HashSet::new();
+    for (pod, has_hurt) in pods {
+        let key = (&pod.namespace, pod.workload_or_itself());
+        let is_first = touched.insert(key.clone());
+        let workload = workloads.entry(key).or_insert_with_key(|key| WorkloadReport::new(key, pod.grace_wanted));
+        workload.tally.drains += usize::from(is_first);
+        workload.count(pod, *has_hurt);
+        // An earlier release did not follow workloads, and a leader can die before it has written what it saw.
+        let has_no_entry = || {
+            !status
+                .workloads
+                .iter()
+                .any(|it| it.namespace == pod.namespace && Some(&it.workload) == pod.workload.as_ref())
+        };
+        let may_have_counted = pod.ready || status.workloads.is_empty();
+        workload.partly_unseen |= may_have_counted
+            && pod.code() != Some(Code::EndedByItself)
+            && has_no_entry()
+            && workload_to_follow(pod).is_some();
+    }
+    for entry in entries {
+        let key = (&entry.namespace, entry.workload.clone());
+        let workload = workloads.entry(key).or_insert_with_key(|key| WorkloadReport::new(key, 0));
+        workload.fewest_ready = workload.fewest_ready.into_iter().chain(entry.fewest_ready).min();
+        workload.partly_unseen |= entry.outcome == WorkloadOutcome::Unknown || !entry.unseen.is_empty();
+        if entry.outcome == WorkloadOutcome::OutageAvoided {
+            workload.saved.add(entry.period());
+        }
+    }
+}
+
+fn serialize_harm<S: Serializer>(harms: &[Harm], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct HarmRow<'a> {
+        kind: &'static str,
+        namespace: &'a str,
+        workload: &'a str,
+        times: usize,
+        down_seconds: i64,
+        unseen_seconds: i64,
+        cause: &'a str,
+        fix: &'a str,
+    }
+    serializer.collect_seq(harms.iter().map(|harm| HarmRow {
+        kind: harm.kind.into(),
+        namespace: &harm.namespace,
+        workload: &harm.workload,
+        times: harm.times,
+        down_seconds: harm.outages.seconds(),
+        unseen_seconds: harm.unseen.seconds(),
+        cause: &harm.cause,
+        fix: &harm.fix,
+    }))
 }
 
 fn complete_since(records: &[ReportedRecord], now: Timestamp) -> Timestamp {
@@ -140,15 +263,8 @@ fn outcome(pod: &PodEntry) -> Option<Outcome> {
     if is_unseen { Some(Outcome::Unknown) } else { pod.outcome }
 }
 
-fn is_harmed(pod: &PodEntry) -> bool {
-    !matches!(outcome(pod), Some(Outcome::Stopped | Outcome::Unknown))
-        || pod.action == Some(PodAction::Overridden)
-        || pod.unreplaced
-        || pod.code() == Some(Code::OutOfMemory)
-}
-
 impl Tally {
-    fn count(&mut self, pod: &PodEntry) {
+    fn count(&mut self, pod: &PodEntry, has_hurt: bool) {
         self.pods += 1;
         match outcome(pod) {
             Some(Outcome::Stopped) => self.stopped += 1,
@@ -159,7 +275,7 @@ impl Tally {
         }
         self.overridden += usize::from(pod.action == Some(PodAction::Overridden));
         self.not_replaced += usize::from(pod.unreplaced);
-        self.harmed += usize::from(is_harmed(pod));
+        self.harmed += usize::from(has_hurt);
     }
 }
 
@@ -168,26 +284,15 @@ impl WorkloadReport {
         Self { namespace: namespace.to_string(), workload: workload.clone(), grace_seconds, ..Self::default() }
     }
 
-    fn count(&mut self, pod: &PodEntry, node: &str) {
-        self.tally.count(pod);
+    fn count(&mut self, pod: &PodEntry, has_hurt: bool) {
+        self.tally.count(pod, has_hurt);
         if let Some((seconds, was_killed)) = time_to_stop(pod)
             && (Some(seconds), was_killed) > (self.stop_seconds, self.was_killed)
         {
             self.stop_seconds = Some(seconds);
             self.was_killed = was_killed;
         }
-        let for_the_rest = || match pod.outcome {
-            Some(Outcome::Lost) if pod.grace_given.is_some_and(|given| given > 0) => {
-                "make it stop faster, or keep it off machines with short notice".to_owned()
-            }
-            Some(Outcome::Lost) => {
-                "its machine went before it could be asked to stop: run a replica on another node".to_owned()
-            }
-            _ if pod.unreplaced => "keep room for its replacement, make it start faster, or add a replica".to_owned(),
-            _ => format!("see what held it: lifeboat explain {node}"),
-        };
-        let fix = is_harmed(pod).then(|| fix_for(pod, node).unwrap_or_else(for_the_rest));
-        self.fixes.extend(fix.filter(|fix| !self.fixes.contains(fix)));
+        self.fixes.extend(fix_for(pod).map(str::to_owned).filter(|fix| !self.fixes.contains(fix)));
     }
 }
 

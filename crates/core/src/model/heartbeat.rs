@@ -173,6 +173,12 @@ impl Heartbeats {
             .is_some_and(|stamp| !(is_recent(stamp) || (signs.has_renewed && is_recent(signs.last_at))))
     }
 
+    /// When the node's last heartbeat came. One from before this replica watched is known only by its own stamp.
+    pub fn last_heard(&self, node: &str) -> Option<Timestamp> {
+        let signs = self.nodes.get(node)?;
+        signs.own_heartbeat().map(|stamp| if signs.has_renewed { signs.last_at } else { stamp.min(signs.last_at) })
+    }
+
     pub fn of(&self, node: &str, now: Timestamp) -> Liveness {
         let watch_live = self.is_live(now);
         let (since, until) = self.live.filter(|_| watch_live).unwrap_or((now, now));

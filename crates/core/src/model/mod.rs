@@ -23,3 +23,4 @@ pub mod selector;
 pub mod status;
 pub mod turn;
 pub mod workload;
+pub mod workload_entry;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     containers::FinalState,
     reason::{Code, Reason},
+    workload::{Obstacle, WorkloadRef},
 };
 use crate::util::{
     is_false, text,
@@ -24,6 +25,12 @@ pub struct PodEntry {
     /// It was created after the drain began.
     #[serde(default, skip_serializing_if = "is_false")]
     pub late: bool,
+    /// It was Ready until it was asked to stop, or it still is. For a pod that runs once, it is enough that it ran.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub ready: bool,
+    /// It is not restarted when it ends, as with a Job's pod.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub runs_once: bool,
     /// The cluster refused to let it be detached from its ReplicaSet.
     #[serde(default, skip_serializing_if = "is_false")]
     pub undetachable: bool,
@@ -33,6 +40,9 @@ pub struct PodEntry {
     /// Why it was not replaced first. It is missing if it was, or if another pod of its workload stayed Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_replaced_because: Option<String>,
+    /// A stable word for that, for programs to read.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub not_replaced_code: String,
     /// Its PersistentVolumeClaims, whose volumes a lifecycle hook waits for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<String>,
@@ -108,8 +118,32 @@ impl PodEntry {
         self.reason_code.parse().ok()
     }
 
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        self.not_replaced_code.parse().ok()
+    }
+
+    /// Notes why it is not replaced first, or with `None` that nothing stands against that.
+    pub fn set_obstacle(&mut self, obstacle: Option<(Obstacle, &str)>) {
+        self.not_replaced_code = obstacle.map(|(obstacle, _)| obstacle.to_string()).unwrap_or_default();
+        self.not_replaced_because = obstacle.map(|(_, why)| text::line(why, 512));
+    }
+
+    pub fn workload_ref(&self) -> Option<WorkloadRef> {
+        self.workload.as_ref().map(|label| WorkloadRef::labelled(&self.namespace, label))
+    }
+
+    /// A pod that has no owner is a workload of its own.
+    pub fn workload_or_itself(&self) -> String {
+        self.workload.clone().unwrap_or_else(|| format!("Pod/{}", self.name))
+    }
+
+    /// None of its containers failed or was killed.
+    pub fn has_ended_cleanly(&self) -> bool {
+        self.final_state.as_ref().is_some_and(|state| state.containers.is_empty())
+    }
+
     /// Gives the pod these reasons. The first one supplies the code.
-    pub(crate) fn explain<'a>(&mut self, reasons: impl IntoIterator<Item = &'a Reason>) {
+    pub fn explain<'a>(&mut self, reasons: impl IntoIterator<Item = &'a Reason>) {
         let reasons: Vec<_> = reasons.into_iter().collect();
         self.reason_code = reasons.first().map(|first| Code::from(*first).to_string()).unwrap_or_default();
         self.reason = text::line(&reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "), 512);

@@ -53,6 +53,8 @@ reads! {
     workload: Workload(WorkloadRef) -> WorkloadState;
     /// The same for every workload that keeps a pod running on this node.
     workloads_on: WorkloadsOn(String) -> Vec<(WorkloadRef, WorkloadState)>;
+    /// A Job, unless there is none of this name.
+    job: Job(Key) -> Option<JobView>;
     /// A PersistentVolumeClaim, unless there is none of this name.
     claim: Claim(Key) -> Option<ClaimView>;
     /// What the quotas of this namespace have left.
@@ -91,6 +93,7 @@ impl Read {
         match self {
             Self::Workload(_)
             | Self::WorkloadsOn(_)
+            | Self::Job(_)
             | Self::ReadyPods(_)
             | Self::QuotaLeft(_)
             | Self::PodsOn(_)
@@ -126,6 +129,16 @@ pub struct PodQuery {
     pub workload: Option<Owner>,
     /// There may be very many, so one page of them has to do. Unlike a whole list, that page is never stale.
     pub may_be_many: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct JobView {
+    pub has_failed: bool,
+    pub is_complete: bool,
+    /// It has counted a pod as failed.
+    pub has_lost_a_pod: bool,
+    /// How many more pods it can lose to a drain before it fails. It is `None` if it does not count those.
+    pub spare_pods: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

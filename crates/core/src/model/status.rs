@@ -12,6 +12,7 @@ use super::{
     pod_entry::{Outcome, PodEntry},
     reason::Code,
     turn::Turn,
+    workload_entry::WorkloadEntry,
 };
 use crate::util::{
     is_false, text,
@@ -92,6 +93,12 @@ pub struct Status {
     pub hooks: Vec<HookState>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodEntry>,
+    /// What the drain cost each workload. This is written for up to 10 minutes after the record is closed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<WorkloadEntry>,
+    /// The user whose evictions the guard held, in a record of someone else's drain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evicted_by: Option<String>,
 }
 
 #[derive(
@@ -125,6 +132,7 @@ pub enum Ending {
     NoSuchNode,
     ReportOnly,
     DryRun,
+    Guarded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -222,7 +230,7 @@ impl Ending {
             Self::Withdrawn | Self::Deleted | Self::Cancelled | Self::Released | Self::GivenUp | Self::NoSuchNode => {
                 Phase::Cancelled
             }
-            Self::ReportOnly | Self::DryRun => Phase::Reported,
+            Self::ReportOnly | Self::DryRun | Self::Guarded => Phase::Reported,
         }
     }
 }
@@ -243,6 +251,7 @@ impl fmt::Display for Ending {
             Self::GivenUp => "Lifeboat gave up and released the node",
             Self::NoSuchNode => "there is no Node of that name",
             Self::ReportOnly => "reported only",
+            Self::Guarded => "someone else evicted the pods, and the eviction guard held some of those evictions",
             Self::DryRun => "dry run: nothing was changed",
         })
     }
@@ -268,6 +277,23 @@ impl fmt::Display for ProofRecord {
 impl Status {
     pub fn is_final(&self) -> bool {
         self.phase.is_some_and(Phase::is_final)
+    }
+
+    /// The fields that a drain writes. An operator writes the fence, and another part of Lifeboat the workloads.
+    pub fn of_the_drain(&self) -> Self {
+        Self { fence: None, workloads: Vec::new(), ..self.clone() }
+    }
+
+    /// Whether any workload waits for proof that the machine is off. A ReplicaSet does not wait for a pod that has been
+    /// asked to stop, and only a volume could keep the new one from starting.
+    pub fn needs_a_fence(&self) -> bool {
+        let is_replaced = |pod: &PodEntry| {
+            let kind = pod.workload_ref().map(|workload| workload.kind);
+            matches!(kind.as_deref(), Some("Deployment" | "ReplicaSet"))
+                && pod.asked_at.is_some()
+                && pod.claims.is_empty()
+        };
+        self.phase == Some(Phase::NeedsFence) && !self.pods.iter().filter(|pod| pod.gone_at.is_none()).all(is_replaced)
     }
 
     /// The condition of this type, if it is true.
@@ -328,9 +354,8 @@ impl Status {
             let total = self.pods_with(outcome).count();
             let mut part = format!("{total} {}", <&str>::from(outcome).to_lowercase());
             if outcome != Outcome::Stopped {
-                let names: Vec<_> = self.pods_with(outcome).take(NAMED).map(PodEntry::full_name).collect();
-                let more = if total > NAMED { format!(" and {} more", total - NAMED) } else { String::new() };
-                part = format!("{part} ({}{more})", names.join(", "));
+                let names: Vec<_> = self.pods_with(outcome).map(PodEntry::full_name).collect();
+                part = format!("{part} ({})", text::some_of(&names, NAMED));
             }
             if total > 0 {
                 parts.push(part);

@@ -49,6 +49,8 @@ pub struct WorkloadState {
     pub detached: Vec<DetachedPod>,
     /// How many of its pods have been asked to stop, and are still there.
     pub stopping: usize,
+    /// When the last of its pods was asked to stop, to the second, whether or not that one is still there.
+    pub last_stopped_at: Option<Timestamp>,
     /// When the last of those went, if a watch has seen that.
     pub last_pod_went_at: Option<Timestamp>,
     /// What keeps another pod from being Ready.
@@ -101,6 +103,7 @@ pub struct ReadyPod {
 pub struct DetachedPod {
     pub name: String,
     pub at: Timestamp,
+    pub ready: Option<ReadyPod>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,7 +130,8 @@ pub struct UnreadyPod {
 }
 
 /// Why a pod cannot be replaced before it leaves. Where several apply, people are told the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Records store the names, so those never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 pub enum Obstacle {
     PodOptsOut,
     PolicyOptsOut,
@@ -174,6 +178,10 @@ impl WorkloadRef {
     /// `Kind/name`, as records show it.
     pub fn label(&self) -> String {
         format!("{}/{}", self.kind, self.name)
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.kind == "Job"
     }
 
     pub fn is_deployment(&self) -> bool {
@@ -226,8 +234,8 @@ impl WorkloadState {
 impl Obstacle {
     pub fn describe(self) -> &'static str {
         match self {
-            Self::PodOptsOut => "the pod opts out",
-            Self::PolicyOptsOut => "the policy opts out",
+            Self::PodOptsOut => "its annotation lifeboat.sh/replace-first is false",
+            Self::PolicyOptsOut => "the policy turns replaceFirst off for it",
             Self::StatefulSet => "a StatefulSet starts a pod only once the old one has gone",
             Self::OtherOwner => "Lifeboat cannot have its owner start a further pod",
             Self::OnlyNode => "the cluster has no other node",
@@ -247,6 +255,27 @@ impl Obstacle {
             Self::DetachUnanswered => "the request to detach it kept failing",
             Self::TimedOut => "its replacement was not Ready in time",
             Self::OutOfTime => "its replacement was not Ready by the pod's last safe moment",
+        }
+    }
+
+    /// What would spare its workload the outage. Some applications must never run twice, and nothing here tells which, so
+    /// no advice takes for granted that a second pod is safe.
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::PodOptsOut | Self::PolicyOptsOut => "if two of its pods may run at once, let it be replaced first",
+            Self::StatefulSet | Self::OtherOwner | Self::UnknownOwner | Self::OnlyNode | Self::RolloutIsUpdating => {
+                "if it can run as several pods, spread them and add a disruption budget"
+            }
+            Self::Recreate | Self::NoSurge | Self::SingleWriterVolume | Self::TiedToNode | Self::MayHoldALock => {
+                "make it start and stop faster, or keep it off nodes that can be taken"
+            }
+            Self::QuotaIsFull => "raise the namespace's quota by the size of one pod",
+            Self::InTheWay => "add a node where its own placement rules allow one more pod",
+            Self::LandedHere => "remove its toleration of node.kubernetes.io/unschedulable",
+            Self::DetachRefused | Self::DetachUnanswered => {
+                "have admission control allow Lifeboat's changes to its pods"
+            }
+            Self::TimedOut | Self::OutOfTime => "keep spare room for it, or make it start faster",
         }
     }
 

@@ -142,11 +142,20 @@ impl Forcing<'_> {
         match pods::finalizer_hold(self.p, pod) {
             Some(decision) if !fail_first => decision,
             _ if self.is_left_to_collector(pod) => Decision::Wait(Reason::LeftToCollector),
-            _ if self.is_confirmed && self.is_clear_of_taint_eviction(pod) => {
+            _ if self.is_confirmed && self.is_clear_of_taint_eviction(pod) && self.takes_no_replacement() => {
                 self.p.send(pod, PodStep::Force { proof: self.proof, fail_first })
             }
             _ => Decision::Queued,
         }
+    }
+
+    /// A dead node looks Ready for most of a minute, and is the emptiest one once its pods are forced off. So they wait
+    /// for the cordon, or their replacements would be placed on it.
+    fn takes_no_replacement(&self) -> bool {
+        let s = self.p.inputs;
+        s.node.is_none_or(|node| node.is_victim() || node.ready.status != Truth::True)
+            || s.node_refusal.is_some()
+            || self.p.reached(s.status.started_at.unwrap_or(s.now).plus(super::graceful::START_PATIENCE))
     }
 
     /// The taint has Kubernetes delete each pod by its name alone. If the pod were forced first and its controller made

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How long evictions wait for the cordon, and for a hook's limit to be read.
-const START_PATIENCE: SignedDuration = secs(5);
+pub(super) const START_PATIENCE: SignedDuration = secs(5);
 
 /// For a policy whose action is `cordon`.
 pub(super) fn cordon(p: &Planner) -> Work {

@@ -12,6 +12,7 @@
 mod balancers;
 mod course;
 mod decision;
+mod fence_advice;
 mod force;
 mod give_up;
 mod graceful;

@@ -1,10 +1,9 @@
 //! The part of a plan that its course makes: what is done to the Node, its pods and its machine.
 
-use std::fmt::Display;
-
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Display};
 
 use super::{
+    fence_advice,
     planner::{Need, Planner},
     pod_plan::{Decision, PodPlan},
 };
@@ -14,7 +13,6 @@ use crate::{
         status::{Ending, Phase},
     },
     proof::Proof,
-    util::text,
 };
 
 #[derive(Default)]
@@ -74,10 +72,7 @@ impl Work {
         if held > 0 {
             if !self.pods.iter().any(is_moving) {
                 self.state = State::Open(Phase::NeedsFence);
-                let how = format!("Make sure that the machine is off, then run: lifeboat fence {}", s.node_name());
-                self.message
-                    .0
-                    .get_or_insert(format!("{} cannot be freed without proof. {how}", text::count(held, "pod")));
+                self.message.0.get_or_insert_with(|| fence_advice::explain(s, held));
             }
         } else if self.pods.iter().all(|pod| matches!(pod.decision, Decision::Stuck(_))) {
             // A pod that was scheduled just before the cordon may not have come through the watch yet.

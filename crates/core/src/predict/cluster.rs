@@ -18,8 +18,10 @@ pub struct Cluster {
     pub hosts: Vec<Host>,
     pub pods: Vec<PlacedPod>,
     pub budgets: Vec<BudgetView>,
-    /// The workloads, claims and quotas of the pods that may leave. A workload's pods need not be listed here again.
+    /// The workloads, Jobs, claims and quotas of the pods that may leave. A workload's pods need not be listed here again.
     pub answers: BTreeMap<Read, Answer<Value>>,
+    /// The reader may see one namespace only. The nodes are known by the names that its pods give, and by nothing else.
+    pub is_one_namespace: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +44,8 @@ pub struct PlacedPod {
     pub started_in: Option<SignedDuration>,
     /// Describes each volume whose data stays behind on the node.
     pub local_data: Vec<String>,
+    /// Its annotation that names the risks which are accepted.
+    pub accepts: Option<String>,
 }
 
 /// What a node must offer to take a pod.
@@ -55,6 +59,7 @@ pub struct PodNeeds {
     pub volumes: Vec<Vec<Selector>>,
     pub tolerations: Vec<Toleration>,
     pub anti_affinity: Vec<AntiAffinityTerm>,
+    pub spreads: Vec<Spread>,
     /// It waits for room, and does not take that of pods with a lower priority.
     pub never_preempts: bool,
     /// Names the further needs that are not modelled, such as "a host port".
@@ -62,7 +67,7 @@ pub struct PodNeeds {
 }
 
 /// An empty key or effect stands for any.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: String,
     /// `None` stands for any.
@@ -79,14 +84,47 @@ pub struct AntiAffinityTerm {
     pub selector: Selector,
 }
 
+/// A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub topology_key: String,
+    /// It has the pod's own values for `matchLabelKeys` in it.
+    pub selector: Selector,
+    pub max_skew: usize,
+    pub min_domains: usize,
+    /// Only the nodes that the pod's selectors allow count.
+    pub honours_selectors: bool,
+    /// Only those whose taints it tolerates count.
+    pub honours_taints: bool,
+}
+
+impl Host {
+    /// Whether it matches one selector of each list.
+    pub(super) fn meets(&self, all: &[Vec<Selector>]) -> bool {
+        all.iter().all(|any| any.iter().any(|selector| selector.matches(&self.labels)))
+    }
+
+    pub(super) fn is_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
+        let is_tolerated =
+            |taint: &Taint| taint.effect == "PreferNoSchedule" || tolerations.iter().any(|it| it.covers(taint));
+        self.view.taints.iter().all(is_tolerated)
+    }
+}
+
+impl PodNeeds {
+    pub(super) fn amounts(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.requests.iter().filter(|(_, amount)| **amount > 0.0).map(|(name, amount)| (name.as_str(), *amount))
+    }
+}
+
 impl PlacedPod {
-    pub(super) fn is_moved_by_a_drain(&self) -> bool {
+    pub fn is_moved_by_a_drain(&self) -> bool {
         !self.view.stays() && self.view.termination.is_none() && !self.view.is_placeholder
     }
 }
 
 impl Toleration {
-    pub(super) fn covers(&self, taint: &Taint) -> bool {
+    fn covers(&self, taint: &Taint) -> bool {
         (self.key.is_empty() || self.key == taint.key)
             && (self.effect.is_empty() || self.effect == taint.effect)
             && self.value.as_ref().is_none_or(|value| value == taint.value.as_deref().unwrap_or_default())

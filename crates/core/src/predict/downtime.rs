@@ -33,7 +33,8 @@ enum Availability {
         has: SignedDuration,
     },
     HasNoRoom,
-    NotReplacedFirst(&'static str),
+    /// With the reason and the fix.
+    NotReplacedFirst(&'static str, &'static str),
 }
 
 pub(super) fn judge(scenario: &Scenario, rooms: &HashMap<usize, Room>, prediction: &mut Prediction) {
@@ -49,7 +50,12 @@ pub(super) fn judge(scenario: &Scenario, rooms: &HashMap<usize, Room>, predictio
         let mut warn = |kind, detail: String, fix| {
             leaving.clone().for_each(|(_, peer)| prediction.warn(&peer.view, kind, detail.clone(), fix));
         };
-        let down = |why: &str| format!("it has no Ready pod on a node that stays, and {why}");
+        let is_single = index.serving_peers(pod).nth(1).is_none();
+        let overlaps = scenario.leaving[&pod].as_ref().is_some_and(PodForecast::is_replaced_first);
+        if is_single && overlaps && !matches!(best, Availability::NotReplacedFirst(..)) {
+            let detail = "its pod is replaced first, so the old and the new one run side by side".to_owned();
+            warn(RiskKind::Overlap, detail, "if they must not, annotate the pod lifeboat.sh/replace-first=false");
+        }
         match best {
             Availability::Serves => {}
             Availability::Unknown(why) => prediction.doubt(view, why),
@@ -57,31 +63,41 @@ pub(super) fn judge(scenario: &Scenario, rooms: &HashMap<usize, Room>, predictio
                 let (takes, has) = (span(takes), span(has));
                 let detail = format!("a pod takes {takes} to become Ready, and the old one can wait only {has}");
                 warn(RiskKind::SlowStart, detail, "make it start faster, or lower its grace period");
-                warn(RiskKind::Downtime, down("its replacement would be late"), "run a replica on another node");
+                warn(
+                    RiskKind::Downtime,
+                    "its replacement would be Ready too late".to_owned(),
+                    Obstacle::OutOfTime.fix(),
+                );
             }
-            Availability::MayHaveAGap(why, fix) => warn(RiskKind::Downtime, down(why), fix),
+            Availability::MayHaveAGap(why, fix) => warn(RiskKind::MayBeDown, why.to_owned(), fix),
             Availability::HasNoRoom => {
-                warn(RiskKind::Downtime, down("no room for a replacement"), "run a replica on another node")
+                warn(RiskKind::Downtime, "no node has room for its replacement".to_owned(), Obstacle::OutOfTime.fix());
             }
-            Availability::NotReplacedFirst(why) => {
-                let detail = down(&format!("cannot be replaced first: {why}"));
-                warn(RiskKind::Downtime, detail, "run a replica on another node, or remove the obstacle");
-            }
+            Availability::NotReplacedFirst(why, fix) => warn(RiskKind::Downtime, why.to_owned(), fix),
         }
+    }
+}
+
+impl From<Obstacle> for Availability {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::NotReplacedFirst(obstacle.describe(), obstacle.fix())
     }
 }
 
 fn availability(scenario: &Scenario, pod: usize, rooms: &HashMap<usize, Room>) -> Availability {
     let (index, view) = (scenario.index, &scenario.index.cluster.pods[pod].view);
     let Some(forecast) = &scenario.leaving[&pod] else {
-        return Availability::NotReplacedFirst("the policy does not drain its node");
+        return Availability::NotReplacedFirst(
+            "the policy does not drain its node",
+            "give the node a rule whose action is drain",
+        );
     };
     if !forecast.is_replaced_first() {
         return availability_without_overlap(scenario, pod, view, forecast);
     }
     let workload = view.replicator().and_then(|key| Answers::new(&index.answers).workload(key).known());
     if workload.is_some_and(|it| it.keeps_apart) && matches!(rooms.get(&pod), Some(Room::None(_))) {
-        return Availability::NotReplacedFirst(Obstacle::InTheWay.describe());
+        return Obstacle::InTheWay.into();
     }
     // Later unreadiness only ever makes a start look longer.
     let takes =
@@ -103,13 +119,13 @@ fn availability(scenario: &Scenario, pod: usize, rooms: &HashMap<usize, Room>) -
     };
     let gap = if workload.is_some_and(|it| it.accepts_a_gap) {
         Availability::MayHaveAGap(
-            "is down if a new pod is not Ready within 30 s of starting, as when only the holder of a lock is Ready: its \
+            "it is down if a new pod is not Ready within 30 s of starting, as when only the holder of a lock is Ready: its \
              rollout allows every pod to be unavailable, so the old pod is then evicted",
             "if two of its pods can be Ready at once, set maxUnavailable to 0 in its rollout strategy",
         )
     } else if forecast.replacement == Replacement::AwaitsQuota && forecast.stays_until.is_some() {
         Availability::MayHaveAGap(
-            "may be down: the namespace's quota lacks room for all the replacements at once, so they take turns, and the \
+            "the namespace's quota lacks room for all the replacements at once, so they take turns, and the \
              time may run out before this one's",
             "raise the quota by one pod for each such workload of a node",
         )
@@ -154,10 +170,16 @@ fn availability_without_overlap(
             "whether a replacement is Ready before budget {name} has to give up the last pod"
         ));
     }
-    Availability::NotReplacedFirst(match forecast.replacement {
-        Replacement::Impossible(Obstacle::OutOfTime, _) => "there is no time",
-        Replacement::Impossible(obstacle, _) => obstacle.describe(),
-        _ if view.do_not_disrupt.is_some() => "an annotation holds it until its last safe moment",
-        _ => Obstacle::OtherOwner.describe(),
-    })
+    match forecast.replacement {
+        Replacement::Impossible(Obstacle::OutOfTime, _) => Availability::NotReplacedFirst(
+            "its grace period leaves no time to replace it first",
+            "lower its grace period, or keep it off machines with short notice",
+        ),
+        Replacement::Impossible(obstacle, _) => obstacle.into(),
+        _ if view.do_not_disrupt.is_some() => Availability::NotReplacedFirst(
+            "an annotation keeps it from being moved until the machine is about to go",
+            "remove the annotation, or keep it off nodes that can be taken",
+        ),
+        _ => Obstacle::OtherOwner.into(),
+    }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod};
+use super::{
+    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod},
+    spread::Spreads,
+};
 use crate::{
     model::{
         heartbeat::Liveness,
@@ -25,7 +28,7 @@ pub(super) struct Index<'a> {
     pub outlooks: Vec<Outlook>,
     pub on_host: Vec<Vec<usize>>,
     /// By host, what its pods have not asked for.
-    pub free: Vec<BTreeMap<&'a str, f64>>,
+    free: Vec<BTreeMap<&'a str, f64>>,
     /// Of all the pods that take room. Most pods have this one, and so have nobody to preempt.
     pub lowest_priority: i32,
     /// By pod.
@@ -37,6 +40,7 @@ pub(super) struct Index<'a> {
     pub groups: Vec<AntiAffinityGroup<'a>>,
     /// By pod.
     pub groups_of: Vec<Vec<usize>>,
+    pub spreads: Spreads<'a>,
 }
 
 /// The pods that state one term of anti-affinity, or those that it selects. Neither may join the other.
@@ -69,6 +73,7 @@ impl<'a> Index<'a> {
             members: Vec::new(),
             groups: Vec::new(),
             groups_of: per_pod(),
+            spreads: Spreads::default(),
         };
         let (mut workloads, mut terms) = (HashMap::new(), HashMap::<&AntiAffinityTerm, Vec<usize>>::new());
         for (number, pod) in cluster.pods.iter().enumerate() {
@@ -93,6 +98,8 @@ impl<'a> Index<'a> {
                 index.budgets_of[pod].push(number);
             }
         }
+        index.spreads =
+            Spreads::new(cluster, |namespace, selector| labelled.select(std::slice::from_ref(namespace), selector));
         for (term, stating) in terms {
             index.add_group(&term.topology_key, stating);
             index.add_group(&term.topology_key, labelled.select(&term.namespaces, &term.selector));
@@ -109,6 +116,12 @@ impl<'a> Index<'a> {
             }
         }
         self.groups.push(group);
+    }
+
+    /// How much of a resource the node would have left once its `preempted` pods had gone.
+    pub fn free(&self, host: usize, resource: &str, preempted: &[usize]) -> f64 {
+        let freed = preempted.iter().filter_map(|pod| self.cluster.pods[*pod].needs.requests.get(resource));
+        self.free[host].get(resource).unwrap_or(&0.0) + freed.sum::<f64>()
     }
 
     /// The pods of this pod's workload that serve, itself included.

@@ -4,30 +4,32 @@
 //! which read the whole `cluster`, `placement` adds whether each replacement would find room, and `downtime` whether its
 //! workload would go on serving. `turns` plays the queue, to find which nodes go together.
 //!
-//! It imports only `util`, `model`, `policy`, `schedule`, `replace` and `plan`.
+//! It imports only `util`, `model`, `policy`, `schedule`, `replace`, `plan` and `ledger`.
 
+mod candidates;
 mod cluster;
 mod downtime;
 mod index;
+mod lost_work;
 mod placement;
 mod pods;
 mod risk;
 mod scenario;
+mod spread;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::{index::Index, placement::Room, scenario::Scenario};
+use self::{candidates::Candidates, index::Index, placement::Room, scenario::Scenario};
 use crate::{
     model::pod::{Key, PodView},
     policy::Policy,
-    util::{text, time::Timestamp},
 };
 
 pub use self::{
-    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Toleration},
+    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Spread, Toleration},
     pods::{PodForecast, look_ahead},
-    risk::{Risk, RiskKind},
+    risk::{AcceptedRisks, Risk, RiskKind, RiskSeverity},
     scenario::Supposition,
     turns::{TurnForecast, forecast_turns},
 };
@@ -61,14 +63,17 @@ pub fn predict(
 ) -> Vec<Prediction> {
     let now = supposition.notice.time;
     let index = Index::new(cluster, policy, now);
-    let predict = |going: &BTreeSet<usize>| {
+    let candidates = Candidates::new(&index);
+    let predict = |going| {
         let scenario = Scenario::new(&index, policy, supposition, going);
-        let rooms = placement::place(&scenario);
-        let mut prediction = Prediction { nodes: going.len(), pods: scenario.leaving.len(), ..Prediction::default() };
+        let rooms = placement::place(&scenario, &candidates);
+        let mut prediction =
+            Prediction { nodes: scenario.going.len(), pods: scenario.leaving.len(), ..Prediction::default() };
         for (pod, forecast) in &scenario.leaving {
-            prediction.judge_pod(&cluster.pods[*pod], forecast.as_ref(), rooms.get(pod), now);
+            prediction.judge_pod(&cluster.pods[*pod], forecast.as_ref(), rooms.get(pod));
         }
         downtime::judge(&scenario, &rooms, &mut prediction);
+        lost_work::judge(&scenario, &mut prediction);
         prediction
     };
     groups.iter().map(predict).collect()
@@ -93,9 +98,22 @@ impl Prediction {
         sum
     }
 
-    fn judge_pod(&mut self, pod: &PlacedPod, forecast: Option<&PodForecast>, room: Option<&Room>, now: Timestamp) {
+    /// Makes errors of the risks of these kinds and notes of the rest, unless their workload has accepted them.
+    pub fn weigh(&mut self, errors: &[RiskKind], accepted: &BTreeMap<Key, AcceptedRisks>) {
+        for (key, workload) in &mut self.workloads {
+            for risk in workload.risks.values_mut() {
+                risk.severity = match errors.contains(&risk.kind) {
+                    _ if accepted.get(key).is_some_and(|it| it.kinds.contains(&risk.kind)) => RiskSeverity::Accepted,
+                    true => RiskSeverity::Error,
+                    false => RiskSeverity::Note,
+                };
+            }
+        }
+    }
+
+    fn judge_pod(&mut self, pod: &PlacedPod, forecast: Option<&PodForecast>, room: Option<&Room>) {
         let view = &pod.view;
-        for Risk { kind, detail, fix } in forecast.iter().flat_map(|forecast| &forecast.risks) {
+        for Risk { kind, detail, fix, .. } in forecast.iter().flat_map(|forecast| &forecast.risks) {
             self.warn(view, *kind, detail.clone(), fix);
         }
         if let Some(Room::None(why)) = room {
@@ -111,25 +129,15 @@ impl Prediction {
         }
         if !pod.local_data.is_empty() {
             let detail = format!("it would lose what it keeps on the node, in {}", pod.local_data.join(" and "));
-            let fix = "keep the data on a network volume; if it may be lost, annotate the pod \
-                       cluster-autoscaler.kubernetes.io/safe-to-evict=true";
+            let fix = "keep it on a network volume, unless it may be lost";
             self.warn(view, RiskKind::LocalData, detail, fix);
-        }
-        if let Some(since) = view.running_since.filter(|_| view.runs_once && view.workload.is_some()) {
-            let detail = format!("it has run for {}, and would start over", text::span(now.duration_since(since)));
-            self.warn(
-                view,
-                RiskKind::LostWork,
-                detail,
-                "have it save its progress, or keep it off machines that can be taken",
-            );
         }
     }
 
     fn warn(&mut self, pod: &PodView, kind: RiskKind, detail: String, fix: &'static str) {
         let workload = self.of(pod);
         workload.pods.insert(pod.name.clone());
-        workload.risks.entry(kind).or_insert(Risk { kind, detail, fix });
+        workload.risks.entry(kind).or_insert(Risk::new(kind, detail, fix));
     }
 
     fn doubt(&mut self, pod: &PodView, doubt: String) {
@@ -137,7 +145,18 @@ impl Prediction {
     }
 
     fn of(&mut self, pod: &PodView) -> &mut WorkloadRisks {
-        let workload = pod.workload_label().unwrap_or_else(|| format!("Pod/{}", pod.name));
-        self.workloads.entry((pod.namespace.clone(), workload)).or_default()
+        self.workloads.entry(key_of(pod)).or_default()
     }
+}
+
+impl WorkloadRisks {
+    /// That of its worst risk, if it has any.
+    pub fn severity(&self) -> Option<RiskSeverity> {
+        self.risks.values().map(|risk| risk.severity).min()
+    }
+}
+
+/// Where a prediction has the pod's risks. A pod that has no owner is a workload of its own.
+pub fn key_of(pod: &PodView) -> Key {
+    (pod.namespace.clone(), pod.workload_label().unwrap_or_else(|| format!("Pod/{}", pod.name)))
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::risk::{Risk, RiskKind};
 use crate::{
+    ledger::advice::FIX_FOR_A_BARE_POD,
     model::{
         marking::{self, MarkRequest},
         pod::{BudgetView, PodView},
@@ -98,25 +99,29 @@ fn risks(s: &Inputs, drain: &ActiveDrain, pod: &PodView, is_replaced_first: bool
         [budget] => {
             let then = if drain.override_deadline.is_some() { "be overridden" } else { "hold the drain" };
             let detail = format!("budget {} never allows a disruption and would {then}", budget.name);
-            Some(Risk { kind: RiskKind::BudgetNeverOpens, detail, fix: "add a replica, or loosen the budget" })
+            Some(Risk::new(
+                RiskKind::BudgetNeverOpens,
+                detail,
+                "loosen the budget, or add a replica if it can run as several pods",
+            ))
         }
         ref several => {
             let names: Vec<_> = several.iter().map(|budget| budget.name.as_str()).collect();
             let detail = format!("budgets {} all select it, so every eviction fails", names.join(" and "));
-            Some(Risk { kind: RiskKind::SeveralBudgets, detail, fix: "make the selectors disjoint" })
+            Some(Risk::new(
+                RiskKind::SeveralBudgets,
+                detail,
+                "change their selectors, so that only one selects each pod",
+            ))
         }
     };
     let held_until = drain.last_safe_moment(pod.grace).filter(|_| by_budgets.is_some());
     let given = drain.grace(pod.grace).at(held_until.map_or(s.now, |at| at.max(s.now)));
-    let grace_cut = (given < pod.grace).then(|| Risk {
-        kind: RiskKind::GraceCut,
-        detail: format!("asks for {} s of grace and can get {given} s", pod.grace),
-        fix: "make it stop faster, or keep it off machines with short notice",
+    let grace_cut = (given < pod.grace).then(|| {
+        let detail = format!("it asks for {} s of grace and can get {given} s", pod.grace);
+        Risk::new(RiskKind::GraceCut, detail, "make it stop faster, or keep it off machines with short notice")
     });
-    let bare = pod.workload.is_none().then(|| Risk {
-        kind: RiskKind::BarePod,
-        detail: "no controller would re-create it".to_owned(),
-        fix: "run it from a Deployment or a Job",
-    });
+    let bare = || Risk::new(RiskKind::BarePod, "no controller would re-create it".to_owned(), FIX_FOR_A_BARE_POD);
+    let bare = pod.workload.is_none().then(bare);
     [by_budgets, grace_cut, bare].into_iter().flatten().collect()
 }

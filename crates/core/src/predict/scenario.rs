@@ -53,6 +53,11 @@ impl<'a> Scenario<'a> {
         if self.going.contains(&host) { Outlook::Draining } else { self.index.outlooks[host] }
     }
 
+    /// Whether the pod is still there when the replacements are placed, as one that is replaced first is.
+    pub fn remains(&self, pod: usize) -> bool {
+        self.leaving.get(&pod).is_none_or(|forecast| forecast.as_ref().is_none_or(PodForecast::is_replaced_first))
+    }
+
     /// Whether the pod's workload has a Ready pod on a node that keeps serving.
     pub fn is_served_elsewhere(&self, pod: usize) -> bool {
         self.index.serving_peers(pod).any(|(_, peer)| self.outlook(peer.host).keeps_serving())

@@ -4,6 +4,7 @@
 
 pub(crate) mod any_case;
 pub mod clock;
+pub mod periods;
 pub mod text;
 pub mod time;
 pub mod uuid;

@@ -34,6 +34,13 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// "a, b and 3 more", with so many of the names at most.
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let named: Vec<_> = names.iter().take(most).map(AsRef::as_ref).collect();
+    let more = if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() };
+    named.join(", ") + &more
+}
+
 /// A length of time for people, in the largest unit of which it has two: "90 s", "12 min", "3 h", "7 days".
 pub fn span(duration: SignedDuration) -> String {
     match duration.as_secs().max(0) {

@@ -41,6 +41,11 @@ pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
     })
 }
 
+/// Keeps a stored time short.
+pub fn to_millisecond(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}
+
 /// RFC 3339 without fractions, for people to read.
 pub fn to_second(time: Timestamp) -> String {
     format!("{time:.0}")

@@ -1,13 +1,15 @@
 //! How `report` adds records up.
 
 use lifeboat_core::{
-    ledger::report::{MOST_KEPT, Report, ReportedRecord},
+    ledger::report::{MOST_KEPT, Report, ReportScope, ReportedRecord},
     model::{
         containers::{ContainerEnd, FinalState},
         notice::Cause,
         pod_entry::{Outcome, PodEntry},
         status::Status,
+        workload_entry::{WorkloadEntry, WorkloadOutcome},
     },
+    util::periods::Period,
 };
 
 use crate::at;
@@ -45,7 +47,45 @@ fn record(node: &str, began: i64, pods: Vec<PodEntry>) -> ReportedRecord {
 }
 
 fn report(records: &[ReportedRecord], days: i64) -> Report {
-    Report::of(records, at(1000 - days * DAY), at(1000))
+    Report::of(records, ReportScope { period: Period::new(at(1000 - days * DAY), at(1000)), namespace: None }, at(1000))
+}
+
+/// The first part of `name` is its namespace. It was down within these seconds.
+fn entry(name: &str, outcome: WorkloadOutcome, down: std::ops::Range<i64>) -> WorkloadEntry {
+    let (namespace, workload) =
+        name.split_once('/').map(|(one, other)| (one.into(), other.into())).expect("it has two parts");
+    let (outages, whole_at) = (Period::new(at(down.start), at(down.end)).into(), Some(at(down.end + 1)));
+    let (since, seen_until) = (at(down.start), at(down.end + 1));
+    WorkloadEntry {
+        namespace,
+        workload,
+        outcome,
+        outages,
+        since,
+        seen_until,
+        whole_at,
+        done: true,
+        ..WorkloadEntry::default()
+    }
+}
+
+/// A drain that stopped one pod of each of these workloads.
+fn costing(node: &str, began: i64, workloads: Vec<WorkloadEntry>) -> ReportedRecord {
+    let of = |it: &WorkloadEntry| PodEntry {
+        namespace: it.namespace.clone(),
+        ..pod(&format!("{node}/{}", it.full_name()), &it.workload, Outcome::Stopped)
+    };
+    let status = Status {
+        started_at: Some(at(began)),
+        pods: workloads.iter().map(of).collect(),
+        workloads,
+        ..Status::default()
+    };
+    ReportedRecord::new(node.into(), at(began), true, status)
+}
+
+fn headlines(report: &Report) -> Vec<String> {
+    report.harm.iter().map(|harm| harm.headline()).collect()
 }
 
 #[test]
@@ -56,17 +96,53 @@ fn two_records_of_one_drain_count_once_and_one_from_before_the_period_not_at_all
 }
 
 #[test]
-fn the_workload_that_suffered_most_comes_first_with_its_fix() {
-    let pods = [
-        ("1", "fine", Outcome::Stopped),
-        ("2", "once", Outcome::Lost),
-        ("3", "twice", Outcome::Overran),
-        ("4", "twice", Outcome::Overran),
+fn a_job_that_failed_comes_first_and_then_the_longest_outage() {
+    let workloads = vec![
+        entry("shop/Deployment/web", WorkloadOutcome::Unharmed, 0..0),
+        entry("shop/Deployment/cart", WorkloadOutcome::Down, 0..16),
+        entry("shop/StatefulSet/db", WorkloadOutcome::Down, 0..63),
+        entry("shop/Job/etl", WorkloadOutcome::JobFailed, 0..0),
     ];
-    let workloads =
-        report(&[record("a", 0, pods.map(|(uid, name, outcome)| pod(uid, name, outcome)).into())], 1).workloads;
-    let found: Vec<_> = workloads.iter().map(|it| (it.workload.as_str(), it.fixes.len())).collect();
-    assert_eq!(found, [("twice", 1), ("once", 1), ("fine", 0)]);
+    let expected = [
+        "shop/Job/etl failed for good",
+        "shop/StatefulSet/db was down for 63 s",
+        "shop/Deployment/cart was down for 16 s",
+    ];
+    assert_eq!(headlines(&report(&[costing("a", 0, workloads)], 1)), expected);
+}
+
+#[test]
+fn an_outage_that_two_drains_share_counts_once() {
+    let drain = |node, down| costing(node, 0, vec![entry("shop/StatefulSet/db", WorkloadOutcome::Down, down)]);
+    let report = report(&[drain("a", 0..40), drain("b", 10..40)], 1);
+    assert_eq!(
+        (headlines(&report), report.down_seconds),
+        (vec!["shop/StatefulSet/db was down for 40 s".to_owned()], 40)
+    );
+}
+
+#[test]
+fn a_pod_that_overran_its_own_grace_harms_no_workload_that_stayed_up() {
+    let overran = PodEntry { reason_code: "GraceUsedUp".into(), ..pod("1", "Deployment/web", Outcome::Overran) };
+    let report = report(&[record("a", 0, vec![overran])], 1);
+    assert_eq!((report.total.overran, report.total.harmed, report.harm.len()), (1, 0, 0));
+}
+
+#[test]
+fn a_record_that_says_nothing_of_workloads_does_not_call_them_unharmed() {
+    assert!(
+        report(&[record("a", 0, vec![pod("1", "Deployment/web", Outcome::Stopped)])], 1).workloads[0].partly_unseen
+    );
+}
+
+#[test]
+fn a_report_keeps_to_its_namespace_and_its_period() {
+    let down = |name| entry(name, WorkloadOutcome::Down, 0..9);
+    let records =
+        [costing("a", 0, vec![down("shop/Job/a"), down("bank/Job/b")]), costing("b", 500, vec![down("shop/Job/c")])];
+    let scope = ReportScope { period: Period::new(at(-1), at(499)), namespace: Some("shop") };
+    let report = Report::of(&records, scope, at(1000));
+    assert_eq!((headlines(&report), report.total.pods), (vec!["shop/Job/a was down for 9 s".to_owned()], 1));
 }
 
 #[test]

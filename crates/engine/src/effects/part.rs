@@ -11,6 +11,8 @@ pub enum Part {
     Instances,
     Turns,
     Guard,
+    GuardRecords,
+    Costs,
     Retention,
     WitnessChecks,
     Strays,

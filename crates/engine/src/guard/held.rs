@@ -7,7 +7,6 @@ use lifeboat_core::{
     model::{
         pod::{GuardMark, PodView},
         reads::{Answers, Freshness, Read},
-        status::Phase,
         workload::Obstacle,
     },
     plan::PodStep,
@@ -15,6 +14,7 @@ use lifeboat_core::{
     util::time::Timestamp,
 };
 
+use super::records::GuardRecords;
 use crate::{
     context::Context,
     effects::{call::Call, outbox::Class, part::Part},
@@ -34,6 +34,7 @@ pub struct Guard {
     watch: Option<RequestId>,
     /// By UID.
     held: BTreeMap<String, Held>,
+    pub records: GuardRecords,
 }
 
 #[derive(Default)]
@@ -56,7 +57,7 @@ impl Guard {
     pub fn start(cx: &mut Context) -> Self {
         let watch = (cx.config.guards && !cx.config.dry_run)
             .then(|| cx.effects.submit(Part::Guard, Request::Watch(Watched::Guarded), Class::Read));
-        Self { watch: watch.flatten(), held: BTreeMap::new() }
+        Self { watch: watch.flatten(), ..Self::default() }
     }
 
     pub fn watch(&self) -> Option<RequestId> {
@@ -91,7 +92,7 @@ impl Guard {
 
     pub fn reconcile(&mut self, cx: &mut Context) {
         for held in self.held.values_mut() {
-            held.advance(cx);
+            held.advance(&mut self.records, cx);
         }
         // The watch can show a pod stopping before the reply says that the guard evicted it.
         self.held.retain(|_, held| !held.has_left || held.call.is_busy());
@@ -138,8 +139,7 @@ impl Held {
     }
 
     fn has_drain(&self, cx: &Context) -> bool {
-        let phase = cx.shared.fleet.reports.get(&self.pod.node).and_then(|report| report.phase);
-        phase.is_some_and(|phase| !matches!(phase, Phase::Pending | Phase::Cordoned))
+        cx.shared.fleet.is_draining(&self.pod.node)
     }
 
     /// Takes back a request that has not left yet.
@@ -150,13 +150,16 @@ impl Held {
         }
     }
 
-    fn advance(&mut self, cx: &mut Context) {
+    fn advance(&mut self, records: &mut GuardRecords, cx: &mut Context) {
         let Some(mark) = self.pod.guarded.clone().filter(|_| !self.is_over) else {
             self.asker = Asker::default();
             return self.withdraw(cx);
         };
         // A drain may have changed the pod since the guard's own watch last showed it.
         cx.shared.replacements.correct(&mut self.pod);
+        if !mark.passing && mark.gave_up_at.is_none() && !self.has_drain(cx) {
+            records.holds(&self.pod, &mark, cx);
+        }
         let ((step, again_at), asked) = self.next_step(&mark, cx);
         self.asker.ask(&asked, &Part::Guard, &mut cx.shared.reads, cx.effects);
         if let Some(at) = again_at.filter(|at| *at > cx.effects.now.wall) {
@@ -188,6 +191,11 @@ impl Held {
                 cx.shared.replacements.submitted(&self.pod, change, cx.effects.now.wall);
             } else if matches!(step, GuardStep::Evict(_, WhyEvicted::NotReplaced(Obstacle::QuotaIsFull, _))) {
                 cx.shared.replacements.leaves_without_room(&self.pod);
+            }
+            if let GuardStep::Evict(_, why) = &step {
+                records.evicts(&self.pod, why);
+            } else if let GuardStep::GiveUp(_, why) = &step {
+                records.gave_up(&self.pod, why);
             }
             self.step = Some(step);
         }

@@ -3,5 +3,6 @@
 //! It imports only the modules from `io` to `context`.
 
 pub mod held;
+pub mod records;
 pub mod review;
 pub mod reviewer;

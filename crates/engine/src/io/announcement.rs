@@ -1,6 +1,7 @@
 //! What the engine has to tell people. The driver turns it into log lines, metrics and notifications.
 
 use lifeboat_core::{
+    ledger::harm::HarmKind,
     model::{
         notice::Cause,
         pod::PodView,
@@ -40,6 +41,19 @@ pub enum Announcement {
         /// A pod that is stuck and then leaves has two outcomes, and the metrics count only one.
         is_counted: bool,
     },
+    Harmed {
+        kind: HarmKind,
+        namespace: String,
+        workload: String,
+        message: String,
+    },
+    /// A workload has been down for this much longer.
+    Downtime {
+        namespace: String,
+        workload: String,
+        length: SignedDuration,
+    },
+    OutageAvoided,
     FirstEviction(SignedDuration),
     Drained(Cause, SignedDuration),
     BudgetOverridden,
@@ -91,10 +105,22 @@ pub struct Gauges {
     pub hook_held: SignedDuration,
     /// One for each node with an open record.
     pub phases: Vec<Phase>,
+    /// Each has its node.
+    pub node_problems: Vec<(NodeProblem, String)>,
     pub awaiting_turn: usize,
     pub blocked_turns: Vec<BlockedTurn>,
     pub planned_work_paused: bool,
     pub all_work_paused: bool,
+}
+
+/// What an alert can be about on one node. The names are metric label values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+pub enum NodeProblem {
+    NeedsFence,
+    Stuck,
+    HookHeld,
+    GivenUp,
+    WitnessDistrusted,
 }
 
 /// What planned work has long been waiting for: a workload or, with no namespace, a Node.
@@ -108,6 +134,8 @@ pub struct BlockedTurn {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Occasion {
+    StormStarted,
+    StormFinished,
     Started,
     Finished,
     Blocked,
@@ -173,6 +201,8 @@ pub enum EventReason {
     LeftOff,
     NotReplacedFirst,
     EvictionNotJudged,
+    WorkloadHarmed,
+    OutageAvoided,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]

@@ -11,6 +11,7 @@ use lifeboat_core::{
         receipts::Digest,
         status::Status,
         workload::WorkloadRef,
+        workload_entry::WorkloadEntry,
     },
     plan::PodStep,
     proof::binding::Bindings,
@@ -35,6 +36,13 @@ pub enum Request {
         machine: Box<Machine>,
         notice: Box<Notice>,
     },
+    /// The same, for a record that has the digest and the finished label from its start.
+    CreateClosedRecord {
+        name: String,
+        machine: Box<Machine>,
+        notice: Box<Notice>,
+        digest: Digest,
+    },
     /// Merges the notice into the record as it now stands. `Record`, which is `None` if it is no longer open.
     AddNotice {
         record: RecordRef,
@@ -48,6 +56,11 @@ pub enum Request {
     WriteStatus {
         record: RecordRef,
         change: StatusChange,
+    },
+    /// Writes `status.workloads` alone, whether the record is open or closed. `Done`.
+    WriteWorkloads {
+        record: RecordRef,
+        workloads: Arc<Vec<WorkloadEntry>>,
     },
     /// Writes the final status, and then the digest, a turn that goes on, and the finished label. `Done`.
     CloseRecord {
@@ -199,6 +212,8 @@ impl Request {
             | Self::DeleteHolder(_)
             | Self::SetPlaceholders { .. } => Impact::Change,
             Self::CreateRecord { .. }
+            | Self::CreateClosedRecord { .. }
+            | Self::WriteWorkloads { .. }
             | Self::AddNotice { .. }
             | Self::WriteStatus { .. }
             | Self::CloseRecord { .. }

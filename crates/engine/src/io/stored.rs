@@ -81,6 +81,18 @@ pub struct Notes {
     pub stalls: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rolls: Vec<Roll>,
+    /// The first of the nodes that send no heartbeats and that nothing has proven off, and how many there are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub silent: Vec<SilentNode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_count: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SilentNode {
+    pub node: String,
+    /// Its last heartbeat.
+    pub since: Option<Timestamp>,
 }
 
 impl Notes {

@@ -7,10 +7,10 @@ use lifeboat_core::{
         pause::Author,
         pod_entry::{Outcome, PodAction, PodEntry},
         reason::Code,
-        status::{Ending, Phase, Status, Witness},
+        status::{Ending, Phase, ProofRecord, Status, Witness},
         workload::Owner,
     },
-    plan::{Decision, Plan, Replacement},
+    plan::{Decision, Need, Plan, Replacement},
     schedule::DRAIN_SLOT,
     util::time::{Timestamp, to_second},
 };
@@ -26,6 +26,8 @@ pub struct Announcer {
     record: String,
     dry_run: bool,
     /// A resumed drain does not repeat what an earlier leader said.
+    has_told_of_start: bool,
+    told_proof: Option<ProofRecord>,
     evicted_one: bool,
     last_summary: Option<String>,
     /// These are not taken over from an earlier leader, which may have gone before it could tell anyone.
@@ -48,6 +50,8 @@ impl Announcer {
             node_uid,
             record: record.to_owned(),
             dry_run,
+            has_told_of_start: status.started_at.is_some(),
+            told_proof: status.proof.clone(),
             evicted_one: status.started_at.is_some(),
             last_summary: matches!(status.phase, Some(Phase::Drained | Phase::Stuck)).then(|| status.summary()),
             asked_for_fence: false,
@@ -60,16 +64,50 @@ impl Announcer {
         }
     }
 
+    /// Announces the drain's start, and proof that the machine is off. Both wait while it `awaits_pods`, since the end of a
+    /// node that has none is nothing to warn of.
+    pub fn began(&mut self, status: &Status, plan: &Plan, what: &str, awaits_pods: bool, effects: &mut Effects) {
+        if awaits_pods || self.dry_run {
+            return;
+        }
+        let is_only_cordoned = status.ending.is_none() && !plan.agenda.needs.contains(&Need::Pods);
+        let severity = if status.pods.is_empty() && !is_only_cordoned { Severity::Normal } else { Severity::Warning };
+        let has_started = status.started_at.is_some();
+        if !std::mem::replace(&mut self.has_told_of_start, has_started) && has_started {
+            let (cause, deadline) = cause_and_deadline(status, plan, what);
+            let anyway = status.turn.as_ref().and_then(|turn| turn.started_anyway.as_ref());
+            let anyway = anyway.map(|why| format!("; {why}")).unwrap_or_default();
+            self.say(
+                severity,
+                Reason::DrainStarted,
+                &format!("{cause}; {deadline}{anyway}; record {}", self.record),
+                effects,
+            );
+            if severity == Severity::Warning {
+                self.milestone(
+                    Occasion::Started,
+                    format!("Draining {}. {cause}; {deadline}{anyway}", self.node),
+                    status,
+                    effects,
+                );
+            }
+        }
+        if let Some(proof) = status.proof.as_ref().filter(|_| self.told_proof != status.proof) {
+            self.told_proof = Some(proof.clone());
+            let fenced = self.fenced_by.as_ref().filter(|_| proof.witness == Witness::Operator);
+            let fenced = fenced.map(|author| format!("; fenced {author}")).unwrap_or_default();
+            // The machine of a node that has been drained is meant to go.
+            let (severity, then) = match status.pods.iter().any(|pod| pod.gone_at.is_none_or(|at| at >= proof.at)) {
+                true => (Severity::Warning, "freeing its pods"),
+                false => (Severity::Normal, "it has no pods left"),
+            };
+            self.say(severity, Reason::ProvenOff, &format!("{proof}{fenced}; {then}"), effects);
+        }
+    }
+
     /// Announces what changed from `before` to `status`. `what` describes the leading notice.
     pub fn progressed(&mut self, before: &Status, status: &Status, plan: &Plan, what: &str, effects: &mut Effects) {
-        let cause = status.cause.map(|cause| format!("{cause}: {what}")).unwrap_or_default();
-        let deadline = match status.deadline {
-            Some(at) => format!("deadline {}", to_second(at)),
-            None if plan.active.as_ref().is_some_and(|drain| drain.awaits_hook) => {
-                "the limit of its lifecycle hook is being read".to_owned()
-            }
-            None => "no deadline".to_owned(),
-        };
+        let (cause, deadline) = cause_and_deadline(status, plan, what);
         // A drain that has gone back to waiting can be held by something else when it begins again.
         if status.started_at.is_none() {
             (self.asked_for_fence, self.notified_of_block, self.warned_of_block) = (false, false, false);
@@ -85,27 +123,6 @@ impl Announcer {
                 &format!("{cause}; {deadline}; {}", status.message),
                 effects,
             );
-        }
-        if before.started_at.is_none() && status.started_at.is_some() && !self.dry_run {
-            let anyway = status.turn.as_ref().and_then(|turn| turn.started_anyway.as_ref());
-            let anyway = anyway.map(|why| format!("; {why}")).unwrap_or_default();
-            self.say(
-                Severity::Warning,
-                Reason::DrainStarted,
-                &format!("{cause}; {deadline}{anyway}; record {}", self.record),
-                effects,
-            );
-            self.milestone(
-                Occasion::Started,
-                format!("Draining {}. {cause}; {deadline}{anyway}", self.node),
-                status,
-                effects,
-            );
-        }
-        if let Some(proof) = status.proof.as_ref().filter(|_| before.proof != status.proof && !self.dry_run) {
-            let fenced = self.fenced_by.as_ref().filter(|_| proof.witness == Witness::Operator);
-            let fenced = fenced.map(|author| format!("; fenced {author}")).unwrap_or_default();
-            self.say(Severity::Warning, Reason::ProvenOff, &format!("{proof}{fenced}; freeing its pods"), effects);
         }
         if before.refused_fence != status.refused_fence {
             let by = self.fenced_by.as_ref().map(|author| format!(" {author}")).unwrap_or_default();
@@ -141,7 +158,7 @@ impl Announcer {
 
     /// Each leader tells of it once. A wait for a turn or a pause is meant to be, so that does not count.
     pub fn tell_if_blocked(&mut self, status: &Status, part: &Part, effects: &mut Effects) {
-        if status.phase == Some(Phase::NeedsFence) && !std::mem::replace(&mut self.asked_for_fence, true) {
+        if status.needs_a_fence() && !std::mem::replace(&mut self.asked_for_fence, true) {
             self.say(Severity::Warning, Reason::NeedsFence, &status.message, effects);
             let text = format!("{} needs a fence. {}", self.node, status.message);
             self.milestone(Occasion::NeedsFence, text, status, effects);
@@ -151,8 +168,10 @@ impl Announcer {
             return effects.wake_at_wall(part, due);
         }
         // Under a near deadline, the wait ends by itself. That of a lifecycle hook can be two days away.
-        let ends_soon = status.deadline.is_some_and(|at| at.duration_since(effects.now.wall) <= DRAIN_SLOT);
-        if !ends_soon && !std::mem::replace(&mut self.warned_of_block, true) {
+        if status.deadline.is_some_and(|at| at.duration_since(effects.now.wall) <= DRAIN_SLOT) {
+            return;
+        }
+        if !std::mem::replace(&mut self.warned_of_block, true) {
             let (what, node) = (&blocked.message, &self.node);
             let message = format!("{what}. Mend that, or end the drain with: lifeboat cancel {node}");
             self.say(Severity::Warning, Reason::DrainBlocked, &message, effects);
@@ -167,7 +186,7 @@ impl Announcer {
         if before.phase.is_some() {
             self.say(Severity::Normal, Reason::DrainCancelled, &status.message, effects);
         }
-        if before.started_at.is_some() {
+        if before.started_at.is_some() && !status.pods.is_empty() {
             self.milestone(
                 Occasion::Finished,
                 format!("Cancelled the drain of {}: {}", self.node, status.message),
@@ -229,10 +248,13 @@ impl Announcer {
             }
             PodAction::Overridden => {
                 effects.announce(Announcement::BudgetOverridden);
-                let by = pod.blocked_by.as_deref().unwrap_or("an eviction that did not go through");
+                let why = pod.blocked_by.as_ref().map_or("its eviction did not go through".to_owned(), |by| {
+                    format!("{by} kept it from being evicted")
+                });
                 let grace = pod.grace_given.unwrap_or_default();
-                let message =
-                    format!("held by {by} until its last safe moment on node {node}; deleted with {grace} s of grace");
+                let message = format!(
+                    "node {node} is about to go, and {why}. Lifeboat deleted the pod, so that it has {grace} s to stop first"
+                );
                 effects.event(About::pod(pod), Severity::Warning, Reason::BudgetOverridden, &message);
             }
             PodAction::Evicted | PodAction::Deleted | PodAction::ForceDeleted | PodAction::AlreadyTerminating => {}
@@ -281,7 +303,9 @@ impl Announcer {
         let was_fenced = status.proof.as_ref().is_some_and(|proof| proof.witness == Witness::Operator);
         message.extend(self.fenced_by.as_ref().filter(|_| was_fenced).map(|author| format!("; fenced {author}")));
         self.say(if is_clean { Severity::Normal } else { Severity::Warning }, Reason::DrainFinished, &message, effects);
-        self.milestone(Occasion::Finished, format!("Drained {}. {message}", self.node), status, effects);
+        if !status.pods.is_empty() {
+            self.milestone(Occasion::Finished, format!("Drained {}. {message}", self.node), status, effects);
+        }
     }
 
     fn say(&self, severity: Severity, reason: Reason, message: &str, effects: &mut Effects) {
@@ -294,6 +318,18 @@ impl Announcer {
             effects.announce(Announcement::Milestone { occasion, node, record, text, status });
         }
     }
+}
+
+fn cause_and_deadline(status: &Status, plan: &Plan, what: &str) -> (String, String) {
+    let cause = status.cause.map(|cause| format!("{cause}: {what}")).unwrap_or_default();
+    let deadline = match status.deadline {
+        Some(at) => format!("deadline {}", to_second(at)),
+        None if plan.active.as_ref().is_some_and(|drain| drain.awaits_hook) => {
+            "the limit of its lifecycle hook is being read".to_owned()
+        }
+        None => "no deadline".to_owned(),
+    };
+    (cause, deadline)
 }
 
 fn awaits_proof(pod: &PodEntry) -> bool {

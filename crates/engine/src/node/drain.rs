@@ -29,6 +29,7 @@ use lifeboat_core::{
 };
 
 use super::{
+    accounts::Accounts,
     announce::Announcer,
     fence::Fencing,
     hooks::HeldHooks,
@@ -65,6 +66,7 @@ pub struct Drain {
     /// The status as of the last plan.
     pub published: Arc<Status>,
     announcer: Announcer,
+    accounts: Accounts,
     asker: Asker,
     hooks: HeldHooks,
     fencing: Fencing,
@@ -83,7 +85,7 @@ pub struct FromTheNode<'a> {
 
 impl Drain {
     pub fn new(machine: Machine, record: Arc<RecordView>, snapshot: &NodeSnapshot, cx: &Context) -> Self {
-        let status = Arc::new(Status { fence: None, ..record.status.clone() });
+        let status = Arc::new(record.status.of_the_drain());
         let node_uid = snapshot.known.as_ref().and_then(|known| known.view.machine.node_uid.clone());
         let mut drain = Self {
             announcer: Announcer::new(
@@ -94,6 +96,7 @@ impl Drain {
                 cx.config.dry_run,
             ),
             published: status.clone(),
+            accounts: Accounts::new(&record),
             records: Vec::new(),
             plan: Plan::default(),
             asker: Asker::default(),
@@ -271,11 +274,13 @@ impl Drain {
             }
             status.message = format!("dry run: would cordon the node and move {}", text::count(forecasts.len(), "pod"));
         }
+        let leading = notices.iter().find(|notice| Some(notice.cause) == self.status.cause);
+        let what = leading.map_or("", |notice| &notice.summary);
+        let awaits_pods = self.needs(Need::Pods) && !pods.listed && self.status.ending.is_none();
+        self.announcer.began(&self.status, &self.plan, what, awaits_pods, cx.effects);
         if self.published == self.status {
             self.status = self.published.clone();
         } else {
-            let leading = notices.iter().find(|notice| Some(notice.cause) == self.status.cause);
-            let what = leading.map_or("", |notice| &notice.summary);
             self.announcer.progressed(&self.published, &self.status, &self.plan, what, cx.effects);
             self.published = self.status.clone();
         }
@@ -448,6 +453,7 @@ impl Drain {
     /// The final status is written with the record's closing.
     pub fn write_status(&mut self, snapshot: &NodeSnapshot, cx: &mut Context) {
         self.write_status_for(&snapshot.part, cx);
+        self.accounts.give(&self.published, &self.records, cx);
     }
 
     fn write_status_for(&mut self, part: &Part, cx: &mut Context) {
@@ -496,11 +502,12 @@ impl Drain {
     }
 
     /// Announces that every record of the drain was deleted, or was closed by a command.
-    pub fn cancelled(&self, closed_as: Option<Status>, cx: &mut Context) {
+    pub fn cancelled(&mut self, closed_as: Option<Status>, cx: &mut Context) {
         if !self.status.is_final() {
             let ended = closed_as
                 .unwrap_or_else(|| ledger::ended(Status::clone(&self.status), Ending::Deleted, cx.effects.now.wall));
             self.announcer.cancelled(&self.status, &ended, cx.effects);
+            self.accounts.give(&Arc::new(ended.of_the_drain()), &[], cx);
         }
     }
 
@@ -518,6 +525,7 @@ impl Drain {
             batches: self.records.iter().filter_map(|it| Some(it.view.batch.as_ref()?.0.clone())).collect(),
             hook_since: hook::pending(&notices, &self.status.hooks).map(|notice| notice.time).min(),
             proven_off: false,
+            needs_a_fence: self.status.needs_a_fence(),
             deadline: self.plan.active.as_ref().and_then(|it| it.deadline).filter(|_| self.plan.pause.is_none()),
             awaits_uncordon: false,
             awaits_return: self.plan.turn.awaits_return && !self.status.is_final(),

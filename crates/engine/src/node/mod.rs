@@ -5,6 +5,7 @@
 //!
 //! It imports only the modules from `io` to `hooks`.
 
+mod accounts;
 mod announce;
 mod drain;
 mod fence;
@@ -17,7 +18,7 @@ mod readings;
 mod records;
 mod signals;
 mod snapshot;
-mod status;
+pub mod status;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -274,6 +275,8 @@ impl Node {
             Request::Watch(_) => return,
             // Other parts send these.
             Request::DeleteRecord { .. }
+            | Request::CreateClosedRecord { .. }
+            | Request::WriteWorkloads { .. }
             | Request::EndTurn { .. }
             | Request::SetGuard { .. }
             | Request::ListHolders

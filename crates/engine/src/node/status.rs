@@ -31,7 +31,7 @@ pub struct FollowedRecord {
 
 impl FollowedRecord {
     pub fn new(view: Arc<RecordView>) -> Self {
-        let stored = Arc::new(Status { fence: None, ..view.status.clone() });
+        let stored = Arc::new(view.status.of_the_drain());
         let (write, class) = (Call::default(), Class::Background);
         Self { view, is_missing: false, stored: vec![stored.clone()], write, class, sending: stored }
     }

@@ -37,6 +37,10 @@ impl Followed {
         Some(interest)
     }
 
+    pub fn has(&self, key: &WorkloadRef) -> bool {
+        self.interests.get(key).is_some_and(|interest| interest.strong_count() > 0)
+    }
+
     pub fn workload_of(&self, watch: RequestId) -> Option<&WorkloadRef> {
         self.by_watch.get(&watch).filter(|key| self.is_wanted(watch, key))
     }

@@ -53,6 +53,11 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
         answer.map(|(_, value)| Ok(value)).or(fault.map(Err))
     }
 
+    /// The value, if a watch keeps it up to date.
+    pub fn live(&self, key: &K) -> Option<&V> {
+        self.0.get(key).filter(|lookup| lookup.is_live)?.answer.as_ref().map(|(_, value)| value)
+    }
+
     pub fn answered_at(&self, key: &K) -> Duration {
         self.0.get(key).map_or(Duration::ZERO, |lookup| lookup.answered_at)
     }

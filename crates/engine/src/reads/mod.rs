@@ -10,11 +10,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use lifeboat_core::model::{
     reads::{Answer, AnswerStore, Freshness, Read, Value},
-    workload::WorkloadState,
+    workload::{WorkloadRef, WorkloadState},
 };
 
+pub use self::followed::Interest;
 use self::{
-    followed::{Followed, Interest},
+    followed::Followed,
     lookups::{Lookups, MaxAge},
 };
 use crate::{
@@ -71,8 +72,8 @@ impl Reads {
     /// Makes the read if that is due, and has `part` woken when there is news of it.
     pub fn want(&mut self, read: &Read, max_age: MaxAge, part: &Part, effects: &mut Effects) {
         let is_known = self.get(read, max_age.asked_since).known().is_some();
-        // Only planned work reads all of a node's pods. It can wait, and an urgent drain's reads cannot.
-        let can_wait = is_known || matches!(read, Read::WorkloadsOn(_) | Read::PodsOn(_));
+        // Only planned work reads all of a node's pods, and only the record needs a Job. Those can wait, and an urgent drain's reads cannot.
+        let can_wait = is_known || matches!(read, Read::WorkloadsOn(_) | Read::PodsOn(_) | Read::Job(_));
         if self.lookups.want(read, max_age, part, effects) {
             effects.submit(
                 Part::Reads,
@@ -87,6 +88,24 @@ impl Reads {
         let value =
             result.and_then(|reply| if let Reply::Read(value) = reply { Ok(value) } else { Err(Fault::wrong_reply()) });
         self.lookups.answered(read, value, effects);
+    }
+
+    pub fn follow(&mut self, key: &WorkloadRef, effects: &mut Effects) -> Option<Interest> {
+        self.followed.follow(key, effects)
+    }
+
+    pub fn is_followed(&self, key: &WorkloadRef) -> bool {
+        self.followed.has(key)
+    }
+
+    /// The workload as its watch last showed it, if that watch still runs.
+    pub fn as_followed(&self, key: &WorkloadRef) -> Option<&WorkloadState> {
+        let Some(Value::Workload(workload)) = self.lookups.live(&Read::Workload(key.clone())) else { return None };
+        Some(workload)
+    }
+
+    pub fn workload_of(&self, watch: RequestId) -> Option<&WorkloadRef> {
+        self.followed.workload_of(watch)
     }
 
     pub fn workload_changed(&mut self, watch: RequestId, workload: WorkloadState, effects: &mut Effects) {

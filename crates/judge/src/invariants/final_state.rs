@@ -35,7 +35,8 @@ fn check_cancellations(history: &History, verdict: &mut Verdict) {
 fn check_node(history: &History, index: usize, verdict: &mut Verdict) {
     let (node, end) = (&history.nodes[index], history.span.to);
     let mut find = |rule, text: String| verdict.find(rule, Subject::Node(index), end, format!("{} {text}", node.name));
-    let records = || history.records.iter().filter(|record| record.node == index && record.deleted_at.is_none());
+    let drains = || history.records.iter().filter(|record| !record.is_the_guards);
+    let records = || drains().filter(|record| record.node == index && record.deleted_at.is_none());
     if records().any(|record| record.ended_at.is_some() != record.is_labelled_finished) {
         find(Rule::DrainNotFinished, "has a record that is half closed".into());
     }

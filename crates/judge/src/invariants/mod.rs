@@ -1,6 +1,7 @@
 //! The rules that one history must keep by itself. Each file says which invariant it checks.
 
 mod budgets;
+mod costs;
 mod final_state;
 mod force;
 mod grace;
@@ -31,6 +32,7 @@ pub fn judge(history: &History) -> Verdict {
         replacement::check,
         turns::check,
         records::check,
+        costs::check,
         waits::check,
     ];
     let mut verdict = Verdict::default();

@@ -36,7 +36,7 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
 
 /// A pod needs an entry if the drain moved it, or if it was on the node for long enough to be seen.
 fn check_completeness(history: &History, record: &Record, until: Time, verdict: &mut Verdict) {
-    let Some(started_at) = record.started_at else { return };
+    let Some(started_at) = record.started_at.filter(|_| !record.is_the_guards) else { return };
     let drain = Span::new(started_at, until);
     for (index, pod) in history.pods.iter().enumerate().filter(|(_, pod)| pod.node == Some(record.node)) {
         // The status of an open record follows the moves, so it may not have the latest yet.

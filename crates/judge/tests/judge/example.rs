@@ -59,7 +59,7 @@ pub fn quiet() -> History {
     let node = |index: usize| Node { name: format!("node-{index}"), zone: Some(index), ..Node::default() };
     History {
         span: span(0, 500),
-        observed: Observed { power: true, heartbeats: true, alerts: true, final_state: true },
+        observed: Observed { power: true, heartbeats: true, alerts: true, serving: false, final_state: true },
         nodes: vec![node(0), node(1)],
         workloads: vec![Workload { name: "web".into(), kind: WorkloadKind::Replicated, ..Workload::default() }],
         pods: vec![pod("old", 0, -100)],

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use kube::{api::ApiResource, core::GroupVersion};
+use lifeboat_api::names;
 use lifeboat_cluster::{kube::Kube, tools::census};
 use lifeboat_core::{
     model::{
@@ -10,14 +11,21 @@ use lifeboat_core::{
         workload::{Obstacle, WorkloadRef, WorkloadState},
     },
     policy::Policy,
-    predict::Cluster,
+    predict::{AcceptedRisks, Cluster, Prediction, RiskKind},
 };
+use strum::VariantArray;
 
 use super::account::Account;
+use crate::terminal::{plain, warn};
 
 /// The user may read an owner that the controller may not, and then that owner's pods are not replaced first.
-pub async fn as_the_controller(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -> anyhow::Result<Cluster> {
-    let mut cluster = census::take(kube, policy, may_go).await?;
+pub async fn as_the_controller(
+    kube: &Kube,
+    policy: &Policy,
+    only: Option<&str>,
+    may_go: impl Fn(&str) -> bool,
+) -> anyhow::Result<Cluster> {
+    let mut cluster = census::take(kube, policy, only, may_go).await?;
     let mut rights = HashMap::new();
     for (read, answer) in &mut cluster.answers {
         let Read::Workload(workload) = read else { continue };
@@ -38,6 +46,30 @@ pub async fn as_the_controller(kube: &Kube, policy: &Policy, may_go: impl Fn(&st
         }
     }
     Ok(cluster)
+}
+
+/// Gives each risk its severity, by these kinds of `errors` and by what its workload's annotation accepts.
+pub async fn weigh(
+    kube: &Kube,
+    cluster: &Cluster,
+    predictions: &mut [Prediction],
+    errors: &[RiskKind],
+) -> anyhow::Result<()> {
+    let workloads = predictions.iter().flat_map(|prediction| &prediction.workloads);
+    let at_risk = workloads.filter(|(_, workload)| !workload.risks.is_empty()).map(|(key, _)| key).collect();
+    let accepted = census::accepted::read(kube, cluster, &at_risk).await?;
+    for ((namespace, workload), AcceptedRisks { unknown, .. }) in
+        accepted.iter().filter(|(_, it)| !it.unknown.is_empty())
+    {
+        let kinds = RiskKind::VARIANTS.iter().map(RiskKind::to_string).collect::<Vec<_>>().join(", ");
+        let words = unknown.join(", ");
+        warn(plain(&format!(
+            "{namespace}/{workload} has {words} in its annotation {}, which takes only {kinds}",
+            names::ACCEPT
+        )));
+    }
+    predictions.iter_mut().for_each(|prediction| prediction.weigh(errors, &accepted));
+    Ok(())
 }
 
 async fn may_replace(kube: &Kube, WorkloadRef { api_version, kind, .. }: &WorkloadRef) -> anyhow::Result<bool> {

@@ -1,7 +1,8 @@
 //! `lifeboat check`: what an interruption would break, by workload.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Context, ensure};
 use lifeboat_cluster::kube::Kube;
 use lifeboat_core::{
     model::{
@@ -9,58 +10,89 @@ use lifeboat_core::{
         pod::Key,
     },
     policy::Policy,
-    predict::{Prediction, Risk, Supposition, WorkloadRisks, predict},
+    predict::{Cluster, Prediction, RiskSeverity, Supposition, WorkloadRisks, predict},
     util::{text::count, time::Shift},
 };
 use serde_json::{Value, json};
 
-use super::census;
+use super::{census, controller, tenant};
 use crate::{
     cli::{CheckArgs, Format, NodesArgs},
-    terminal::{DOUBTFUL, Exit, STRONG, paint, plain, say, say_json, wrap},
+    terminal::{BAD, DOUBTFUL, Exit, STRONG, paint, plain, say, say_json, warn, wrap},
 };
 
-pub async fn check(kube: &Kube, policy: &Policy, args: CheckArgs) -> anyhow::Result<Exit> {
-    let chosen =
-        super::nodes(kube, &NodesArgs { names: args.node.into_iter().collect(), selector: args.selector }).await?;
-    let chosen: BTreeSet<_> = chosen.iter().map(|node| node.name.as_str()).collect();
-    let cluster = census::as_the_controller(kube, policy, |node| chosen.is_empty() || chosen.contains(node)).await?;
-    let hosts = 0..cluster.hosts.len();
-    let groups = match chosen.is_empty() {
-        true => hosts.map(|host| BTreeSet::from([host])).collect(),
-        false => vec![hosts.filter(|host| chosen.contains(&*cluster.hosts[*host].view.name)).collect()],
+/// What the prediction starts from.
+struct Reading {
+    policy: Policy,
+    cluster: Cluster,
+    /// The nodes that were asked about. It is empty for all.
+    chosen: BTreeSet<String>,
+}
+
+pub async fn check(kube: &Kube, policy: Option<Policy>, mut args: CheckArgs) -> anyhow::Result<Exit> {
+    let Reading { policy, cluster, chosen } = match read_all(kube, policy.clone(), &args).await {
+        Err(error) if tenant::is_forbidden(&error) && args.selector.is_none() => {
+            read_own(kube, policy, &mut args).await?
+        }
+        result => result?,
     };
+    let hosts =
+        (0..cluster.hosts.len()).filter(|host| chosen.is_empty() || chosen.contains(&cluster.hosts[*host].view.name));
+    let go_alone = chosen.is_empty() || args.one_at_a_time;
+    let groups = if go_alone { hosts.map(|host| BTreeSet::from([host])).collect() } else { vec![hosts.collect()] };
     let now = Kube::now();
     let notice = Notice {
         deadline: Some(now.plus(args.notice)),
         ..Notice::new("check", Cause::Interruption, OPERATOR_SOURCE, now, "")
     };
-    let supposition = Supposition { notice: &notice, takes_turns: false };
-    let prediction = Prediction::sum(predict(&cluster, policy, &groups, supposition));
-    let (at_risk, unjudged) = (at_risk(&prediction).count(), unjudged(&prediction).count());
-    if args.output.output == Format::Json {
-        say_json(&to_json(&prediction));
-        return Ok(Exit::unless(at_risk > 0));
+    let mut prediction =
+        Prediction::sum(predict(&cluster, &policy, &groups, Supposition { notice: &notice, takes_turns: false }));
+    if let Some(namespace) = &args.scope.namespace {
+        prediction.workloads.retain(|(of, _), _| of == namespace);
+        let own = cluster.pods.iter().filter(|pod| pod.view.namespace == *namespace && pod.is_moved_by_a_drain());
+        prediction.pods = own.filter(|pod| chosen.is_empty() || chosen.contains(&pod.view.node)).count();
     }
-    describe(&prediction).for_each(say);
-    let (pods, nodes) = (count(prediction.pods, "pod"), count(prediction.nodes, "node"));
-    let how = match prediction.nodes {
-        ..2 => "",
-        _ if chosen.is_empty() => ", each going alone",
-        _ => ", all going at once",
-    };
-    say(wrap(
-        0,
-        &format!("{} at risk with {:#} of notice ({pods} on {nodes}{how}).", count(at_risk, "workload"), args.notice),
-    ));
-    if unjudged > 0 {
-        say(format!("{} could not be judged in full.", count(unjudged, "workload")));
+    census::weigh(kube, &cluster, std::slice::from_mut(&mut prediction), &args.fail_on).await?;
+    match args.output.output {
+        Format::Json => say_json(&to_json(&prediction)),
+        Format::Text => {
+            describe(&prediction, args.all).into_iter().chain(sum_up(&prediction, go_alone, &args)).for_each(say)
+        }
     }
-    Ok(Exit::unless(at_risk > 0))
+    Ok(Exit::unless(with(&prediction, RiskSeverity::Error) > 0))
 }
 
-fn at_risk(prediction: &Prediction) -> impl Iterator<Item = (&Key, &WorkloadRisks)> {
-    prediction.workloads.iter().filter(|(_, workload)| !workload.risks.is_empty())
+async fn read_all(kube: &Kube, policy: Option<Policy>, args: &CheckArgs) -> anyhow::Result<Reading> {
+    let named = NodesArgs { names: args.node.iter().cloned().collect(), selector: args.selector.clone() };
+    let chosen: BTreeSet<_> = super::nodes(kube, &named).await?.into_iter().map(|node| node.name).collect();
+    let policy = match policy {
+        Some(policy) => policy,
+        None => controller::policy(kube).await?,
+    };
+    let cluster =
+        census::as_the_controller(kube, &policy, None, |node| chosen.is_empty() || chosen.contains(node)).await?;
+    Ok(Reading { policy, cluster, chosen })
+}
+
+/// For a user who may read one namespace only.
+async fn read_own(kube: &Kube, policy: Option<Policy>, args: &mut CheckArgs) -> anyhow::Result<Reading> {
+    let namespace = &*args.scope.namespace.insert(tenant::namespace(kube, &args.scope));
+    let by_default = if policy.is_none() { ", and goes by the default policy" } else { "" };
+    let (policy, chosen) = (policy.unwrap_or_default(), BTreeSet::from_iter(args.node.clone()));
+    let cluster =
+        census::as_the_controller(kube, &policy, Some(namespace), |node| chosen.is_empty() || chosen.contains(node));
+    let cluster = cluster.await.with_context(|| tenant::cannot_read(namespace))?;
+    // A gate must not pass because it has looked at the wrong place.
+    ensure!(
+        !cluster.pods.is_empty(),
+        "you may not read the whole cluster, and no pod runs in the namespace {namespace:?}"
+    );
+    warn(format!("you may not read the whole cluster, so this covers only the namespace {namespace}{by_default}"));
+    Ok(Reading { policy, cluster, chosen })
+}
+
+fn with(prediction: &Prediction, severity: RiskSeverity) -> usize {
+    prediction.workloads.values().filter(|workload| workload.severity() == Some(severity)).count()
 }
 
 fn unjudged(prediction: &Prediction) -> impl Iterator<Item = (&Key, &WorkloadRisks)> {
@@ -68,30 +100,72 @@ fn unjudged(prediction: &Prediction) -> impl Iterator<Item = (&Key, &WorkloadRis
 }
 
 fn to_json(prediction: &Prediction) -> Value {
-    let workloads = at_risk(prediction).map(|((namespace, workload), it)| {
-        json!({"namespace": namespace, "workload": workload, "pods": it.pods.len(), "risks": Vec::from_iter(it.risks.values())})
+    let workloads = prediction.workloads.iter().filter_map(|((namespace, workload), it)| {
+        let (severity, pods, risks) = (it.severity()?, it.pods.len(), Vec::from_iter(it.risks.values()));
+        Some(json!({"namespace": namespace, "workload": workload, "severity": severity, "pods": pods, "risks": risks}))
     });
     let unjudged = unjudged(prediction)
         .map(|((namespace, workload), it)| json!({"namespace": namespace, "workload": workload, "doubts": it.doubts}));
     json!({
         "nodes": prediction.nodes,
         "pods": prediction.pods,
+        "errors": with(prediction, RiskSeverity::Error),
+        "notes": with(prediction, RiskSeverity::Note),
+        "accepted": with(prediction, RiskSeverity::Accepted),
         "workloads": Vec::from_iter(workloads),
         "unjudged": Vec::from_iter(unjudged),
     })
 }
 
-fn describe(prediction: &Prediction) -> impl Iterator<Item = String> {
-    prediction.workloads.iter().flat_map(|((namespace, workload), WorkloadRisks { pods, risks, doubts, .. })| {
-        let pods = if pods.is_empty() { String::new() } else { format!(" ({})", count(pods.len(), "pod")) };
-        let heading = wrap(0, &format!("{}{pods}", paint(STRONG, plain(&format!("{namespace}/{workload}")))));
-        let risks = risks.values().flat_map(|Risk { kind, detail, fix, .. }| {
-            [
-                wrap(2, &format!("{}: {}", paint(DOUBTFUL, format!("{kind:?}")), plain(detail))),
-                wrap(4, &format!("fix: {fix}")),
-            ]
-        });
-        let doubts = doubts.iter().map(|doubt| wrap(2, &format!("Not judged: {}", plain(doubt))));
-        [heading].into_iter().chain(risks).chain(doubts)
-    })
+/// Workloads that have the same cause share a line, and causes that have the same fix share that.
+fn describe(prediction: &Prediction, all: bool) -> Vec<String> {
+    let mut kinds = BTreeMap::<_, BTreeMap<_, BTreeMap<_, Vec<_>>>>::new();
+    let mut doubts = BTreeMap::<_, Vec<_>>::new();
+    for ((namespace, workload), found) in &prediction.workloads {
+        let name = plain(&format!("{namespace}/{workload}"));
+        for risk in found.risks.values().filter(|risk| all || risk.severity == RiskSeverity::Error) {
+            let fixes = kinds.entry((risk.severity, risk.kind)).or_default();
+            fixes.entry(risk.fix).or_default().entry(&risk.detail).or_default().push(name.clone());
+        }
+        found.doubts.iter().filter(|_| all).for_each(|doubt| doubts.entry(doubt).or_default().push(name.clone()));
+    }
+    let cause =
+        |(why, names): (&String, Vec<String>)| wrap(2, &format!("{}: {}", paint(STRONG, names.join(", ")), plain(why)));
+    let mut lines = Vec::new();
+    for ((severity, kind), fixes) in kinds {
+        let label = match severity {
+            RiskSeverity::Error => paint(BAD, format!("error {kind}")),
+            RiskSeverity::Note => paint(DOUBTFUL, format!("note {kind}")),
+            RiskSeverity::Accepted => format!("accepted {kind}"),
+        };
+        lines.push(format!("{label}: {}", kind.meaning()));
+        for (fix, causes) in fixes {
+            lines.extend(causes.into_iter().map(cause));
+            lines.push(wrap(4, &format!("fix: {fix}")));
+        }
+    }
+    lines.extend((!doubts.is_empty()).then(|| "Not judged:".to_owned()));
+    lines.into_iter().chain(doubts.into_iter().map(cause)).collect()
+}
+
+fn sum_up(prediction: &Prediction, go_alone: bool, args: &CheckArgs) -> [String; 1] {
+    let (pods, nodes) = (count(prediction.pods, "pod"), count(prediction.nodes, "node"));
+    let how = match prediction.nodes {
+        ..2 => "",
+        _ if go_alone => ", each going alone",
+        _ => ", all going at once",
+    };
+    let errors = count(with(prediction, RiskSeverity::Error), "workload");
+    let mut text = format!("{errors} at risk with {:#} of notice ({pods} on {nodes}{how}).", args.notice);
+    let rest = [
+        (with(prediction, RiskSeverity::Note), "with notes only"),
+        (with(prediction, RiskSeverity::Accepted), "with accepted risks"),
+        (unjudged(prediction).count(), "not judged in full"),
+    ];
+    let rest: Vec<_> =
+        rest.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).collect();
+    if !rest.is_empty() {
+        text += &format!(" Other workloads: {}{}.", rest.join(", "), if args.all { "" } else { ", which --all shows" });
+    }
+    [wrap(0, &text)]
 }

@@ -10,6 +10,7 @@ mod drain;
 mod explain;
 mod fence;
 mod guard_certificate;
+mod harm;
 mod node_command;
 mod pause;
 mod policy;
@@ -20,6 +21,7 @@ mod report;
 mod roll;
 mod run;
 mod status;
+mod tenant;
 mod timeline;
 
 use anyhow::{Context, ensure};
@@ -55,11 +57,7 @@ pub async fn execute(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
         Command::Check(args) => {
             let given = args.policy.policy.as_deref().map(policy_file::load).transpose()?;
             let kube = cluster.connect().await?;
-            let policy = match given {
-                Some((policy, _)) => policy,
-                None => controller::policy(&kube).await?,
-            };
-            check::check(&kube, &policy, args).await
+            check::check(&kube, given.map(|(policy, _)| policy), args).await
         }
         Command::Cancel(args) => cancel::cancel(&cluster.connect().await?, args).await,
         Command::Pause(args) => pause::pause(&cluster.connect().await?, args).await,

@@ -11,7 +11,7 @@ use lifeboat_core::{
         notice::{Cause, Notice, OPERATOR_SOURCE},
     },
     policy::{Action, Limit, MaxUnavailable, Policy, Pool, window},
-    predict::{Prediction, Risk, Supposition, forecast_turns, predict},
+    predict::{Prediction, Risk, RiskKind, RiskSeverity, Supposition, forecast_turns, predict},
     schedule::{Outlook, QueuedNode},
     util::{
         text::count,
@@ -23,8 +23,11 @@ use serde::Serialize;
 use super::{census, controller};
 use crate::{
     cli::DrainArgs,
-    terminal::{DOUBTFUL, STRONG, paint, plain},
+    terminal::{BAD, DOUBTFUL, STRONG, paint, plain},
 };
+
+/// Without a deadline, a drain that meets one of these does not end by itself.
+const HOLD_FOR_EVER: [RiskKind; 3] = [RiskKind::NoRoom, RiskKind::SeveralBudgets, RiskKind::BudgetNeverOpens];
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +79,7 @@ impl Preview {
         args: &DrainArgs,
     ) -> anyhow::Result<Self> {
         let (policy, now) = (controller::policy(kube).await?, Kube::now());
-        let cluster = census::as_the_controller(kube, &policy, |node| names.contains(node)).await?;
+        let cluster = census::as_the_controller(kube, &policy, None, |node| names.contains(node)).await?;
         let all: BTreeMap<_, _> = cluster.hosts.iter().map(|host| (host.view.name.as_str(), &host.view)).collect();
         let chosen: Vec<_> = names.iter().filter_map(|name| all.get(name).copied()).collect();
         let deadline = args.deadline.map(|after| now.plus(after));
@@ -123,14 +126,17 @@ impl Preview {
         let group = |step: &Vec<String>| step.iter().filter_map(|name| numbers.get(name).copied()).collect();
         let groups: Vec<_> = steps.iter().map(group).collect();
         let supposition = Supposition { notice: &notice, takes_turns: preview.max_unavailable.is_some() };
-        let predictions = predict(&cluster, &policy, &groups, supposition);
+        let mut predictions = predict(&cluster, &policy, &groups, supposition);
+        let errors = [&RiskKind::ERRORS[..], if deadline.is_none() { &HOLD_FOR_EVER } else { &[] }].concat();
+        census::weigh(kube, &cluster, &mut predictions, &errors).await?;
         preview.steps = steps.into_iter().zip(predictions).map(|(nodes, it)| PreviewStep::new(nodes, it)).collect();
         Ok(preview)
     }
 
     pub fn has_problems(&self) -> bool {
         let strands_pods = self.leaves_no_node && self.steps.iter().any(|step| step.pods > 0);
-        strands_pods || !self.held.is_empty() || self.steps.iter().any(|step| !step.risks.is_empty())
+        let mut risks = self.steps.iter().flat_map(|step| step.risks.values().flatten());
+        strands_pods || !self.held.is_empty() || risks.any(|risk| risk.severity == RiskSeverity::Error)
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -146,8 +152,12 @@ impl Preview {
             let heading = paint(STRONG, format!("Step {number}"));
             lines.push(format!("{heading}: {} ({})", step.nodes.join(", "), count(step.pods, "pod")));
             for (workload, risks) in &step.risks {
-                lines.extend(risks.iter().map(|Risk { kind, detail, fix }| {
-                    let kind = paint(DOUBTFUL, format!("{kind:?}"));
+                lines.extend(risks.iter().map(|Risk { kind, severity, detail, fix }| {
+                    let kind = match severity {
+                        RiskSeverity::Error => paint(BAD, kind),
+                        RiskSeverity::Note => paint(DOUBTFUL, format!("{kind} (note)")),
+                        RiskSeverity::Accepted => format!("{kind} (accepted)"),
+                    };
                     format!("  {}: {kind}: {}\n    fix: {fix}", plain(workload), plain(detail))
                 }));
             }

@@ -13,6 +13,17 @@ use super::cancel::{WorkDone, end_drains, is_unfinished};
 use crate::{cli::ReleaseArgs, terminal::Exit};
 
 pub async fn release(kube: &Kube, args: ReleaseArgs) -> anyhow::Result<Exit> {
+    let mut tally =
+        if args.all || args.node.is_some() { release_nodes(kube, &args).await? } else { WorkDone::default() };
+    if let Some((namespace, name)) = &args.remove_leases {
+        for (name, result) in release::delete_leases(kube, namespace, name).await {
+            tally.add(format!("deleted lease {namespace}/{name}"), result);
+        }
+    }
+    Ok(tally.report(args.output.output, "Nothing to release."))
+}
+
+async fn release_nodes(kube: &Kube, args: &ReleaseArgs) -> anyhow::Result<WorkDone> {
     let scope = || args.node.as_deref().map(release::on_node).unwrap_or_default();
     // A record whose closing was cut short is final, and still lacks its label.
     let is_wanted =
@@ -35,7 +46,7 @@ pub async fn release(kube: &Kube, args: ReleaseArgs) -> anyhow::Result<Exit> {
         unmark(kube, &node, &mut tally).await;
     }
     undo_for_pods(kube, args.node.as_deref(), &mut tally).await?;
-    Ok(tally.report(args.output.output, "Nothing to release."))
+    Ok(tally)
 }
 
 /// Does for one node what a controller does after a cancellation.

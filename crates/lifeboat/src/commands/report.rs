@@ -1,23 +1,28 @@
 //! `lifeboat report`: what the drains of a period did, from the records that are kept.
 
+use anyhow::ensure;
 use kube::{api::ListParams, core::DeserializeGuard};
 use lifeboat_api::NodeDrain;
 use lifeboat_cluster::kube::Kube;
 use lifeboat_core::{
-    ledger::report::{KEEP_FOR, MOST_KEPT, Report, ReportedRecord, Tally, WorkloadReport},
+    ledger::report::{KEEP_FOR, MOST_KEPT, Report, ReportScope, ReportedRecord, Tally, WorkloadReport},
     util::{
+        periods::Period,
         text::{self, count, span},
-        time::{Shift, SignedDuration, Timestamp, to_second},
+        time::{Timestamp, secs, to_second},
     },
 };
+use lifeboat_engine::EventReason;
 use serde_json::json;
 
+use super::{harm, tenant};
 use crate::{
-    cli::{self, Format},
+    cli::{self, Format, Moment},
     terminal::{Exit, STRONG, paint, plain, say, say_json, wrap},
 };
 
 const ROWS_SHOWN: usize = 10;
+const TABLE_ROWS_SHOWN: usize = 5;
 const NAME_WIDTH: usize = 26;
 
 pub async fn report(kube: &Kube, args: cli::ReportArgs) -> anyhow::Result<Exit> {
@@ -26,40 +31,90 @@ pub async fn report(kube: &Kube, args: cli::ReportArgs) -> anyhow::Result<Exit> 
         let (created, is_managed) = (record.created(), record.is_managed());
         Some(ReportedRecord::new(record.spec.node_name, created, is_managed, record.status?))
     };
-    let records = kube.list_quickly(&kube.all(), ListParams::default(), record).await.map_err(super::about_records)?;
+    let listed = kube.list_quickly(&kube.all(), ListParams::default(), record).await;
     let now = Kube::now();
-    let report = Report::of(&records, now.minus(args.since), now);
+    let period = Period::new(args.since.at(now), args.until.map_or(now, |until| until.at(now)));
+    ensure!(!period.is_empty(), "--since is {}, which is not before {}", to_second(period.from), to_second(period.to));
+    let records = match listed {
+        Err(failure) if failure.is_forbidden_by_rbac() => return from_events(kube, period, &args).await,
+        result => result.map_err(super::about_records)?,
+    };
+    let report = Report::of(&records, ReportScope { period, namespace: args.scope.namespace.as_deref() }, now);
     match args.output.output {
         Format::Json => say_json(&json!(report)),
-        Format::Text => say(draw(&report, args.since, if args.all { usize::MAX } else { ROWS_SHOWN }, now).join("\n")),
+        Format::Text => {
+            say([costs(&report, &args), tables(&report, args.all), vec![String::new(), wrap(0, &reach(&report, now))]]
+                .concat()
+                .join("\n"))
+        }
     }
     Ok(Exit::Fine)
 }
 
-fn draw(report: &Report, period: SignedDuration, most: usize, now: Timestamp) -> Vec<String> {
-    let Tally { drains, pods, harmed, unknown, .. } = report.total;
-    let unseen =
-        if unknown > 0 { format!(" Lifeboat did not see how {unknown} of them ended.") } else { String::new() };
-    let (drains, pods) = (count(drains, "drain"), count(pods, "pod"));
-    let mut lines = vec![
-        wrap(0, &format!("In the last {}: {drains}, {pods}, {harmed} of them harmed.{unseen}", span(period))),
-        wrap(0, &reach(report, now)),
-    ];
-    if report.total.drains == 0 {
-        return lines;
+async fn from_events(kube: &Kube, period: Period, args: &cli::ReportArgs) -> anyhow::Result<Exit> {
+    let namespace = tenant::namespace(kube, &args.scope);
+    let reasons = [EventReason::WorkloadHarmed, EventReason::OutageAvoided].map(|reason| reason.to_string());
+    let is_a_cost =
+        |event: &tenant::EventRow| reasons.contains(&event.reason) && (period.from..=period.to).contains(&event.time);
+    let mut events = tenant::events(kube, &namespace, is_a_cost).await?;
+    events.sort_by_key(|event| event.reason != reasons[0]);
+    tenant::show(&namespace, &events, "No Event tells of harm.", args.output.output);
+    Ok(Exit::Fine)
+}
+
+/// Who was harmed, who was spared, and of whom that is not known.
+fn costs(report: &Report, args: &cli::ReportArgs) -> Vec<String> {
+    let when = match (args.since, args.until) {
+        (Moment::Ago(length), None) => format!("In the last {}", span(length)),
+        _ => format!("From {} to {}", to_second(report.since), to_second(report.until)),
+    };
+    let place = args.scope.namespace.as_ref().map(|namespace| format!(" in {}", plain(namespace))).unwrap_or_default();
+    let harmed: std::collections::HashSet<_> =
+        report.harm.iter().map(|harm| (&harm.namespace, &harm.workload)).collect();
+    let (drains, pods) = (count(report.total.drains, "drain"), count(report.total.pods, "pod"));
+    let (harmed, avoided) = (count(harmed.len(), "workload"), count(report.outages_avoided, "outage"));
+    let down = span(secs(report.down_seconds));
+    let mut lines = vec![wrap(
+        0,
+        &format!("{when}{place}: {drains}, {pods}. {harmed} harmed, {down} of downtime, {avoided} avoided."),
+    )];
+    let most = if args.all { usize::MAX } else { ROWS_SHOWN };
+    lines.extend((!report.harm.is_empty()).then(|| format!("\n{}", paint(STRONG, "Outages and lost work"))));
+    lines.extend(report.harm.iter().take(most).flat_map(harm::lines));
+    lines.extend(
+        (report.harm.len() > most).then(|| format!("  and {} more, which --all shows", report.harm.len() - most)),
+    );
+    let those =
+        |has: fn(&WorkloadReport) -> bool| report.workloads.iter().filter(|it| has(it)).map(name).collect::<Vec<_>>();
+    for (heading, names) in [
+        ("Outages avoided, because the last Ready pod was replaced first", those(|it| it.outages_avoided > 0)),
+        (
+            "Not seen throughout, so these may have been harmed too",
+            those(|it| it.partly_unseen && it.tally.harmed == 0),
+        ),
+    ] {
+        lines.extend(
+            (!names.is_empty()).then(|| format!("\n{}\n{}", paint(STRONG, heading), harm::names(&names, args.all))),
+        );
     }
+    lines
+}
+
+fn tables(report: &Report, all: bool) -> Vec<String> {
+    let (mut lines, most) = (Vec::new(), if all { usize::MAX } else { TABLE_ROWS_SHOWN });
     let mut pools: Vec<_> = report.pools.iter().collect();
     pools.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.harmed, tally.drains)));
     let pool = |(name, tally): (&String, &Tally)| row(if name.is_empty() { "(no pool)" } else { name }, tally);
     let causes = report.causes.iter().map(|(cause, tally)| row(&cause.to_string(), tally));
-    let harmed = report.workloads.iter().filter(|workload| workload.tally.harmed > 0).map(suffering);
     let mut timed: Vec<_> = report.workloads.iter().filter(|workload| workload.stop_seconds.is_some()).collect();
     timed.sort_by_key(|workload| std::cmp::Reverse((workload.was_killed, workload.stop_seconds)));
     let columns = |first: &str| format!("{first:NAME_WIDTH$} Drains   Pods Stopped Overran  Lost Stuck Overridden");
     for (heading, rows) in [
         (columns("Cause"), causes.collect::<Vec<_>>()),
-        (columns("Node pool"), pools.into_iter().map(pool).collect()),
-        ("Workloads that suffered most".to_owned(), harmed.collect()),
+        (
+            columns("Node pool"),
+            pools.into_iter().map(pool).filter(|_| report.pools.keys().any(|name| !name.is_empty())).collect(),
+        ),
         (
             format!("{:58} {:>10} {:>10}", "Longest time to stop", "Needs", "Asks for"),
             timed.into_iter().map(timing).collect(),
@@ -78,7 +133,10 @@ fn reach(report: &Report, now: Timestamp) -> String {
         let (at, age) = (to_second(at), span(KEEP_FOR));
         format!(" Drains before {at} may be missing, since Lifeboat keeps its own records for {age}, and {MOST_KEPT} at most.")
     });
-    format!("The oldest record is {} old.{}", span(now.duration_since(oldest)), gap.unwrap_or_default())
+    let unknown = report.total.unknown;
+    let unseen =
+        if unknown > 0 { format!("Lifeboat did not see how {} ended. ", count(unknown, "pod")) } else { String::new() };
+    format!("{unseen}The oldest record is {} old.{}", span(now.duration_since(oldest)), gap.unwrap_or_default())
 }
 
 fn row(name: &str, Tally { drains, pods, stopped, overran, lost, stuck, overridden, .. }: &Tally) -> String {
@@ -88,22 +146,6 @@ fn row(name: &str, Tally { drains, pods, stopped, overran, lost, stuck, overridd
 
 fn name(workload: &WorkloadReport) -> String {
     plain(&format!("{}/{}", workload.namespace, workload.workload))
-}
-
-fn suffering(workload: &WorkloadReport) -> String {
-    let Tally { pods, harmed, overran, lost, stuck, overridden, not_replaced, .. } = workload.tally;
-    let harms = [
-        (overran, "overran"),
-        (lost, "lost"),
-        (stuck, "stuck"),
-        (overridden, "overridden"),
-        (not_replaced, "left before a replacement was Ready"),
-    ];
-    let harms: String =
-        harms.iter().filter(|(pods, _)| *pods > 0).map(|(pods, how)| format!("; {pods} {how}")).collect();
-    let headline = wrap(0, &format!("{}: {harmed} of {} harmed{harms}", name(workload), count(pods, "pod")));
-    let fixes = workload.fixes.iter().take(3).map(|fix| wrap(4, &format!("fix: {}", plain(fix))));
-    [headline].into_iter().chain(fixes).collect::<Vec<_>>().join("\n")
 }
 
 fn timing(workload: &WorkloadReport) -> String {

@@ -3,10 +3,12 @@
 use kube::ResourceExt;
 use lifeboat_api::NodeDrain;
 use lifeboat_core::{
-    ledger::advice::fix_for,
+    ledger::{advice::fix_for, harm},
     model::{
         pod_entry::{Outcome, PodEntry},
         reason::Code,
+        status::Status,
+        workload_entry::{WorkloadEntry, WorkloadOutcome},
     },
     util::time::{Shift, Timestamp, to_second},
 };
@@ -31,6 +33,9 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
     let status = record.status.clone().unwrap_or_default();
     let phase = status.phase.map_or("not yet seen by a controller".to_owned(), |phase| format!("{phase:?}"));
     let mut lines = vec![format!("{}: {phase} (record {})", paint(STRONG, &record.spec.node_name), record.name_any())];
+    lines.extend(
+        record.machine().and_then(|machine| machine.provider_id.as_ref()).map(|id| format!("  machine {}", plain(id))),
+    );
     let mut notices = record.notices();
     notices.sort_by_key(|notice| notice.time);
     for notice in notices {
@@ -58,6 +63,7 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
         lines.push(format!("  {}", plain(&status.message)));
     }
     let Some(start) = status.started_at.filter(|_| !status.pods.is_empty()) else { return lines.join("\n") };
+    lines.extend(costs(&status, all));
     let present = status.finished_at.unwrap_or(now);
     let last = status.pods.iter().map(|pod| pod.gone_at.unwrap_or(present)).max().unwrap_or(start);
     // A deadline far beyond the last pod would squeeze every bar into one cell.
@@ -75,7 +81,7 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
         let outcome = pod.outcome.map_or("-".to_owned(), |outcome| format!("{outcome:?}"));
         let bar = paint(style_of(pod.outcome), format!("{} {outcome}", axis.bar(pod)));
         lines.push(format!("{:names$}  {bar}", plain(&pod.full_name())));
-        lines.extend(remarks(pod, &record.spec.node_name).into_iter().map(|remark| format!("    {remark}")));
+        lines.extend(remarks(pod).into_iter().map(|remark| format!("    {remark}")));
     }
     if pods.len() > shown {
         lines.push(format!("and {} more that stopped in time", pods.len() - shown));
@@ -85,12 +91,43 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
     lines.join("\n")
 }
 
+fn costs(status: &Status, all: bool) -> Vec<String> {
+    let harms = harm::sum(harm::of(status));
+    let mut lines =
+        Vec::from_iter((!harms.is_empty()).then(|| format!("\n{}", paint(STRONG, "Outages and lost work"))));
+    lines.extend(harms.iter().flat_map(super::harm::lines));
+    let with_fewest = |entry: &WorkloadEntry| match entry
+        .fewest_ready
+        .zip(entry.ready_before)
+        .filter(|(fewest, before)| fewest < before)
+    {
+        Some((fewest, before)) => format!("{} ({fewest} of {before} Ready at worst)", entry.full_name()),
+        None => entry.full_name(),
+    };
+    for (outcome, heading) in [
+        (WorkloadOutcome::Unknown, "Not seen throughout"),
+        (WorkloadOutcome::OutageAvoided, "Outages avoided"),
+        (WorkloadOutcome::Unharmed, "Stayed up"),
+    ] {
+        let names: Vec<_> = status.workloads.iter().filter(|entry| entry.outcome == outcome).map(with_fewest).collect();
+        lines.extend(
+            (!names.is_empty()).then(|| format!("\n{}\n{}", paint(STRONG, heading), super::harm::names(&names, all))),
+        );
+    }
+    if status.workloads.iter().any(|entry| !entry.done) {
+        lines.push(
+            "\nLifeboat has not seen all of these workloads whole again, so the figures can still grow.".to_owned(),
+        );
+    }
+    lines
+}
+
 fn is_quiet(pod: &PodEntry) -> bool {
     let has_stopped_well = pod.outcome == Some(Outcome::Stopped) && pod.code() != Some(Code::OutOfMemory);
     has_stopped_well && pod.blocked_by.is_none() && pod.detached_at.is_none() && pod.not_replaced_because.is_none()
 }
 
-fn remarks(pod: &PodEntry, node: &str) -> Vec<String> {
+fn remarks(pod: &PodEntry) -> Vec<String> {
     let what = match (&pod.blocked_by, pod.detached_at) {
         _ if !pod.reason.is_empty() => Some(plain(&pod.reason)),
         (None, _) if pod.not_replaced_because.is_some() => None,
@@ -103,7 +140,7 @@ fn remarks(pod: &PodEntry, node: &str) -> Vec<String> {
         .not_replaced_because
         .as_ref()
         .map(|why| format!("it had to go without a replacement, because {}", plain(why)));
-    what.into_iter().chain(why_not).chain(fix_for(pod, node).map(|fix| format!("fix: {fix}"))).collect()
+    what.into_iter().chain(why_not).chain(fix_for(pod).map(|fix| format!("fix: {fix}"))).collect()
 }
 
 impl Axis {

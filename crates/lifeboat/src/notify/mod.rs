@@ -34,6 +34,8 @@ use crate::cli;
 const QUEUE: usize = 1024;
 
 const MOST_REDIRECTS: usize = 5;
+/// A storm's two notifications say the same for all its nodes at once.
+const FOR_EACH_NODE: [Occasion; 2] = [Occasion::Started, Occasion::Finished];
 
 pub struct Notifier {
     client: Client,
@@ -79,18 +81,18 @@ impl Notifier {
         }
         let events = match &args.webhook_events[..] {
             // These two always have a node and its pods, which most templates take for granted.
-            [] if args.webhook_template.is_some() => &[Occasion::Started, Occasion::Finished],
-            [] => Occasion::VARIANTS,
-            chosen => chosen,
+            [] if args.webhook_template.is_some() => FOR_EACH_NODE.to_vec(),
+            [] => Occasion::VARIANTS.iter().copied().filter(|event| !FOR_EACH_NODE.contains(event)).collect(),
+            chosen => chosen.to_vec(),
         };
         let plain = Body::plain(args.cluster_name.as_deref());
-        let (body, problem) = match args.webhook_template.as_deref().map(|path| plain.with_template(path, events)) {
+        let (body, problem) = match args.webhook_template.as_deref().map(|path| plain.with_template(path, &events)) {
             Some(Ok(templated)) => (templated, None),
             Some(Err(error)) => (plain, Some(format!("{error:#}"))),
             None => (plain, None),
         };
         let (sender, queue) = mpsc::channel(QUEUE);
-        let (events, causes) = (events.to_vec(), args.webhook_causes.clone());
+        let causes = args.webhook_causes.clone();
         let outlet = move |it| !is_wanted(&it, &events, &causes) || sender.try_send((Instant::now(), it)).is_ok();
         let notifier = Self { client: client.build()?, url, body, queue };
         Ok(WebhookSetup { notifier: Some(notifier), outlet: Some(Arc::new(outlet)), problem })

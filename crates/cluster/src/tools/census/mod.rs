@@ -1,5 +1,6 @@
 //! Reads a whole cluster for `check` and `drain --dry-run`, in a few lists. It changes nothing.
 
+pub mod accepted;
 mod needs;
 mod volume_limits;
 
@@ -9,13 +10,18 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{PersistentVolume, PersistentVolumeClaim, ResourceQuota},
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        apps::v1::Deployment,
+        core::v1::{PersistentVolume, PersistentVolumeClaim, ResourceQuota},
+    },
 };
 use kube::{Api, Resource, ResourceExt, api::ListParams};
+use lifeboat_api::names;
 use lifeboat_core::{
     model::{
+        node::{NodeView, Truth},
         pod::Key,
         reads::{Answer, ClaimView, QuotaView, Read, Value},
         workload::{Size, WorkloadRef, WorkloadState},
@@ -33,7 +39,7 @@ use crate::{
         workloads::{self, Workload},
     },
     kube::{Failure, Kube},
-    objects::{Budget, Node, Pod, WholePod, quota},
+    objects::{Budget, Node, Pod, WholePod, job, quota},
 };
 
 /// Up to this many objects of a kind are read one by one, and more with a list.
@@ -42,11 +48,17 @@ const READS_AT_ONCE: usize = 8;
 /// A user who lacks a right gets a prediction all the same, which says what it could not judge.
 const FORBIDDEN: &str = "you may not read it";
 
-/// Owners and volumes are read only for the pods of the nodes that `may_go`.
-pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -> Result<Cluster, Failure> {
-    let (nodes, budgets) = (kube.all(), kube.all());
+/// Owners and volumes are read only for the pods of the nodes that `may_go`. With `only`, nothing is read outside that
+/// namespace, for a user who may see no more.
+pub async fn take(
+    kube: &Kube,
+    policy: &Policy,
+    only: Option<&str>,
+    may_go: impl Fn(&str) -> bool,
+) -> Result<Cluster, Failure> {
+    let budgets = within(kube, only);
     let (hosts, budgets) = tokio::try_join!(
-        kube.list(&nodes, ListParams::default(), |node| Some(host(node, policy))),
+        hosts(kube, policy, only),
         kube.list(&budgets, ListParams::default(), |budget: Budget| Some(budget.into_view())),
     )?;
     let numbers: HashMap<_, _> = hosts.iter().map(|host| host.view.name.as_str()).zip(0..).collect();
@@ -62,7 +74,8 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
         let view = Some(pod.view()).filter(|it| !it.finished)?;
         let placed = PlacedPod {
             host,
-            needs: needs::of(&spec, &view.namespace),
+            needs: needs::of(&spec, &view.namespace, &view.labels),
+            accepts: pod.annotations().get(names::ACCEPT).cloned(),
             priority: spec.priority.unwrap_or(0),
             started_in: pod.started_in(),
             local_data: needs::local_data(&spec, pod.annotations()),
@@ -80,14 +93,20 @@ pub async fn take(kube: &Kube, policy: &Policy, may_go: impl Fn(&str) -> bool) -
         Some(Ok(placed))
     };
     let running = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let mut pods = kube.list(&kube.all(), running, placed).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let leaving = pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
-    let (workloads, quotas, claims) =
-        tokio::try_join!(replicators(kube, &samples), quotas(kube, &samples), add_volumes(kube, leaving))?;
+    let mut pods = kube.list(&within(kube, only), running, placed).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let leaving: Vec<_> = pods.iter_mut().zip(leaving).filter_map(|(pod, leaves)| leaves.then_some(pod)).collect();
+    let job_of = |pod: &&mut PlacedPod| {
+        Some((pod.view.namespace.clone(), pod.view.workload.as_ref().filter(|owner| owner.kind == "Job")?.name.clone()))
+    };
+    let jobs = fetch(kube, leaving.iter().filter_map(job_of).collect(), |namespace| kube.within(namespace), job::view);
+    let (workloads, quotas, claims, jobs) =
+        tokio::try_join!(replicators(kube, &samples), quotas(kube, only, &samples), add_volumes(kube, leaving), jobs)?;
+    let jobs = jobs.into_iter().map(|(key, it)| (Read::Job(key), it.map(Value::Job)));
     let workloads = workloads.into_iter().map(|(key, it)| (Read::Workload(key), it.map(Value::Workload)));
     let claims = claims.into_iter().map(|(key, it)| (Read::Claim(key), it.map(Value::Claim)));
-    let mut cluster = Cluster { hosts, pods, budgets, answers: workloads.chain(claims).chain(quotas).collect() };
-    if moves_volumes {
+    let answers = workloads.chain(claims).chain(quotas).chain(jobs).collect();
+    let mut cluster = Cluster { hosts, pods, budgets, answers, is_one_namespace: only.is_some() };
+    if moves_volumes && only.is_none() {
         volume_limits::add(kube, &mut cluster, &mounts).await?;
     }
     Ok(cluster)
@@ -108,6 +127,24 @@ pub async fn workloads_by_node(
     let all = BTreeMap::from_iter(workloads::read_all(kube, keys.values().flatten().cloned().collect()).await?);
     let with_state = |key: WorkloadRef| (key.clone(), all[&key].clone());
     Ok(keys.into_iter().map(|(node, own)| (node, own.into_iter().map(with_state).collect())).collect())
+}
+
+fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(kube: &Kube, only: Option<&str>) -> Api<K> {
+    only.map_or_else(|| kube.all(), |namespace| kube.within(namespace))
+}
+
+async fn hosts(kube: &Kube, policy: &Policy, only: Option<&str>) -> Result<Vec<Host>, Failure> {
+    let Some(namespace) = only else {
+        return kube.list(&kube.all(), ListParams::default(), |node| Some(host(node, policy))).await;
+    };
+    let node_of = |pod: Pod| Some(pod.node_name().to_owned()).filter(|name| !name.is_empty());
+    let names = BTreeSet::from_iter(kube.list(&kube.within(namespace), ListParams::default(), node_of).await?);
+    let supposed = |name| {
+        let mut view = NodeView { name, ..NodeView::default() };
+        view.ready.status = Truth::True;
+        Host { view, ..Host::default() }
+    };
+    Ok(names.into_iter().map(supposed).collect())
 }
 
 fn host(node: Node, policy: &Policy) -> Host {
@@ -140,10 +177,14 @@ async fn replicators(
 }
 
 /// What the quotas have left in the namespaces of these workloads.
-async fn quotas(kube: &Kube, samples: &BTreeMap<WorkloadRef, Pod>) -> Result<Vec<(Read, Answer<Value>)>, Failure> {
+async fn quotas(
+    kube: &Kube,
+    only: Option<&str>,
+    samples: &BTreeMap<WorkloadRef, Pod>,
+) -> Result<Vec<(Read, Answer<Value>)>, Failure> {
     let mut by_namespace: BTreeMap<_, _> = samples.keys().map(|key| (key.namespace.clone(), Vec::new())).collect();
     let add = |quota: ResourceQuota| by_namespace.get_mut(&quota.namespace()?).map(|quotas| quotas.push(quota));
-    let is_known = allowed(kube.list(&kube.all(), ListParams::default(), add).await)?.is_some();
+    let is_known = allowed(kube.list(&within(kube, only), ListParams::default(), add).await)?.is_some();
     let left = |quotas: &[ResourceQuota]| match is_known {
         true => Answer::Known(Value::QuotaLeft(QuotaView { read_at: Kube::now(), left: quota::left_of(quotas) })),
         false => Answer::Failed(FORBIDDEN.into()),

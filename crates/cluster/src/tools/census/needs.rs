@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
 use kube::ResourceExt;
 use lifeboat_core::{
     model::selector::{Labels, Operator, Requirement, Selector},
-    predict::{AntiAffinityTerm, PlacedPod, PodNeeds, Toleration},
+    predict::{AntiAffinityTerm, PlacedPod, PodNeeds, Spread, Toleration},
 };
 
 use crate::objects::{self, resources::requests};
@@ -16,7 +16,7 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
-pub fn of(spec: &PodSpec, namespace: &str) -> PodNeeds {
+pub fn of(spec: &PodSpec, namespace: &str, labels: &Labels) -> PodNeeds {
     let mut requests = requests(spec);
     requests.insert("pods".to_owned(), 1.0);
     let by_labels = |match_labels| vec![Selector { match_labels, ..Selector::default() }];
@@ -32,11 +32,9 @@ pub fn of(spec: &PodSpec, namespace: &str) -> PodNeeds {
 
     let together = affinity.pod_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
     let mut ports = containers(spec).flat_map(|container| container.ports.iter().flatten());
-    let mut spreads = spec.topology_spread_constraints.iter().flatten();
     let not_modelled = [
         (together.is_some_and(|terms| !terms.is_empty()), "a required pod affinity"),
         (ports.any(|port| port.host_port.is_some_and(|port| port > 0)), "a host port"),
-        (spreads.any(|it| it.when_unsatisfiable == "DoNotSchedule"), "a strict topology spread"),
         (spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()), "a resource claim"),
         (spec.scheduler_name.as_ref().is_some_and(|name| name != "default-scheduler"), "a scheduler of its own"),
     ];
@@ -47,6 +45,7 @@ pub fn of(spec: &PodSpec, namespace: &str) -> PodNeeds {
         volumes: Vec::new(),
         tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
         anti_affinity,
+        spreads: spec.topology_spread_constraints.iter().flatten().filter_map(|it| strict_spread(it, labels)).collect(),
         never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         unknown,
     }
@@ -104,6 +103,23 @@ fn anti_affinity_term(term: PodAffinityTerm, own_namespace: &str) -> Option<Anti
     };
     let selector = objects::selector(term.label_selector?);
     Some(AntiAffinityTerm { topology_key: term.topology_key, namespaces, selector })
+}
+
+/// A constraint without a selector counts no pod.
+fn strict_spread(it: &full::TopologySpreadConstraint, labels: &Labels) -> Option<Spread> {
+    let mut selector =
+        objects::selector(it.label_selector.clone().filter(|_| it.when_unsatisfiable == "DoNotSchedule")?);
+    let own = it.match_label_keys.iter().flatten().filter_map(|key| labels.get_key_value(key));
+    selector.match_labels.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+    let count = |number: i32| usize::try_from(number).unwrap_or(1);
+    Some(Spread {
+        topology_key: it.topology_key.clone(),
+        selector,
+        max_skew: count(it.max_skew),
+        min_domains: count(it.min_domains.unwrap_or(1)),
+        honours_selectors: it.node_affinity_policy.as_deref() != Some("Ignore"),
+        honours_taints: it.node_taints_policy.as_deref() == Some("Honor"),
+    })
 }
 
 fn any_of(required: &NodeSelector, unknown: &mut Vec<&'static str>) -> Vec<Selector> {
@@ -164,18 +180,15 @@ mod tests {
 
     #[test]
     fn needs_that_are_not_modelled_are_named() {
-        let spread = |when| json!({"topologySpreadConstraints": [{"whenUnsatisfiable": when}]});
         let newer =
             json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "age", "operator": "Gt", "values": ["4"]}]}]});
         let newer = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": newer}}});
         for (pod, container, expected) in [
             (json!({"schedulerName": "default-scheduler"}), json!({"ports": [{"containerPort": 80}]}), ""),
             (json!({}), json!({"ports": [{"containerPort": 80, "hostPort": 80}]}), "a host port"),
-            (spread("ScheduleAnyway"), json!({}), ""),
-            (spread("DoNotSchedule"), json!({}), "a strict topology spread"),
             (newer, json!({}), "a node affinity that compares numbers"),
         ] {
-            assert_eq!(of(&spec(pod, container), "shop").unknown.concat(), expected);
+            assert_eq!(of(&spec(pod, container), "shop", &Labels::new()).unknown.concat(), expected);
         }
     }
 }

@@ -6,7 +6,7 @@ use lifeboat_core::{
         reads::{Answer, Read, Value},
         selector::Selector,
     },
-    predict::{self, AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Supposition},
+    predict::{self, AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, RiskKind, Supposition},
     util::time::secs,
 };
 
@@ -59,7 +59,14 @@ pub fn apart_from(app: &str, key: &str) -> Vec<AntiAffinityTerm> {
 pub fn risks_of_web(cluster: &Cluster, policy: &str, supposition: Supposition) -> String {
     let prediction = predict::predict(cluster, &read_policy(policy), &[[0].into()], supposition).remove(0);
     let of_web = prediction.workloads.iter().filter(|((_, name), _)| name.ends_with("/web")).map(|(_, it)| it);
-    let words = of_web
-        .flat_map(|it| it.risks.keys().map(|kind| format!("{kind:?}")).chain(it.doubts.first().map(|_| "?".into())));
+    // Nearly every case has that one.
+    let is_of_interest = |kind: &&RiskKind| **kind != RiskKind::Overlap;
+    let words = of_web.flat_map(|it| {
+        it.risks
+            .keys()
+            .filter(is_of_interest)
+            .map(|kind| format!("{kind:?}"))
+            .chain(it.doubts.first().map(|_| "?".into()))
+    });
     words.collect::<Vec<_>>().join(" ")
 }

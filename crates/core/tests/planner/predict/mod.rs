@@ -4,3 +4,4 @@ mod agreement;
 mod cluster;
 mod planned_drains;
 mod risks;
+mod severities;

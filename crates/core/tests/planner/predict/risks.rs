@@ -6,7 +6,7 @@ use lifeboat_core::{
         reads::{Answer, QuotaView, Read, Value},
         workload::WorkloadState,
     },
-    predict::{Cluster, PlacedPod, Supposition, Toleration},
+    predict::{Cluster, PlacedPod, Spread, Supposition, Toleration},
     util::time::secs,
 };
 
@@ -50,7 +50,7 @@ fn workload_of_web(cluster: &mut Cluster) -> &mut WorkloadState {
 #[test]
 fn a_workload_that_cannot_be_sure_of_its_overlap_is_at_risk_of_downtime() {
     let rows: [Row; 3] = [
-        ("its rollout allows a gap", |it| workload_of_web(it).accepts_a_gap = true, "Downtime"),
+        ("its rollout allows a gap", |it| workload_of_web(it).accepts_a_gap = true, "MayBeDown"),
         ("it is tied to its node", |it| workload_of_web(it).is_tied_to_a_node = true, "Downtime"),
         (
             "another pod has the quota's only room",
@@ -61,7 +61,7 @@ fn a_workload_that_cannot_be_sure_of_its_overlap_is_at_risk_of_downtime() {
                 add_pod(it, "api", 0, 1.0);
                 it.pods.reverse();
             },
-            "Downtime",
+            "MayBeDown",
         ),
     ];
     assert_rows(&rows);
@@ -128,6 +128,48 @@ fn a_replacement_needs_a_node_that_suits_it() {
             |it| it.pods[0].needs.anti_affinity = apart_from("web", "zone"),
             NO_ROOM,
         ),
+    ]);
+}
+
+/// Gives every pod of `web` a strict spread over this key.
+fn spread_over(cluster: &mut Cluster, key: &str, change: fn(&mut Spread)) {
+    let (topology_key, selector) = (key.to_owned(), labelled("app", "web"));
+    let mut spread =
+        Spread { topology_key, selector, max_skew: 1, min_domains: 1, honours_selectors: true, honours_taints: false };
+    change(&mut spread);
+    for pod in cluster.pods.iter_mut().filter(|pod| pod.view.name.starts_with("web")) {
+        pod.needs.spreads = vec![spread.clone()];
+    }
+}
+
+#[test]
+fn a_strict_spread_is_counted_as_the_scheduler_counts_it() {
+    fn with_a_full_zone(cluster: &mut Cluster, change: fn(&mut Spread)) {
+        add_host(cluster, "b");
+        add_pod(cluster, "other", 2, 4.0);
+        spread_over(cluster, "zone", change);
+    }
+    fn with_a_tainted_zone(cluster: &mut Cluster, change: fn(&mut Spread)) {
+        cluster.hosts[1].labels.insert("zone".into(), "b".into());
+        taint(cluster, "NoSchedule");
+        add_host(cluster, "a");
+        spread_over(cluster, "zone", change);
+    }
+    fn one_on_each_node(cluster: &mut Cluster) {
+        add_pod(cluster, "web", 1, 2.0);
+        spread_over(cluster, "host", |_| {});
+    }
+    const NO_ROOM: &str = "Downtime NoRoom";
+    assert_rows(&[
+        ("another node is empty", |it| spread_over(it, "host", |_| {}), ""),
+        ("there is only one zone", |it| spread_over(it, "zone", |_| {}), ""),
+        ("it asks for more zones", |it| spread_over(it, "zone", |it| it.min_domains = 2), NO_ROOM),
+        ("no node has the key", |it| spread_over(it, "rack", |_| {}), NO_ROOM),
+        ("the zone that lacks a pod is full", |it| with_a_full_zone(it, |_| {}), NO_ROOM),
+        ("but it allows a skew of 2", |it| with_a_full_zone(it, |it| it.max_skew = 2), ""),
+        ("the zone that lacks a pod is tainted", |it| with_a_tainted_zone(it, |_| {}), NO_ROOM),
+        ("but it honours taints", |it| with_a_tainted_zone(it, |it| it.honours_taints = true), ""),
+        ("the drained node stays the emptiest domain", one_on_each_node, "NoRoom"),
     ]);
 }
 

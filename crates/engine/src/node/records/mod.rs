@@ -348,7 +348,7 @@ fn is_gone(result: &Result<Reply, Fault>) -> bool {
 
 /// The write that closes an open record which no drain follows, if it can never get one.
 fn closing_without_a_drain(record: Arc<RecordView>, snapshot: &NodeSnapshot, cx: &mut Context) -> Option<Request> {
-    let status = Status { fence: None, ..record.status.clone() };
+    let status = record.status.of_the_drain();
     let status = if status.is_final() || record.labelled_finished {
         // An earlier leader went before it had finished closing the record.
         status
@@ -373,7 +373,7 @@ fn forget(record: &RecordView, closed_as: Option<Status>, drain: &mut Option<Box
     {
         followed.stop_writing(cx.effects);
     }
-    if let Some(drain) = drain.take_if(|drain| drain.records.is_empty()) {
+    if let Some(mut drain) = drain.take_if(|drain| drain.records.is_empty()) {
         drain.cancelled(closed_as, cx);
     }
 }

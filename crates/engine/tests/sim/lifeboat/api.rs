@@ -44,6 +44,18 @@ impl Call<'_, '_> {
                 })?;
                 Ok(Reply::Record(Some(Box::new(record))))
             }
+            Request::CreateClosedRecord { name, machine, notice, digest } => {
+                let record = self.create(name, &digest.node, |new| {
+                    new.machine = Some(*machine.clone());
+                    new.notices = vec![*notice.clone()];
+                    new.digest = Some(digest.clone());
+                    new.labelled_finished = true;
+                })?;
+                Ok(Reply::Record(Some(Box::new(record))))
+            }
+            Request::WriteWorkloads { record, workloads } => {
+                self.update(record, |it| it.status.workloads.clone_from(workloads))
+            }
             Request::AddNotice { record, notice } => {
                 let is_open = |it: &&RecordView| it.uid == record.uid && !it.labelled_finished && !it.status.is_final();
                 if self.records.by_name.get(&record.name).filter(is_open).is_none() {

@@ -89,7 +89,10 @@ fn called_safe(world: &World) -> BTreeSet<(usize, bool)> {
     let is_safe = |pod: &usize| {
         let label = objects::pod_now(world, *pod).workload_label().expect("it has one");
         let risks = prediction.workloads.get(&(NAMESPACE.to_owned(), label));
-        risks.is_none_or(|it| !it.risks.contains_key(&RiskKind::Downtime) && it.doubts.is_empty())
+        risks.is_none_or(|it| {
+            ![RiskKind::Downtime, RiskKind::MayBeDown].iter().any(|kind| it.risks.contains_key(kind))
+                && it.doubts.is_empty()
+        })
     };
     let has_to_move = |workload: usize| {
         let mut ready = world.objects().filter(|pod| pod.workload == workload && pod.is_ready());

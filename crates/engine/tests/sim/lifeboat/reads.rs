@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lifeboat_core::model::{
     pod::{PodView, ServiceView},
-    reads::{AdmissionView, ClaimView, PodQuery, QuotaView, Read, Value},
+    reads::{AdmissionView, ClaimView, JobView, PodQuery, QuotaView, Read, Value},
     workload::{
         DetachedPod, Obstacle, Reach, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef, WorkloadState,
     },
@@ -16,7 +16,7 @@ use lifeboat_judge::history::Obstacle as Cause;
 use super::objects::{self, NAMESPACE, host_named, node_name, stamp, whole, workload_named};
 use crate::{
     story::{Admission, Claim, Kind, Placement, Time, is_troubled},
-    world::{PodObject, World},
+    world::{Pod, PodObject, World},
 };
 
 pub fn detached_pods(world: &World, node: Option<&str>) -> Vec<PodView> {
@@ -50,6 +50,7 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
             let keys: BTreeSet<_> = running.iter().filter_map(PodView::service_workload).collect();
             Value::WorkloadsOn(keys.into_iter().map(|key| (key.clone(), workload(world, &key, sent_at))).collect())
         }
+        Read::Job((_, name)) => Value::Job(Some(job(world, workload_named(name)))),
         Read::Claim((_, name)) => {
             let is_single_writer = world.story.workloads[workload_named(name)].claim != Some(Claim::Shared);
             Value::Claim(Some(ClaimView { is_single_writer, volume: Some(name.clone()) }))
@@ -90,6 +91,18 @@ pub fn selected_workload(query: &PodQuery) -> usize {
     workload_named(&query.selector.match_labels["app"])
 }
 
+fn job(world: &World, workload: usize) -> JobView {
+    let Kind::Job { backoff_limit, .. } = world.story.workloads[workload].kind else { panic!("w{workload} is no Job") };
+    let pods = || world.pods.iter().filter(|pod| pod.object.workload == workload);
+    let lost = pods().filter(|pod| !pod.object.is_active() && !pod.has_completed()).count();
+    JobView {
+        has_failed: world.controllers[workload].truth.has_failed,
+        is_complete: pods().any(Pod::has_completed),
+        has_lost_a_pod: lost > 0,
+        spare_pods: Some(backoff_limit.saturating_sub(lost)),
+    }
+}
+
 fn in_cpus(cpus: usize) -> Resources {
     [("requests.cpu".to_owned(), cpus as f64)].into()
 }
@@ -102,7 +115,13 @@ pub fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadStat
     let pods = || world.objects().filter(|pod| pod.workload == workload && (!is_deleted || key.api_version.is_none()));
     let unready = || pods().filter(|pod| pod.is_active() && !pod.is_ready() && pod.detached_at.is_none());
     let has_run_for = |pod: &PodObject| pod.running_since.map(|at| SignedDuration::from_millis(sent_at - at));
-    let detached = |pod: &PodObject| Some(DetachedPod { name: pod.name.clone(), at: stamp(pod.detached_at?) });
+    let detached = |pod: &PodObject| {
+        Some(DetachedPod {
+            name: pod.name.clone(),
+            at: stamp(pod.detached_at?),
+            ready: pod.is_ready().then(|| as_ready(pod)),
+        })
+    };
     let is_repelled = |pod: &PodObject| matches!(pod.unschedulable, Some(Cause::AntiAffinity | Cause::Spread));
     WorkloadState {
         read_at: stamp(sent_at),
@@ -115,6 +134,7 @@ pub fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadStat
         unready: unready().map(|pod| UnreadyPod { node: node_of(pod), has_run_for: has_run_for(pod) }).collect(),
         detached: pods().filter(|pod| pod.is_active()).filter_map(detached).collect(),
         stopping: pods().filter(|pod| pod.deletion.is_some()).count(),
+        last_stopped_at: pods().filter_map(|pod| pod.deletion).map(|deletion| whole(deletion.at)).max(),
         refused_by: controller
             .refused_for
             .map(|it| if it == Cause::Quota { Refuser::Quota } else { Refuser::Admission }),

@@ -12,7 +12,7 @@ use lifeboat_core::{
     policy::MaxUnavailable,
 };
 use lifeboat_engine::{Change, ClosedRecord, Input, Notes, RecordView, StatusChange};
-use lifeboat_judge::history::{Entry, NoticeKind, Record};
+use lifeboat_judge::history::{Cost, Entry, NoticeKind, Record};
 use serde_json::{Map, Value, json};
 
 use super::objects::{self, host_named, node_name, stamp, time_of, whole};
@@ -142,7 +142,14 @@ impl Records {
             is_labelled_finished: record.labelled_finished,
             deleted_at: self.deleted.iter().find(|(it, _)| it.uid == record.uid).map(|(_, at)| *at),
             is_tombstone: self.tombstones.contains(&record.uid),
+            is_the_guards: record.notices.iter().any(|notice| notice.source == "guard"),
             entries: record.status.pods.iter().map(|entry| Entry::read(&json!(entry))).collect(),
+            costs: record
+                .status
+                .workloads
+                .iter()
+                .map(|it| Cost::read(&json!(it), |at| at.parse().ok().map(time_of)))
+                .collect(),
         };
         self.all().map(convert).collect()
     }

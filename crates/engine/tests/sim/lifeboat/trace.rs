@@ -94,6 +94,7 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         Request::HandBack { pod } => vec![Scope::Pod(pod_with(&pod.uid))],
         Request::Read(Read::QuotaLeft(_)) => (0..world.controllers.len()).map(Scope::Workload).collect(),
         Request::Read(Read::Workload(WorkloadRef { name, .. }) | Read::Claim((_, name)) | Read::Pod((_, name)))
+        | Request::Read(Read::Job((_, name)))
         | Request::Read(Read::AdmissionOfNewPods((_, name)) | Read::RefusalOfEviction((_, name)))
         | Request::Watch(Watched::Workload(WorkloadRef { name, .. })) => {
             vec![Scope::Workload(workload_named(name))]
@@ -108,7 +109,9 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         Request::LeaveTombstone { digest, .. } => node(&digest.node),
         Request::AddNotice { record, .. } => Vec::from_iter(host_of(&record.name).map(Scope::Node)),
         Request::GetRecord { name } => Vec::from_iter(host_of(name).map(Scope::Node)),
+        Request::CreateClosedRecord { digest, .. } => vec![Scope::Status(host_named(&digest.node))],
         Request::WriteStatus { record, .. }
+        | Request::WriteWorkloads { record, .. }
         | Request::CloseRecord { record, .. }
         | Request::AmendDigest { record, .. }
         | Request::EndTurn { record, .. } => Vec::from_iter(host_of(&record.name).map(Scope::Status)),

@@ -112,19 +112,18 @@ fn a_rollouts_pod_leaves_a_node_that_is_given_up_as_a_deployments_does() {
 }
 
 /// Repair cuts the power at 110 s, and the drain is cancelled before the next reading.
-fn cancelled_in_repair() -> Story {
+fn cancelled_in_repair(after_millis: i64) -> Story {
     let mut story = Story { repair: Some(Repair::PowerOff), ..cluster(2) }.with(stateful_set(1));
-    story.events.push((110 * SECOND + 10, 0, Event::RecordsDeleted));
+    story.events.push((110 * SECOND + after_millis, 0, Event::RecordsDeleted));
     story.at(45, 0, Event::KubeletHangs)
 }
 
 #[test]
 fn a_machine_that_repair_has_powered_off_is_freed_though_its_drain_was_cancelled() {
-    let played = cancelled_in_repair().play();
-    assert!(
-        played.statuses(0).iter().any(|it| it["ending"] == "Deleted" && it["proof"].is_null()),
-        "{}",
-        played.report()
-    );
-    played.time_of("Lifeboat: force w0");
+    let is_before_the_proof = |played: &Played| {
+        let is_unproven = played.statuses(0).iter().any(|it| it["ending"] == "Deleted" && it["proof"].is_null());
+        is_unproven && !played.times_of("Lifeboat: cut the power").is_empty()
+    };
+    let mut runs = (0..100).step_by(5).map(|millis| cancelled_in_repair(millis).play());
+    runs.find(is_before_the_proof).expect("some cancellation comes between the two").time_of("Lifeboat: force w0");
 }

@@ -2,6 +2,7 @@
 
 mod brake;
 mod claims;
+mod costs;
 mod dead_nodes;
 mod drains;
 mod dry_run;
@@ -12,6 +13,7 @@ mod health;
 mod hooks;
 mod lost_notices;
 mod moving;
+mod notifications;
 mod pausing;
 mod records;
 mod replace_first;

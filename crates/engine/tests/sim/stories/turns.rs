@@ -97,10 +97,11 @@ fn a_node_that_is_down_holds_the_queue_until_it_is_back() {
 #[test]
 fn a_turn_ends_when_an_owner_of_an_unknown_kind_makes_no_other_pod() {
     let story = retiring(cluster(2).with(WorkloadSpec { kind: Kind::Unknown, ..deployment(1) }), &[0, 1]);
-    assert_has(&story.play_until(105).blocked(0), "shop/Herd/w0 has 0 of 1 pods Ready");
+    // The judge knows that the owner wants a pod. Lifeboat cannot read it, and so cannot tell whether it is down.
+    let played = story.play_despite(&[Rule::UnseenWithoutCause], 105);
+    assert_has(&played.blocked(0), "shop/Herd/w0 has 0 of 1 pods Ready");
 
-    // The judge expects every workload to get its pods back.
-    story.play_despite(&[Rule::BeganBeforeRecovery], 130).status_in(1, "Drained");
+    story.play_despite(&[Rule::BeganBeforeRecovery, Rule::UnseenWithoutCause], 130).status_in(1, "Drained");
 }
 
 #[test]

@@ -84,10 +84,16 @@ pub fn tick(world: &mut World) {
     }
 }
 
+impl Pod {
+    /// It is a Job's, and its kubelet has reported that it finished its work.
+    pub fn has_completed(&self) -> bool {
+        self.object.report.is_some() && self.truth.runs.iter().any(|run| matches!(run.end, Some((_, End::Completed))))
+    }
+}
+
 fn run_job(world: &mut World, workload: usize, backoff_limit: usize) {
     let pods = || world.pods.iter().filter(|pod| pod.object.workload == workload);
-    let has_completed = |pod: &Pod| pod.truth.runs.iter().any(|run| matches!(run.end, Some((_, End::Completed))));
-    if pods().any(|pod| has_completed(pod) && pod.object.report.is_some()) {
+    if pods().any(Pod::has_completed) {
         return;
     }
     if pods().filter(|pod| !pod.object.is_active()).count() > backoff_limit {

@@ -336,7 +336,11 @@ impl<'a> World<'a> {
     /// A pod that is not Ready may go as long as its budget is met without it.
     pub fn may_evict(&self, index: usize) -> bool {
         let pod = &self.pods[index].object;
-        !pod.is_active() || self.spare_pods(pod.workload).is_none_or(|spare| spare >= i32::from(pod.is_ready()))
+        // The API server asks no budget about a pod that is still Pending.
+        let is_pending = self.pods[index].truth.runs.is_empty();
+        !pod.is_active()
+            || is_pending
+            || self.spare_pods(pod.workload).is_none_or(|spare| spare >= i32::from(pod.is_ready()))
     }
 
     /// How many more pods are Ready than the workload's budget asks for.

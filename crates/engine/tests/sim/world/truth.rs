@@ -95,7 +95,13 @@ impl World<'_> {
         };
         History {
             span: Span::new(0, self.now),
-            observed: Observed { power: true, heartbeats: true, alerts: true, final_state: self.now >= THE_END },
+            observed: Observed {
+                power: true,
+                heartbeats: true,
+                alerts: true,
+                serving: true,
+                final_state: self.now >= THE_END,
+            },
             settings: Settings {
                 guard_timeout: GUARD_TIMEOUT,
                 replaces_first: !story.never_replaces_first,

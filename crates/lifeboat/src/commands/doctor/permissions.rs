@@ -18,7 +18,7 @@ use crate::commands::account::{Account, Right};
 const DRY_RUN_PODS: &str = "dry-run pods";
 const LEASES: &str = "coordination.k8s.io";
 /// Group, resource and verbs, across the cluster.
-const NEEDED: [(&str, &str, &str); 16] = [
+const NEEDED: [(&str, &str, &str); 17] = [
     ("", "nodes", "get list watch"),
     ("", "pods", "list watch"),
     ("", "events", "create"),
@@ -29,6 +29,7 @@ const NEEDED: [(&str, &str, &str); 16] = [
     ("apps", "deployments", "get list watch"),
     ("apps", "replicasets", "get list watch"),
     ("apps", "statefulsets", "get"),
+    ("batch", "jobs", "get"),
     ("policy", "poddisruptionbudgets", "list watch"),
     ("storage.k8s.io", "volumeattachments", "list"),
     (LEASES, "leases", "list watch"),

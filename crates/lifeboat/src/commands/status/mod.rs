@@ -14,7 +14,7 @@ use lifeboat_core::{
     model::{notice::Cause, pause::Pause, pod_entry::PodEntry, status::Phase},
     util::time::Timestamp,
 };
-use lifeboat_engine::Roll;
+use lifeboat_engine::{Roll, SilentNode};
 use serde::Serialize;
 use serde_json::json;
 
@@ -38,6 +38,9 @@ struct Overview {
     witnesses: Vec<Provider>,
     /// The nodes whose witness is distrusted.
     distrusted: Vec<String>,
+    /// The first of the nodes that send no heartbeats and that nothing has proven off, and how many there are.
+    silent: Vec<SilentNode>,
+    silent_count: usize,
     policy_problem: Option<String>,
     webhook_problem: Option<String>,
     pause: Option<Pause>,
@@ -171,6 +174,8 @@ impl Overview {
             sources,
             witnesses,
             distrusted: notes.distrusted,
+            silent: notes.silent,
+            silent_count: notes.silent_count.unwrap_or(0),
             policy_problem: lease.report().policy_problem,
             webhook_problem: lease.report().webhook_problem,
             pause,
@@ -207,7 +212,8 @@ impl DrainRow {
         // Under a deadline, a pod's wait ends by itself.
         let is_held = status.deadline.is_none() && status.held_too_long_at().is_some_and(|at| at <= Kube::now());
         let needs_a_person = is_held
-            || matches!(status.phase, Some(Phase::NeedsFence | Phase::Stuck))
+            || status.needs_a_fence()
+            || status.phase == Some(Phase::Stuck)
             || status.pending_pods.as_ref().is_some_and(|pods| !pods.is_empty());
         Self {
             needs_a_person,

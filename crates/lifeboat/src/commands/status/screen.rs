@@ -4,7 +4,7 @@ use lifeboat_core::util::{
     text::{count, span},
     time::Timestamp,
 };
-use lifeboat_engine::Roll;
+use lifeboat_engine::{Roll, SilentNode};
 
 use super::{DrainRow, Overview, Provider, Replica};
 use crate::{
@@ -41,9 +41,10 @@ pub fn draw(overview: &Overview, now: Timestamp) -> String {
         lines.push(format!("\n{}", paint(BAD, "Planned work needs you")));
         lines.extend(overview.stalls.iter().map(|stall| wrap(2, &plain(stall))));
     }
+    lines.extend(silent(overview, now));
     lines.extend(overview.rolls.iter().flat_map(roll));
     let lists = [("Under way", &overview.drains), ("Waiting for a turn", &overview.queue), ("Ahead", &overview.ahead)];
-    if lists.iter().all(|(_, drains)| drains.is_empty()) {
+    if lists.iter().all(|(_, drains)| drains.is_empty()) && overview.silent.is_empty() {
         lines.push("\nNo node is being drained, and none is due to be.".to_owned());
     }
     for (heading, drains) in lists.into_iter().filter(|(_, drains)| !drains.is_empty()) {
@@ -68,6 +69,23 @@ pub fn draw(overview: &Overview, now: Timestamp) -> String {
         }
     }
     lines.join("\n")
+}
+
+fn silent(overview: &Overview, now: Timestamp) -> Option<String> {
+    let describe = |SilentNode { node, since }: &SilentNode| match since {
+        Some(at) => format!("{} (for {})", plain(node), span(now.duration_since(*at))),
+        None => plain(node),
+    };
+    let named: Vec<_> = overview.silent.iter().take(NODES_SHOWN).map(describe).collect();
+    let more =
+        overview.silent_count.checked_sub(named.len()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let heading = format!(
+        "Silent: {} with no heartbeat, and no proof that the machine is off",
+        count(overview.silent_count, "node")
+    );
+    (!named.is_empty()).then(|| {
+        format!("\n{}\n{}", paint(DOUBTFUL, heading), wrap(2, &(named.join(", ") + &more.unwrap_or_default())))
+    })
 }
 
 fn roll(Roll { requested, progress, given_up_nodes, .. }: &Roll) -> Vec<String> {

@@ -181,6 +181,7 @@ impl<'a> Run<'a> {
         let gauges = &self.trace.gauges;
         json!({
             "silent_nodes": gauges.silent,
+            "node_problems": gauges.node_problems.iter().map(|(problem, node)| format!("{problem:?} {node}")).collect::<Vec<_>>(),
             "brake_engaged": gauges.braked,
             "distrusted_machines": gauges.distrusted,
             "nodes_awaiting_turn": gauges.awaiting_turn,
