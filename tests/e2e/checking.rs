@@ -4,11 +4,15 @@ use lifeboat_testbed::rollouts::{self, rollout};
 
 use crate::prelude::*;
 
-/// Each workload at risk, with the kinds of its risks.
+/// Each workload at risk, with the kinds of its risks. Nearly every workload here has the note `Overlap`, which is left out.
 fn risks(output: &Output) -> Result<Vec<String>> {
     let report: Value = serde_json::from_str(&output.stdout).map_err(|_| anyhow::anyhow!("{}", output.stderr))?;
-    let kinds = |it: &Value| items(&it["risks"]).iter().map(|risk| text(&risk["kind"])).collect::<Vec<_>>().join(",");
-    Ok(items(&report["workloads"]).iter().map(|it| format!("{} {}", text(&it["workload"]), kinds(it))).collect())
+    let with_kinds = |it: &Value| {
+        let kinds: Vec<_> =
+            items(&it["risks"]).iter().map(|risk| text(&risk["kind"])).filter(|kind| *kind != "Overlap").collect();
+        (!kinds.is_empty()).then(|| format!("{} {}", text(&it["workload"]), kinds.join(",")))
+    };
+    Ok(items(&report["workloads"]).iter().filter_map(with_kinds).collect())
 }
 
 #[tokio::test]
@@ -46,7 +50,7 @@ async fn check_lists_what_would_break_by_workload_and_changes_nothing() -> Resul
         "StatefulSet/slow Downtime,GraceCut",
     ];
     assert_eq!(risks(&output)?, expected);
-    assert_has(&bed.cli(&["check", "node"]).await?.stdout, "asks for 300 s of grace and can get 115 s");
+    assert_has(&bed.cli(&["check", "node", "--all"]).await?.stdout, "asks for 300 s of grace and can get 115 s");
     assert_has(&bed.cli(&["check", "clean"]).await?.success()?, "0 workloads at risk");
     assert!(bed.list(RECORDS).await?.is_empty() && !bed.is_marked("node").await);
     assert_eq!(bed.fleet.count(|pod| pod.asked_at.is_some() || pod.detached), 0);
@@ -181,7 +185,7 @@ async fn a_rollout_is_judged_by_the_controllers_rights_and_not_by_the_users() ->
     let bed = Testbed::start(Options { chart: false, ..Options::default() }).await?;
     bed.fleet.add_all(&["node", "spare"], Platform::Ec2).await?;
     bed.fleet.place(&["node"], 1, rollouts::stand_in(&bed, rollout("web", 1)).await?).await?;
-    assert_has(&bed.cli(&["check", "node"]).await?.success()?, "1 workload could not be judged");
+    assert_has(&bed.cli(&["check", "node"]).await?.success()?, "Other workloads: 1 not");
 
     let install =
         ["install", "lifeboat", "charts/lifeboat", "-n", NAMESPACE, "--set=replicas=0,fullnameOverride=lifeboat"];

@@ -105,8 +105,8 @@ async fn explain_draws_the_drain_as_a_kubectl_plugin_after_the_node_is_gone() ->
     );
     for part in [
         "s it can get (it asks for 3600 s)",
-        "held by budget held until overridden",
-        "fix: add a replica",
+        "held by budget held until the machine was about to go, and then deleted",
+        "fix: loosen what held it",
         "and 3 more",
     ] {
         assert_has(&timeline, part);

@@ -68,7 +68,7 @@ async fn a_force_gives_way_to_the_pod_collector_whose_delete_would_hit_the_repla
     let force = hung.hold_next().await?;
     bed.patch(&format!("{path}/status"), json!({"status": {"phase": "Failed"}})).await?;
     drop((force, hung));
-    waits_for(&bed, "victim", "db-0", "left to Kubernetes's pod collector").await?;
+    waits_for(&bed, "victim", "db-0", "it has ended, and Kubernetes is about to remove it").await?;
     bed.send("DELETE", &path, "application/json", &json!({"gracePeriodSeconds": 0})).await?;
 
     let record = bed.record_in("victim", "Completed").await?;
@@ -150,7 +150,10 @@ async fn without_proof_only_safe_pods_move_until_repair_powers_the_machine_off()
     until("the budget has counted the pod as unready", is_short).await?;
     moves_off(&bed, "web", "silent").await?;
     moves_off(&bed, "budgeted", "silent").await?;
-    assert_has(&bed.event("silent", "NeedsFence").await?, "then run: lifeboat fence silent");
+    assert_has(
+        &bed.event("silent", "NeedsFence").await?,
+        &format!("--force --instance-ids {}", bed.fleet.instance_id("silent")),
+    );
     until("three pods are asked", async || bed.fleet.asked_on("silent") == 3).await?;
     let record = waits_for(&bed, "silent", "budgeted", "its kubelet is silent").await?;
 
@@ -267,7 +270,10 @@ async fn the_fence_webhook_gives_proof_and_repairs_under_the_cap() -> Result<()>
     bed.fleet.stop_kubelet("hung-2");
     moves_off(&bed, "hung-1", "hung-1").await?;
 
-    assert_has(text(&bed.record_in("hung-2", "NeedsFence").await?["status"]["message"]), "lifeboat fence hung-2");
+    assert_has(
+        text(&bed.record_in("hung-2", "NeedsFence").await?["status"]["message"]),
+        "reads the machine as running",
+    );
     let capped = |records: Vec<Value>| text(&records[0]["status"]["message"]).contains("hourly cap");
     until("the record names the cap", async || bed.records("hung-2").await.is_ok_and(capped)).await?;
     assert_eq!((bed.fleet.machine("hung-1").power, bed.fleet.machine("hung-2").power), (Power::Stopped, Power::On));

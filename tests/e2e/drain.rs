@@ -267,7 +267,7 @@ async fn late_pods_are_drained_but_not_chased_and_a_finalizer_is_named() -> Resu
     assert_eq!(entry(&record, "kept")["outcome"], "Stuck");
     assert_eq!(entry(&record, "kept")["reason"], "held by finalizer example.com/keep");
     assert_eq!(bed.fleet.count(|pod| pod.app == "clinging"), 2);
-    assert_has(&record.to_string(), "it tolerates the cordon and came back");
+    assert_has(&record.to_string(), "it tolerates the cordon, so its replacement was placed on this node again");
     Ok(())
 }
 

@@ -93,6 +93,7 @@ async fn the_chart_installs_upgrades_and_uninstalls_without_a_trace() -> Result<
     bed.aws.send(&notices::aws("rebalance", &bed.fleet.instance_id("victim"), from_now(0)));
     waits_for(&bed, "victim", "pinned", "serving until").await?;
 
+    bed.cli(&["pause", "--all"]).await?.success()?;
     drop(lifeboat);
     let clean_up = async {
         // A kubelet would run the hook's container; this runs its arguments with its account.
@@ -115,6 +116,7 @@ async fn the_chart_installs_upgrades_and_uninstalls_without_a_trace() -> Result<
     tokio::try_join!(helm(&bed, &["uninstall", "lifeboat"]), clean_up)?;
 
     assert!(!bed.is_marked("victim").await);
+    assert_eq!(bed.list("/apis/coordination.k8s.io/v1/namespaces/lifeboat/leases").await?, Vec::<Value>::new());
     assert!(bed.list(&format!("{PODS}?labelSelector=lifeboat.sh/detached")).await?.is_empty());
     assert_eq!(bed.records("victim").await?[0]["status"]["ending"], "Released", "the CRD and its records survive");
     assert!(

@@ -185,7 +185,7 @@ async fn check_takes_the_running_policy_unless_it_is_given_one() -> Result<()> {
     let _lifeboat =
         bed.lifeboat().policy("workloads: [{namespaces: [default], replaceFirst: false}]")?.leading().await?;
 
-    assert_has(&bed.cli(&["check"]).await?.stdout, "the policy opts out");
+    assert_has(&bed.cli(&["check"]).await?.stdout, "the policy turns replaceFirst off");
     assert_has(&bed.cli(&["check", "--policy", "/dev/null"]).await?.success()?, "0 workloads");
     Ok(())
 }

@@ -11,9 +11,11 @@ mod clocks;
 mod commands;
 mod conditions;
 mod connections;
+mod costs;
 mod dead_nodes;
 mod docs;
 mod drain;
+mod gating;
 mod gcp;
 mod grace;
 mod guard;
@@ -44,6 +46,7 @@ mod replace_first;
 mod replace_obstacles;
 mod rollouts;
 mod rolls;
+mod tenants;
 mod testbed;
 mod true_records;
 mod turns;
@@ -182,6 +185,40 @@ mod prelude {
     pub fn entry<'a>(record: &'a Value, name: &str) -> &'a Value {
         let found = items(&record["status"]["pods"]).iter().find(|pod| text(&pod["name"]).starts_with(name));
         found.unwrap_or_else(|| panic!("no entry for {name} in {record:#}"))
+    }
+
+    /// Waits until the node's record has this many workloads, none of which is still followed.
+    pub async fn costs_are_known(bed: &Testbed, node: &str, workloads: usize) -> Result<Value> {
+        let has_all = |record: &Value| {
+            let entries = items(&record["status"]["workloads"]);
+            entries.len() == workloads && entries.iter().all(|entry| entry["done"] == true)
+        };
+        let found =
+            eventually("the costs are known", 120, async || bed.records(node).await.ok()?.into_iter().find(has_all))
+                .await;
+        let record = anyhow::Context::context(found, json!(bed.records(node).await?).to_string())?;
+        // `report` reads the API server's cache.
+        let (cached, version) = (format!("{RECORDS}?resourceVersion=0"), |it: &Value| {
+            text(&it["metadata"]["resourceVersion"]).parse::<u64>().ok()
+        });
+        let is_as_new =
+            |it: &Value| it["metadata"]["uid"] == record["metadata"]["uid"] && version(it) >= version(&record);
+        until("the cache has it", async || bed.list(&cached).await.is_ok_and(|all| all.iter().any(is_as_new))).await?;
+        Ok(record)
+    }
+
+    /// A Job that fails for good when it loses a pod. The pod does not exit on SIGTERM.
+    pub fn brittle_job(name: &str) -> Value {
+        job(name).with(json!({"spec": {"podFailurePolicy": null}})).grace(1).stops_in(600)
+    }
+
+    pub fn recreating(deployment: Value) -> Value {
+        deployment.with(json!({"spec": {"strategy": {"type": "Recreate"}}}))
+    }
+
+    /// Its words, on one line.
+    pub fn words(screen: &str) -> String {
+        screen.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
     pub fn outcomes(record: &Value, outcome: &str) -> usize {

@@ -28,7 +28,8 @@ async fn the_dashboard_the_alerts_and_the_docs_use_the_metrics_that_are_served()
         assert!(metric_names(queries).len() > 5);
         assert_eq!(metric_names(queries).difference(&served).collect::<Vec<_>>(), Vec::<&&str>::new());
     }
-    let queries: Vec<_> = items(&serde_json::from_str::<Value>(&dashboard)?["panels"])
+    // Grafana puts the chosen period in place of its variable.
+    let queries: Vec<_> = items(&serde_json::from_str::<Value>(&dashboard.replace("$__range", "1h"))?["panels"])
         .iter()
         .map(|p| p["targets"][0]["expr"].clone())
         .collect();

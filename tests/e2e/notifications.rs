@@ -10,8 +10,16 @@ use lifeboat_testbed::server::{Request, Server};
 
 use crate::prelude::*;
 
+const FOR_EACH_NODE: &str = "--webhook-events=started,finished";
+
 fn posting_to(server: &Server) -> String {
     format!("--webhook-url={}/hook", server.url)
+}
+
+/// A node that has no pod makes no notification.
+async fn with_a_pod_on_each(nodes: &[&str]) -> Result<Testbed> {
+    let bed = Testbed::with_nodes(nodes).await?;
+    run_pods(&bed, nodes.iter().map(|node| pod(node, node))).await.map(|()| bed)
 }
 
 fn bodies(sink: &Sink) -> Vec<String> {
@@ -20,8 +28,7 @@ fn bodies(sink: &Sink) -> Vec<String> {
 
 #[tokio::test]
 async fn the_webhook_hears_of_start_and_end_with_escaped_values_and_delays_nothing() -> Result<()> {
-    let bed = Testbed::with_nodes(&["slack", "templated", "hung"]).await?;
-    run_pods(&bed, ["slack", "templated", "hung"].map(|node| pod(node, node))).await?;
+    let bed = with_a_pod_on_each(&["slack", "templated", "hung"]).await?;
     let sink = Sink::start().await?;
     let bodies = async |count: usize| -> Result<Vec<Value>> {
         until("the webhook is called", async || sink.received.lock().len() >= count).await?;
@@ -82,7 +89,7 @@ async fn the_webhook_hears_of_start_and_end_with_escaped_values_and_delays_nothi
 #[tokio::test]
 async fn all_forty_notifications_of_twenty_drains_reach_a_chat_that_takes_one_a_second() -> Result<()> {
     let nodes: Vec<_> = (0..20).map(|index| format!("node-{index}")).collect();
-    let bed = Testbed::with_nodes(&nodes.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+    let bed = with_a_pod_on_each(&nodes.iter().map(String::as_str).collect::<Vec<_>>()).await?;
     let taken = Arc::new(Mutex::new(Vec::<Instant>::new()));
     let shared = taken.clone();
     let chat = Server::start(move |_| {
@@ -95,7 +102,7 @@ async fn all_forty_notifications_of_twenty_drains_reach_a_chat_that_takes_one_a_
         ))
     });
     let chat = chat.await?;
-    let _lifeboat = bed.lifeboat().flags(&[posting_to(&chat)]).leading().await?;
+    let _lifeboat = bed.lifeboat().flags(&[&posting_to(&chat), FOR_EACH_NODE]).leading().await?;
 
     nodes.iter().for_each(|node| drop(bed.warn(node, 120)));
 
@@ -104,14 +111,14 @@ async fn all_forty_notifications_of_twenty_drains_reach_a_chat_that_takes_one_a_
 
 #[tokio::test]
 async fn a_redirect_that_would_drop_the_body_is_a_failure_and_one_that_keeps_it_is_followed() -> Result<()> {
-    let (bed, sink) = (Testbed::with_nodes(&["lost", "kept"]).await?, Sink::start().await?);
+    let (bed, sink) = (with_a_pod_on_each(&["lost", "kept"]).await?, Sink::start().await?);
     let target = sink.server.url.clone();
     let front = Server::start(move |request: Request| {
         let status = if request.body.contains("kept") { StatusCode::PERMANENT_REDIRECT } else { StatusCode::FOUND };
         std::future::ready((status, [("location", target.clone())]))
     });
     let front = front.await?;
-    let lifeboat = bed.lifeboat().flags(&[posting_to(&front)]).leading().await?;
+    let lifeboat = bed.lifeboat().flags(&[&posting_to(&front), FOR_EACH_NODE]).leading().await?;
 
     bed.warn("lost", 120);
     bed.warn("kept", 120);
@@ -141,7 +148,7 @@ async fn the_webhooks_headers_follow_no_redirect_to_another_address() -> Result<
 
 #[tokio::test]
 async fn a_leader_that_is_told_to_stop_posts_what_still_waits() -> Result<()> {
-    let (bed, sink) = (Testbed::with_nodes(&["a"]).await?, Sink::start().await?);
+    let (bed, sink) = (with_a_pod_on_each(&["a"]).await?, Sink::start().await?);
     let (is_open, gate) = tokio::sync::watch::channel(false);
     let received = sink.received.clone();
     // This webhook asks for a second's patience until the leader has gone, so the notification stays in the queue.
@@ -154,7 +161,7 @@ async fn a_leader_that_is_told_to_stop_posts_what_still_waits() -> Result<()> {
         ))
     });
     let chat = chat.await?;
-    let mut lifeboat = bed.lifeboat().flags(&[posting_to(&chat)]).leading().await?;
+    let mut lifeboat = bed.lifeboat().flags(&[&posting_to(&chat), FOR_EACH_NODE]).leading().await?;
     bed.warn("a", 120);
     bed.event("a", "DrainFinished").await?;
 
@@ -197,7 +204,7 @@ async fn only_the_chosen_events_and_causes_are_told_and_a_blocked_drain_is_one()
 
 #[tokio::test]
 async fn a_template_that_names_no_events_gets_only_the_two_that_it_knows() -> Result<()> {
-    let (bed, sink) = (Testbed::with_nodes(&["a"]).await?, Sink::start().await?);
+    let (bed, sink) = (with_a_pod_on_each(&["a"]).await?, Sink::start().await?);
     let template = format!("--webhook-template={}", bed.plane.write("body.j2", "{{ event }}")?);
     let lifeboat = bed.lifeboat().flags(&[posting_to(&sink.server), template]).leading().await?;
     bed.cli(&["pause"]).await?.success()?;

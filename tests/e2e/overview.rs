@@ -71,10 +71,26 @@ async fn status_fails_without_a_leader_and_keeps_a_records_text_inert() -> Resul
 
     assert_eq!(status.code, Some(3));
     assert_has(&unwrapped(&status.stdout), "no Lifeboat controller is running");
-    assert_has(&unwrapped(&bed.cli(&["report"]).await?.success()?), "1 stuck");
+    assert_has(&unwrapped(&bed.cli(&["report"]).await?.success()?), "1 drain, 1 pod.");
     for command in ["status", "report"] {
         assert!(!in_colour(command).await?.stdout.contains("\u{1b}[2J"), "{command}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_names_the_silent_nodes() -> Result<()> {
+    let bed = Testbed::on_metal(&["a", "b", "c", "d"]).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    ["a", "b", "c"].into_iter().for_each(|node| bed.fleet.stop_kubelet(node));
+
+    let names_them = async || Some(bed.cli(&["status"]).await.ok()?.stdout).filter(|it| it.contains("Silent: 3 nodes"));
+    let screen = unwrapped(&eventually("status has them", 120, names_them).await?);
+    assert!(
+        screen.contains(" a (for ") && screen.contains(" c (for ") && !screen.contains("No node is being"),
+        "{screen}"
+    );
     Ok(())
 }
 
@@ -107,11 +123,11 @@ async fn report_adds_up_real_drains_by_cause_and_pool_with_each_workloads_fix_an
     let screen = unwrapped(&bed.cli(&["report", "--since", "30d", &viewer]).await?.success()?);
 
     for part in [
-        "In the last 30 days: 2 drains, 3 pods, 2 of them harmed.",
+        "In the last 30 days: 2 drains, 3 pods. 3 workloads harmed",
         "may be missing",
         "Interruption 1 2 1 1 0 0 1 Manual 1 1 1 0 0 0 0",
         "cheap 1 2 1 1 0 0 1 (no pool) 1 1 1 0 0 0 0",
-        "default/Pod/deaf: 1 of 1 pod harmed; 1 overran fix: make it exit on SIGTERM",
+        "default/Pod/tidy is gone for good why: it has no controller",
         "default/Pod/deaf > 2 s 2 s",
     ] {
         assert_has(&screen, part);

@@ -105,7 +105,7 @@ async fn a_pod_whose_replacement_runs_and_is_not_ready_goes_if_its_rollout_allow
     bed.patch(&format!("{DEPLOYMENTS}/web"), json!({"spec": {"paused": true}})).await?;
     bed.patch(&format!("{sets}/{}", text(&bed.list(sets).await?[0]["metadata"]["name"])), gated).await?;
 
-    assert_has(&bed.cli(&["check", "victim"]).await?.stdout, "set maxUnavailable to 0");
+    assert_has(&bed.cli(&["check", "victim", "--fail-on=MayBeDown"]).await?.stdout, "set maxUnavailable to 0");
     assert_has(&why_not_replaced(&bed, "web").await?, "may hold a lock");
     Ok(())
 }
@@ -176,7 +176,7 @@ async fn single_replicas_take_turns_in_a_quota_that_has_room_for_one() -> Result
     bed.fleet.place(&["victim"], 4, apps.map(|app| [deployment(app, 1), service(app)]).concat()).await?;
     with_quota(&bed, json!({"hard": {"pods": "5"}})).await?;
     let (availability, _lifeboat) = (Availability::watch(&bed, 4).await?, bed.lifeboat().leading().await?);
-    assert_has(&bed.cli(&["check", "victim"]).await?.stdout, "lacks room for all the replacements");
+    assert_has(&bed.cli(&["check", "victim", "--all", "-o=json"]).await?.stdout, "lacks room for all the replacements");
 
     bed.apply(node_drain("drain", "victim")).await?;
 

@@ -97,7 +97,7 @@ async fn a_dry_run_gives_the_order_and_what_would_break_and_changes_nothing() ->
     let in_turns = bed.cli(&["drain", "a", "b", "c", "--max-unavailable=100%", "--dry-run", &drainer]).await?;
     let at_once = bed.cli(&["drain", "a", "b", "c", "--dry-run", "-o", "json"]).await?;
 
-    let expected = "Step 1: a, b (2 pods)\nStep 2: c (2 pods)\n  default/StatefulSet/single: Downtime: it has no";
+    let expected = "Step 1: a, b (2 pods)\nStep 2: c (2 pods)\n  default/StatefulSet/single: Downtime: a StatefulSet";
     assert_has(&format!("{}{}", in_turns.stdout, in_turns.stderr), expected);
     let risks = &serde_json::from_str::<Value>(&at_once.stdout)?["steps"][0]["risks"];
     assert_eq!((in_turns.code, text(&risks["default/StatefulSet/db"][0]["kind"])), (Some(3), "Downtime"));

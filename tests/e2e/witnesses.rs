@@ -21,7 +21,7 @@ async fn machines_that_compute_never_knew_are_not_forced_when_they_fall_silent()
     let _lifeboat = bed.lifeboat().cloud(gcp.environment()).policy(NO_BRAKE)?.leading().await?;
 
     for node in nodes {
-        assert_has(text(&is_not_forced(&bed, node).await?["status"]["message"]), "it never knew it or its peers");
+        assert_has(text(&is_not_forced(&bed, node).await?["status"]["message"]), "may be asking the wrong account");
     }
     Ok(())
 }
@@ -61,7 +61,10 @@ async fn a_webhook_that_called_a_heartbeating_node_off_is_distrusted_by_the_next
     drop(first);
     let _second = launch().leading().await?;
 
-    assert_has(text(&is_not_forced(&bed, "victim").await?["status"]["message"]), "it was reported so while it ran");
+    assert_has(
+        text(&is_not_forced(&bed, "victim").await?["status"]["message"]),
+        "so it was earlier while its node sent heartbeats",
+    );
     Ok(())
 }
 

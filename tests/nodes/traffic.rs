@@ -44,3 +44,25 @@ async fn no_request_fails_while_a_single_replica_with_a_pre_stop_pause_moves() -
     assert_eq!(failures(&cluster, true, true).await?, 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_recorded_downtime_is_within_two_seconds_of_what_a_client_saw() -> Result<()> {
+    let cluster = Cluster::start(2).await?;
+    let _lifeboat = cluster.lifeboat().leading().await?;
+    cluster.place("m1", 1, [running(stateful_set("db"), server()), server_service("db")]).await?;
+    let address = cluster.service_address("db").await?;
+    let traffic = Traffic::start(address.clone()).await?;
+
+    cluster.cli(&["drain", "m1"]).await?.success()?;
+
+    let is_done = |entry: &Value| entry["done"] == true;
+    let entry =
+        async || Some(cluster.records("m1").await.ok()?.first()?["status"]["workloads"][0].clone()).filter(is_done);
+    let entry = eventually("the workload is whole", 300, entry).await?;
+    until("the new pod answers", async || request(address.clone()).await.is_ok()).await?;
+    // The client sends ten requests a second.
+    let (seen, recorded) = (report_failures("db", &traffic.stop().await) as f64 / 10.0, entry["downSeconds"].as_f64());
+    println!("the client saw {seen:.1} s, and the record has {recorded:?}");
+    assert!(recorded.is_some_and(|recorded| recorded > 0.0 && (recorded - seen).abs() <= 2.0), "{entry:#}");
+    Ok(())
+}

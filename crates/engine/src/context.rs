@@ -63,6 +63,8 @@ pub struct DrainAccount {
     pub node: String,
     pub records: Vec<RecordRef>,
     pub status: Arc<Status>,
+    /// Describes the notice that leads it.
+    pub notice: String,
     /// What its record said when this leader first saw it. Only the first account has that.
     pub stored: Option<Box<Status>>,
 }

@@ -372,6 +372,19 @@ impl Fleet {
         // The scheduler has a cache of its own to catch up.
         crate::pause(0.5).await;
         let began = Some(Instant::now());
+        // The scheduler can miss the binding of a claim for which a pod already waits, and tries again only after 5 minutes.
+        let is_storage =
+            |object: &Value| object["kind"] == "PersistentVolume" || object["spec"]["volumeName"].is_string();
+        let (storage, objects): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_storage);
+        self.api.apply_all(storage.clone()).await?;
+        for claim in storage.iter().filter(|object| object["kind"] == "PersistentVolumeClaim") {
+            let path =
+                format!("/api/v1/namespaces/default/persistentvolumeclaims/{}", text(&claim["metadata"]["name"]));
+            crate::until("the claim is bound", async || {
+                self.api.get(&path).await.is_ok_and(|it| it["status"]["phase"] == "Bound")
+            })
+            .await?;
+        }
         self.api.apply_all(objects).await?;
         self.serving(pods, |pod| nodes.contains(&&*pod.node) && pod.created_at >= began).await?;
         for node in others {

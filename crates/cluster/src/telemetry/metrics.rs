@@ -190,6 +190,7 @@ impl Metrics {
         for kind in HarmKind::iter() {
             drop(self.harm.get_or_create(&label("kind", <&str>::from(kind))));
         }
+        drop(self.workload_downtime.get_or_create(&WorkloadLabels::default()));
         for kind in ["forbidden", "overloaded", "unreachable", "other"] {
             drop(self.api_errors.get_or_create(&label("kind", kind)));
         }
@@ -283,6 +284,8 @@ impl Metrics {
     }
 
     fn labels_of(&self, namespace: &str, workload: &str) -> WorkloadLabels {
+        // A pod that has no owner would be a series of its own.
+        let workload = if workload.starts_with("Pod/") { "none" } else { workload };
         let mut labels = WorkloadLabels { namespace: plain(namespace), workload: plain(workload) };
         let mut known = self.workloads.lock();
         if known.len() >= MOST_WORKLOADS && !known.contains(&labels) {

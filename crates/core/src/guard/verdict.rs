@@ -95,9 +95,15 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
     let can_never_open = |budget: &&BudgetView| budget.desired_healthy > budget.expected;
     allow_if_any([
         (!pod.ready || pod.termination.is_some(), "the pod does not serve"),
-        (settings.action == Action::Ignore || !settings.replace_first || !opts_in, "the pod or its node is exempt"),
+        (
+            settings.action == Action::Ignore || !settings.replace_first || !opts_in,
+            "the guard does not cover this pod or its node",
+        ),
         (!pod.can_be_detached, "its workload cannot start a replacement first"),
-        (budgets.len() > 1 || budgets.iter().any(can_never_open), "no replacement would open its budgets"),
+        (
+            budgets.len() > 1 || budgets.iter().any(can_never_open),
+            "its budgets would refuse the eviction even after a replacement",
+        ),
     ])?;
 
     // A drain's first evictions can overtake the watch on its cordon, so a Node that seems to stay is read afresh.

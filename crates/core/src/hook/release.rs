@@ -75,7 +75,9 @@ impl HookWait {
                 "the kubelet is unreachable; the lifecycle hook is held because a pod may still be finishing its work",
             ),
             Self::Kubelet => Some("the kubelet is unreachable; the lifecycle hook is about to be completed"),
-            Self::Brake => Some("the lifecycle hook is held by the brake: too many nodes are silent at once"),
+            Self::Brake => Some(
+                "the lifecycle hook is held by the brake: so many nodes are silent that the network may be at fault",
+            ),
             Self::Volumes => Some("the lifecycle hook is waiting for volumes to detach, for 2 minutes at most"),
             Self::Balancers => Some("the lifecycle hook is waiting for load balancers to stop using the node"),
         }

@@ -93,7 +93,8 @@ impl TouchedPods<'_> {
     }
 
     fn moments(&self, pod: &PodEntry) -> impl Iterator<Item = Timestamp> + use<> {
-        let is_soon_after = |at: &Timestamp| self.status.started_at.is_some_and(|start| start <= at.plus(PART_OF_THE_DRAIN));
+        let is_soon_after =
+            |at: &Timestamp| self.status.started_at.is_some_and(|start| start <= at.plus(PART_OF_THE_DRAIN));
         let is_of_the_drain = |at: &Timestamp| pod.action != Some(PodAction::AlreadyTerminating) || is_soon_after(at);
         // A Job may be running well behind a silent kubelet, and so has lost nothing until the pod is taken from it.
         let is_lost = !pod.runs_once || pod.outcome == Some(Outcome::Lost);

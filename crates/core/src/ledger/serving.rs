@@ -148,7 +148,12 @@ impl ServingLog {
                     .map_or(Timestamp::MAX, |at| pod.detached_at.unwrap_or(at).min(at).minus(READING_REACHES_BACK));
                 let unsure = Period::new(Timestamp::MIN, taken_at).into();
                 let to = left_at.into_iter().chain(self.first_read_at).min();
-                self.runs.push(ServingRun { to, unsure, is_told_of: pod.ready, ..ServingRun::new(&pod.name, node, None) });
+                self.runs.push(ServingRun {
+                    to,
+                    unsure,
+                    is_told_of: pod.ready,
+                    ..ServingRun::new(&pod.name, node, None)
+                });
             }
         }
     }

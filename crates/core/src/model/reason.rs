@@ -110,11 +110,13 @@ impl fmt::Display for Reason {
             Self::NotRemoved { grace_ended } => {
                 write!(f, "its grace ended at {}, and its kubelet has not removed it", to_second(*grace_ended))
             }
-            Self::ToleratesCordon => f.write_str("it tolerates the cordon and came back"),
+            Self::ToleratesCordon => {
+                f.write_str("it tolerates the cordon, so its replacement was placed on this node again")
+            }
             Self::KeepsComingBack => {
                 f.write_str("its workload keeps placing pods on this node; evicting them at a slower pace")
             }
-            Self::LeftToCollector => f.write_str("left to Kubernetes's pod collector"),
+            Self::LeftToCollector => f.write_str("it has ended, and Kubernetes is about to remove it"),
             Self::WentWithMachine { removed } => write!(f, "still there when the machine went; {removed}"),
             Self::EndedByItself => f.write_str("it ended by itself"),
             Self::EndNotReported { removed } => write!(
@@ -138,7 +140,7 @@ impl fmt::Display for Reason {
                 write!(f, "needs more than the {given} s it can get (it asks for {wanted} s)")
             }
             Self::GraceUsedUp { given } => write!(f, "killed after its full {given} s of grace"),
-            Self::Overridden { by } => write!(f, "held by {by} until overridden"),
+            Self::Overridden { by } => write!(f, "held by {by} until the machine was about to go, and then deleted"),
             Self::NotReplaced => f.write_str("no replacement was seen Ready on another node before it left"),
             Self::StillStopping => f.write_str("it was still stopping when the drain ended"),
             Self::Stayed => f.write_str("it stayed on the node"),

@@ -254,7 +254,7 @@ impl Obstacle {
             Self::DetachRefused => "the cluster refused to let it be detached",
             Self::DetachUnanswered => "the request to detach it kept failing",
             Self::TimedOut => "its replacement was not Ready in time",
-            Self::OutOfTime => "its replacement was not Ready by the pod's last safe moment",
+            Self::OutOfTime => "its replacement was not Ready when the pod had to begin stopping",
         }
     }
 

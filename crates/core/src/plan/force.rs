@@ -100,7 +100,7 @@ pub(super) fn clear_earlier_boot(p: &Planner, start: Timestamp) -> Work {
     let work = Work { state: State::Open(Phase::Draining), power, ..Work::default() };
     let Some(pods) = s.pods else { return work };
     if s.liveness.heartbeat < Some(start) && pods.iter().any(|pod| !pod.stays()) {
-        let message = Message::new("another machine took the name; waiting to see whether its kubelet is up");
+        let message = Message::new("a new machine has this node's name; waiting for its kubelet's first heartbeat");
         return Work { message, ..work };
     }
     let is_leftover = |pod: &&PodView| {

@@ -48,7 +48,9 @@ pub(super) fn drain(p: &Planner, drain: &ActiveDrain, turn: &TurnPlan) -> Work {
         true => Mobility::MoveNothing,
     };
     if mobility == Mobility::MoveNothing && drain.only_silence && s.node.is_some_and(|node| node.marks.is_none()) {
-        let message = Message::new("the node is silent; waiting for proof, or for Kubernetes to give it up");
+        let message = Message::new(
+            "the node sends no heartbeats; waiting for proof that its machine is off, or for Kubernetes to mark it unreachable",
+        );
         return Work { message, ..Work::default() };
     }
     p.need(Need::Pods);
@@ -72,7 +74,7 @@ pub(super) fn drain(p: &Planner, drain: &ActiveDrain, turn: &TurnPlan) -> Work {
         ..Work::default()
     };
     if may_be_cut_off && s.fleet.brakes.silence {
-        work.message.add("held by the brake: too many nodes are silent at once");
+        work.message.add("held by the brake: so many nodes are silent that the network may be at fault");
     }
     if s.pods.is_some() && (is_cordoned || (may_send && s.node_refusal.is_some())) {
         work.set_phase_from_pods(p);

@@ -65,7 +65,10 @@ impl Bindings {
                 self.0.insert(name.clone(), Binding(uid, Some(uuid)));
                 Ok(())
             }
-            None => Err("it is not bound yet: its system has not read as on while it heartbeated".to_owned()),
+            None => Err(
+                "it is not bound yet: Lifeboat has not yet seen its BMC report it as on while the node sent heartbeats"
+                    .to_owned(),
+            ),
         }
     }
 

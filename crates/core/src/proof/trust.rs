@@ -338,10 +338,10 @@ impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Distrusted => {
-                "the machine is reported off or absent, but it was reported so while it ran, so that is no proof"
+                "the machine is reported off or absent, but so it was earlier while its node sent heartbeats, so that is no proof"
             }
             Self::NeverKnewIt => {
-                "the cloud does not find the machine, but it never knew it or its peers, so that is no proof"
+                "the cloud does not find the machine, but Lifeboat may be asking the wrong account or project, so that is no proof"
             }
             Self::NotSilentYet => "the machine is reported off or absent; waiting for the node to fall silent too",
             Self::MayBeFrozen => "the machine is stopped but may be hibernated, so its pods could run again",

@@ -26,9 +26,12 @@ pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, at: Timesta
     let progress = Progress::of(attempt, workload, at);
     let while_refused = if attempt.now < at.plus(DISCOVERED_WITHIN) { RENEW_WHILE_REFUSED } else { RENEW_EVERY };
     let renews_at = |every| attempt.pod.renewed_at.unwrap_or(at).plus(every).max(attempt.retries_at().unwrap_or(at));
-    let renew = Next::Send(PodChange::Renew(attempt.protection()), Some(attempt.now.plus(secs(1))));
+    let renew = |moments: &[Option<Timestamp>]| {
+        let ahead = moments.iter().flatten().copied().filter(|at| *at > attempt.now);
+        Next::Send(PodChange::Renew(attempt.protection()), ahead.chain([attempt.now.plus(secs(1))]).min())
+    };
     let wait = |waits, moments: [Option<Timestamp>; 3]| match renews_at(RENEW_EVERY) {
-        due if attempt.now >= due => renew.clone(),
+        due if attempt.now >= due => renew(&moments),
         due => attempt.wait(waits, moments.into_iter().chain([Some(due)])),
     };
     // This is asked as soon as the replacement has a node, so that the answer is there when it is Ready.
@@ -46,7 +49,7 @@ pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, at: Timesta
             }
             (_, Some(at)) if attempt.now < at => wait(Waits::ForBalancers(at), [Some(at), None, None]),
             _ if attempt.shut_budget.is_none() => Next::Replaced(None),
-            _ if attempt.now >= renews_at(while_refused) => renew,
+            _ if attempt.now >= renews_at(while_refused) => renew(&[]),
             _ => Next::Replaced(Some(renews_at(while_refused))),
         };
     }

@@ -49,6 +49,7 @@ const JOB_PATIENCE: Duration = Duration::from_secs(30);
 pub struct FollowedDrain {
     pub node: String,
     pub status: Arc<Status>,
+    pub notice: String,
     pub notified: Notified,
     /// The indices of each workload's pods in the status.
     pods_of: BTreeMap<WorkloadRef, Vec<usize>>,
@@ -104,6 +105,7 @@ impl FollowedDrain {
         let mut drain = Self {
             node: account.node.clone(),
             status: account.status.clone(),
+            notice: account.notice.clone(),
             notified,
             pods_of: BTreeMap::new(),
             has_new_status: true,

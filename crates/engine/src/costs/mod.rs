@@ -112,6 +112,9 @@ impl Costs {
         }
         let status = Arc::new(record.status.of_the_drain());
         let (records, stored) = (vec![RecordRef::from(&*record)], Some(Box::new(record.status)));
-        self.drains.insert(record.uid, FollowedDrain::new(DrainAccount { node: record.node, records, status, stored }));
+        self.drains.insert(
+            record.uid,
+            FollowedDrain::new(DrainAccount { node: record.node, records, status, notice: String::new(), stored }),
+        );
     }
 }

@@ -52,6 +52,8 @@ struct Storm {
     harms: Vec<Harm>,
     avoided: usize,
     unknown: usize,
+    /// Describes the first drain's notice.
+    notice: String,
     /// The first drain's record and status, for a storm that has only one.
     first: Option<(String, String, Status)>,
 }
@@ -69,10 +71,11 @@ impl Storms {
         // A drain that has outlasted its storm, or its leader, joins another only to tell of its end.
         if !has_joined && (drain.notified == Notified::Nothing || drain.is_over()) {
             let starts_at = (drain.notified == Notified::Nothing).then_some(now.plus(GATHERED_FOR));
-            let storm = self
-                .0
-                .entry(drain.status.cause.unwrap_or(Cause::Manual))
-                .or_insert(Storm { starts_at, ..Storm::default() });
+            let storm = self.0.entry(drain.status.cause.unwrap_or(Cause::Manual)).or_insert(Storm {
+                starts_at,
+                notice: drain.notice.clone(),
+                ..Storm::default()
+            });
             storm.under_way.push(drain.node.clone());
             storm.joined_at = now;
             storm.moved_at = now;
@@ -151,7 +154,9 @@ impl Storm {
     fn how_it_began(&self, cause: Cause) -> String {
         let deadline = self.first.as_ref().and_then(|(.., status)| status.deadline);
         let deadline = deadline.map_or("no deadline".to_owned(), |at| format!("deadline {}", to_second(at)));
-        format!("Draining {}. Cause: {cause}; {deadline}", named(&self.under_way))
+        let anyway = self.first.as_ref().and_then(|(.., status)| status.turn.as_ref()?.started_anyway.as_ref());
+        let anyway = anyway.map(|why| format!("; {why}")).unwrap_or_default();
+        format!("Draining {}. {cause}: {}; {deadline}{anyway}", named(&self.under_way), self.notice)
     }
 
     fn how_it_ended(&self) -> String {

@@ -283,7 +283,13 @@ impl GuardRecord {
                 format!("{by} evicted pods, and the eviction guard held some of those evictions; {}", status.summary());
             self.published = self.status.clone();
             let (records, stored) = (vec![RecordRef::from(&*record.view)], self.stored.take());
-            let account = DrainAccount { node: self.node.clone(), records, status: self.published.clone(), stored };
+            let account = DrainAccount {
+                node: self.node.clone(),
+                records,
+                status: self.published.clone(),
+                notice: String::new(),
+                stored,
+            };
             cx.tell_the_costs(&record.view.uid, account);
         }
         record.write(&self.published, false, &Part::GuardRecords, cx.effects);

@@ -14,6 +14,7 @@ pub struct Accounts {
     /// The UID of the drain's first record.
     id: String,
     node: String,
+    pub notice: String,
     /// Until the first account has taken it along.
     stored: Option<Box<Status>>,
     /// The status and the number of records in the last account.
@@ -23,7 +24,13 @@ pub struct Accounts {
 impl Accounts {
     pub fn new(first: &RecordView) -> Self {
         let stored = Some(Box::new(first.status.clone()));
-        Self { id: first.uid.clone(), node: first.node.clone(), stored, given: Default::default() }
+        Self {
+            id: first.uid.clone(),
+            node: first.node.clone(),
+            notice: String::new(),
+            stored,
+            given: Default::default(),
+        }
     }
 
     /// A drain that has no pods costs nothing.
@@ -32,8 +39,13 @@ impl Accounts {
         if is_news && !status.pods.is_empty() && !cx.config.dry_run {
             self.given = (Arc::downgrade(status), records.len());
             let records = records.iter().map(|record| RecordRef::from(&*record.view)).collect();
-            let account =
-                DrainAccount { node: self.node.clone(), records, status: status.clone(), stored: self.stored.take() };
+            let account = DrainAccount {
+                node: self.node.clone(),
+                records,
+                status: status.clone(),
+                notice: self.notice.clone(),
+                stored: self.stored.take(),
+            };
             cx.tell_the_costs(&self.id, account);
         }
     }

@@ -276,6 +276,7 @@ impl Drain {
         }
         let leading = notices.iter().find(|notice| Some(notice.cause) == self.status.cause);
         let what = leading.map_or("", |notice| &notice.summary);
+        what.clone_into(&mut self.accounts.notice);
         let awaits_pods = self.needs(Need::Pods) && !pods.listed && self.status.ending.is_none();
         self.announcer.began(&self.status, &self.plan, what, awaits_pods, cx.effects);
         if self.published == self.status {

@@ -21,8 +21,7 @@ use crate::{
     terminal::{Exit, STRONG, paint, plain, say, say_json, wrap},
 };
 
-const ROWS_SHOWN: usize = 10;
-const TABLE_ROWS_SHOWN: usize = 5;
+const ROWS_SHOWN: usize = 5;
 const NAME_WIDTH: usize = 26;
 
 pub async fn report(kube: &Kube, args: cli::ReportArgs) -> anyhow::Result<Exit> {
@@ -78,12 +77,7 @@ fn costs(report: &Report, args: &cli::ReportArgs) -> Vec<String> {
         0,
         &format!("{when}{place}: {drains}, {pods}. {harmed} harmed, {down} of downtime, {avoided} avoided."),
     )];
-    let most = if args.all { usize::MAX } else { ROWS_SHOWN };
-    lines.extend((!report.harm.is_empty()).then(|| format!("\n{}", paint(STRONG, "Outages and lost work"))));
-    lines.extend(report.harm.iter().take(most).flat_map(harm::lines));
-    lines.extend(
-        (report.harm.len() > most).then(|| format!("  and {} more, which --all shows", report.harm.len() - most)),
-    );
+    lines.extend(harm::lines(&report.harm, args.all));
     let those =
         |has: fn(&WorkloadReport) -> bool| report.workloads.iter().filter(|it| has(it)).map(name).collect::<Vec<_>>();
     for (heading, names) in [
@@ -101,7 +95,7 @@ fn costs(report: &Report, args: &cli::ReportArgs) -> Vec<String> {
 }
 
 fn tables(report: &Report, all: bool) -> Vec<String> {
-    let (mut lines, most) = (Vec::new(), if all { usize::MAX } else { TABLE_ROWS_SHOWN });
+    let (mut lines, most) = (Vec::new(), if all { usize::MAX } else { ROWS_SHOWN });
     let mut pools: Vec<_> = report.pools.iter().collect();
     pools.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.harmed, tally.drains)));
     let pool = |(name, tally): (&String, &Tally)| row(if name.is_empty() { "(no pool)" } else { name }, tally);

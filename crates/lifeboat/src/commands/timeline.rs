@@ -93,9 +93,7 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
 
 fn costs(status: &Status, all: bool) -> Vec<String> {
     let harms = harm::sum(harm::of(status));
-    let mut lines =
-        Vec::from_iter((!harms.is_empty()).then(|| format!("\n{}", paint(STRONG, "Outages and lost work"))));
-    lines.extend(harms.iter().flat_map(super::harm::lines));
+    let mut lines = super::harm::lines(&harms, all);
     let with_fewest = |entry: &WorkloadEntry| match entry
         .fewest_ready
         .zip(entry.ready_before)

@@ -98,7 +98,7 @@ fn the_record_says_that_a_hook_waits_for_an_unreachable_kubelet() {
 fn the_record_says_that_the_brake_holds_a_hook() {
     assert_eq!(
         message_while_held(hooked().unreachable_since(0).with_brakes(Brakes { silence: true, health: false })),
-        "the lifecycle hook is held by the brake: too many nodes are silent at once"
+        "the lifecycle hook is held by the brake: so many nodes are silent that the network may be at fault"
     );
 }
 

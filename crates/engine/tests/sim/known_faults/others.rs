@@ -29,10 +29,15 @@ pub(super) static FAULTS: &[KnownFault] = &[
         rules: &[Rule::MorePodsMoved],
         is_cause: |case| {
             let was_refilled = |pod: &Pod| {
-                let Some((stop, index)) = pod.stop.filter(|stop| stop.by == Actor::Lifeboat).zip(pod.node) else { return false };
-                let (node, is_later) = (&case.history.nodes[index], |it: &&Pod| it.workload == pod.workload && it.placed_at > Some(stop.at));
+                let Some((stop, index)) = pod.stop.filter(|stop| stop.by == Actor::Lifeboat).zip(pod.node) else {
+                    return false;
+                };
+                let (node, is_later) = (&case.history.nodes[index], |it: &&Pod| {
+                    it.workload == pod.workload && it.placed_at > Some(stop.at)
+                });
                 let was_lost = |it: &Pod| it.runs.iter().any(|run| matches!(run.end, Some((_, End::WithItsMachine))));
-                node.has_notice(&[NoticeKind::Guess], stop.at) && case.history.pods_on(index).filter(is_later).any(was_lost)
+                node.has_notice(&[NoticeKind::Guess], stop.at)
+                    && case.history.pods_on(index).filter(is_later).any(was_lost)
             };
             case.history.pods.iter().any(was_refilled)
         },

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::kill_the_leader_after_each_write;
 use crate::{
     script::*,
-    story::{Event, Story},
+    story::{Event, SECOND, Story},
 };
 
 fn warned(story: Story) -> Story {
@@ -56,8 +56,7 @@ fn a_new_leader_says_what_nobody_saw_and_follows_the_rest() {
 
 #[test]
 fn the_downtime_is_true_whenever_the_leader_dies() {
-    let story =
-        warned(cluster(2).with(stateful_set(1).on(0)).with(stateful_set(1).stops_in(0).on(0)));
+    let story = warned(cluster(2).with(stateful_set(1).on(0)).with(stateful_set(1).stops_in(0).on(0)));
     for played in kill_the_leader_after_each_write(&story, &["evict w0", "evict w1"]) {
         let outcomes: Vec<_> = played.history.records.iter().flat_map(|it| &it.costs).map(|it| &it.outcome).collect();
         assert_eq!(outcomes, ["Down", "Down"], "{}", played.report());
@@ -97,4 +96,15 @@ fn a_new_leader_finishes_the_guards_record() {
         "{}",
         played.report()
     );
+}
+
+#[test]
+fn the_record_of_a_full_node_whose_every_workload_goes_down_stays_under_256_kib() {
+    let mut story = (0..250).fold(cluster(2), |story, _| story.with(stateful_set(1).on(0)));
+    story.nodes.iter_mut().for_each(|node| node.capacity = 250);
+    let played = warned(story).judge(120 * SECOND, false);
+    let status = played.status(0);
+    // A real cluster has longer names and UIDs.
+    let size = status.to_string().len() + 250 * 250;
+    assert!(status["workloads"][249]["outcome"] == "Down" && size < 256 * 1024, "{size}");
 }

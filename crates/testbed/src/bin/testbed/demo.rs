@@ -1,6 +1,7 @@
-//! A spot node with 40 pods gets a warning, and vanishes before its drain is over.
+//! A spot node with 40 pods gets a warning, and vanishes before its drain is over. A second cluster has the same happen to
+//! it without Lifeboat.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lifeboat_testbed::{
@@ -12,12 +13,17 @@ use lifeboat_testbed::{
         gcp::Gcp,
         moto::Moto,
     },
+    eventually,
     fleet::{Platform, Power},
-    manifests::{START_SECONDS, With, deployment, pod, service, shut_budget, stateful_set},
+    manifests::{START_SECONDS, With, deployment, service, shut_budget, stateful_set},
     notices, pause,
 };
 
 const NODE: &str = "spot-1";
+const SPARE: &str = "steady-1";
+const APPS: [&str; 5] = ["web", "worker", "slow", "held", "db"];
+/// A cloud's controller deletes the Node of a machine that is gone, some time after it has ceased to be Ready.
+const NODE_DELETED_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Cloud {
@@ -34,17 +40,11 @@ enum Emulator {
 
 pub async fn run(cloud: Cloud) -> Result<()> {
     println!("Starting etcd, Kubernetes, simulated kubelets and a cloud emulator, all on loopback.");
-    let bed = Testbed::start(Options { is_test: false, ..Options::default() }).await?;
+    let (bed, twin) = (start().await?, start().await?);
     let emulator = Emulator::start(&bed, cloud).await?;
-    let workers = (0..36).map(|index| pod(&format!("worker-{index}"), NODE).stops_in(1 + index % 4));
-    let notable = [
-        deployment("web", 1).grace(5).annotated(START_SECONDS, 2),
-        pod("slow", NODE).grace(5).stops_in(60),
-        stateful_set("held").grace(10).stops_in(1),
-        stateful_set("db").grace(600).stops_in(600),
-    ];
-    let placed = bed.fleet.place(&[NODE], 40, workers.chain(notable).chain([shut_budget("held"), service("web")]));
-    let (_, _lifeboat) = tokio::try_join!(placed, bed.lifeboat().cloud(emulator.environment()).leading())?;
+    twin.fleet.add_all(&[NODE, SPARE], Platform::Ec2).await?;
+    let (_, _, _lifeboat) =
+        tokio::try_join!(fill(&bed), fill(&twin), bed.lifeboat().cloud(emulator.environment()).leading())?;
     let availability = Availability::watch(&bed, 1).await?;
     println!("{NODE} runs 40 pods. `slow` ignores SIGTERM, `held` has a shut budget, `db` takes minutes to stop,");
     println!("and `web` is the only replica of its Service.\n");
@@ -64,6 +64,8 @@ pub async fn run(cloud: Cloud) -> Result<()> {
     }
     say("the machine vanishes, with `db` still on it");
     emulator.vanish(&bed).await?;
+    twin.fleet.set_power(NODE, Power::Terminated);
+    let vanished_at = Instant::now();
     bed.fleet.serving(1, |pod| pod.app == "db" && pod.node != NODE).await?;
     say("the cloud confirmed it, and `db` runs on another node");
 
@@ -79,13 +81,69 @@ pub async fn run(cloud: Cloud) -> Result<()> {
     described.lines().skip_while(|line| !line.starts_with("Events:")).for_each(|line| println!("{line}"));
     ensure!(availability.went_down().is_empty(), "the Service went down");
     println!("\nThe Service `web` had a ready endpoint throughout.");
+    let is_known =
+        |record: &serde_json::Value| items(&record["status"]["workloads"]).iter().all(|it| it["done"] == true);
+    eventually("the workloads are whole", 120, async || {
+        bed.records(NODE).await.ok().filter(|all| all.iter().all(is_known))
+    })
+    .await?;
     println!("\n$ lifeboat explain {NODE}\n{}", bed.cli(&["explain", NODE]).await?.success()?);
+    println!("Waiting up to two minutes for the second cluster, where the same machine vanished without Lifeboat.");
+    let without = recovery_of(&twin, vanished_at).await?;
+    println!("\n$ lifeboat report --since 1h\n{}", bed.cli(&["report", "--since", "1h"]).await?.success()?);
+    compare(&serde_json::from_str(&bed.cli(&["report", "-o", "json"]).await?.success()?)?, without);
     Ok(())
+}
+
+async fn start() -> Result<Testbed> {
+    Testbed::start(Options { is_test: false, node_grace: Duration::from_secs(50), ..Options::default() }).await
+}
+
+async fn fill(bed: &Testbed) -> Result<()> {
+    let objects = [
+        deployment("web", 1).grace(5).annotated(START_SECONDS, 2),
+        deployment("worker", 36).grace(5).stops_in(3),
+        stateful_set("slow").grace(5).stops_in(60),
+        stateful_set("held").grace(10).stops_in(1),
+        stateful_set("db").grace(600).stops_in(600),
+        shut_budget("held"),
+        service("web"),
+    ];
+    bed.fleet.place(&[NODE], 40, objects).await
+}
+
+/// How long each app has no pod that serves, when nothing hears the warning.
+async fn recovery_of(twin: &Testbed, vanished_at: Instant) -> Result<Vec<Duration>> {
+    pause(NODE_DELETED_AFTER.saturating_sub(vanished_at.elapsed()).as_secs_f64()).await;
+    twin.delete(&format!("/api/v1/nodes/{NODE}")).await?;
+    let is_back = async |app: &str| {
+        let serves = async || {
+            (twin.fleet.count(|pod| pod.app == app && pod.node == SPARE && pod.ready) > 0)
+                .then(|| vanished_at.elapsed())
+        };
+        eventually(&format!("{app} is back"), 180, serves).await
+    };
+    futures::future::try_join_all(APPS.map(is_back)).await
+}
+
+fn compare(report: &serde_json::Value, without: Vec<Duration>) {
+    println!("Seconds with no Ready pod   With Lifeboat   Without");
+    for (app, without) in APPS.into_iter().zip(without) {
+        let workload =
+            items(&report["workloads"]).iter().find(|it| text(&it["workload"]).ends_with(&format!("/{app}")));
+        let with = workload.map_or("?".to_owned(), |it| it["downSeconds"].to_string());
+        let unseen = if workload.is_some_and(|it| it["partlyUnseen"] == true) { " or more" } else { "" };
+        println!("  {app:<26}{:>13}{:>10}", with + unseen, without.as_secs());
+    }
+    let after = NODE_DELETED_AFTER.as_secs();
+    println!(
+        "Without it, none of the 40 pods was asked to stop. The demo deleted that Node after {after} s, as a cloud would."
+    );
 }
 
 impl Emulator {
     async fn start(bed: &Testbed, cloud: Cloud) -> Result<Self> {
-        let nodes = [NODE, "steady-1"];
+        let nodes = [NODE, SPARE];
         if let Cloud::Gcp = cloud {
             bed.fleet.add_all(&nodes, Platform::Gce).await?;
             return Ok(Self::Gcp(Gcp::start(bed).await?));

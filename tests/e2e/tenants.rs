@@ -1,0 +1,60 @@
+//! What the commands show to a namespace's `admin`, who may read nothing else.
+
+use crate::prelude::*;
+
+const OTHER: &str = "kube-public";
+
+/// `db` is in the admin's own namespace, and the pod `secret` is in another. Returns their `--kubeconfig` flag too.
+async fn with_a_tenant() -> Result<(Testbed, Replica, String)> {
+    let bed = Testbed::with_nodes(&["a", "spare"]).await?;
+    bed.fleet.place(&["a"], 1, [stateful_set("db").annotated(START_SECONDS, 2)]).await?;
+    run_pods(&bed, [pod("secret", "a").with(json!({"metadata": {"namespace": OTHER}}))]).await?;
+    bed.apply(
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "team", "namespace": "default"}}),
+    )
+    .await?;
+    // A controller that does not run here puts `admin` together from these.
+    for part in ["admin", "edit", "view"] {
+        let role = format!("--clusterrole=system:aggregate-to-{part}");
+        let create = ["create", "rolebinding", part, &role, "--serviceaccount=default:team", "-n=default"];
+        bed.plane.run("kubectl", &create).await?.success()?;
+    }
+    let flag = format!("--kubeconfig={}", bed.plane.kubeconfig_for("default", "team", bed.plane.port).await?.display());
+    let lifeboat = bed.lifeboat().leading().await?;
+    Ok((bed, lifeboat, flag))
+}
+
+#[tokio::test]
+async fn check_judges_their_own_workloads() -> Result<()> {
+    let (bed, _lifeboat, tenant) = with_a_tenant().await?;
+    let output = bed.cli(&["check", "-n=default", &tenant]).await?;
+    assert_eq!(output.code, Some(3), "{}", output.stderr);
+    assert!(output.stdout.contains("default/StatefulSet/db") && !output.stdout.contains("secret"), "{}", output.stdout);
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_namespace_is_an_error_and_no_clean_bill() -> Result<()> {
+    let (bed, _lifeboat, tenant) = with_a_tenant().await?;
+    for command in [&["check"][..], &["report"], &["explain", "secret"]] {
+        let output = bed.cli(&[command, &["-n", OTHER, &tenant]].concat()).await?;
+        assert!(
+            output.code == Some(1) && output.stderr.contains("name your own with --namespace"),
+            "{}",
+            output.stderr
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn report_and_explain_tell_of_their_own_outage() -> Result<()> {
+    let (bed, _lifeboat, tenant) = with_a_tenant().await?;
+    bed.warn("a", 120);
+    bed.event("db-0", "WorkloadHarmed").await?;
+    for command in [&["report"][..], &["explain", "db-0"], &["explain", "a"]] {
+        let screen = words(&bed.cli(&[command, &["-n=default", &tenant]].concat()).await?.success()?);
+        assert!(screen.contains("default/StatefulSet/db was down for") && !screen.contains("secret"), "{screen}");
+    }
+    Ok(())
+}
