@@ -128,7 +128,9 @@ async fn on_a_varied_cluster_the_errors_fit_a_screen_and_are_the_workloads_that_
 
     let screen = bed.cli(&["check", "victim", "--notice=60s"]).await?.stdout;
     let found: Value = serde_json::from_str(&bed.cli(&["check", "victim", "--notice=60s", "-o=json"]).await?.stdout)?;
-    bed.warn("victim", 60);
+    let notice =
+        json!({"id": "1", "cause": "Interruption", "source": "sqs", "time": from_now(0), "deadline": from_now(60)});
+    bed.apply(node_drain("warned", "victim").with(json!({"spec": {"notices": [notice]}}))).await?;
 
     println!("{screen}");
     assert!(screen.lines().count() < 40);

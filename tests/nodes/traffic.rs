@@ -52,6 +52,7 @@ async fn the_recorded_downtime_is_within_two_seconds_of_what_a_client_saw() -> R
     cluster.place("m1", 1, [running(stateful_set("db"), server()), server_service("db")]).await?;
     let address = cluster.service_address("db").await?;
     let traffic = Traffic::start(address.clone()).await?;
+    pause(1.0).await;
 
     cluster.cli(&["drain", "m1"]).await?.success()?;
 
@@ -60,8 +61,8 @@ async fn the_recorded_downtime_is_within_two_seconds_of_what_a_client_saw() -> R
         async || Some(cluster.records("m1").await.ok()?.first()?["status"]["workloads"][0].clone()).filter(is_done);
     let entry = eventually("the workload is whole", 300, entry).await?;
     until("the new pod answers", async || request(address.clone()).await.is_ok()).await?;
-    // The client sends ten requests a second.
-    let (seen, recorded) = (report_failures("db", &traffic.stop().await) as f64 / 10.0, entry["downSeconds"].as_f64());
+    pause(1.0).await;
+    let (seen, recorded) = (traffic.longest_silence().as_secs_f64(), entry["downSeconds"].as_f64());
     println!("the client saw {seen:.1} s, and the record has {recorded:?}");
     assert!(recorded.is_some_and(|recorded| recorded > 0.0 && (recorded - seen).abs() <= 2.0), "{entry:#}");
     Ok(())

@@ -68,8 +68,8 @@ struct ServingRun {
     node: String,
     /// It is `None` if a drain told of the pod, and no reading had shown it.
     from: Option<Timestamp>,
-    /// A drain has seen it Ready, and has told of it before any reading did.
-    is_told_of: bool,
+    /// When a drain saw it Ready, if that told of it before any reading did.
+    told_of_at: Option<Timestamp>,
     to: Option<Timestamp>,
     /// Until when its kubelet is known to have been alive.
     heard_at: Option<Timestamp>,
@@ -151,7 +151,7 @@ impl ServingLog {
                 self.runs.push(ServingRun {
                     to,
                     unsure,
-                    is_told_of: pod.ready,
+                    told_of_at: pod.ready.then(|| taken_at.min(self.reviewed_at.minus(READING_REACHES_BACK))),
                     ..ServingRun::new(&pod.name, node, None)
                 });
             }
@@ -297,11 +297,12 @@ impl ServingLog {
 
     /// When a pod may have served of which the log does not know.
     fn unwatched(&self) -> Periods {
-        let told_of = self.runs.iter().filter(|run| run.is_told_of).count();
-        let are_all_known = self.replicas().is_some_and(|replicas| told_of >= replicas);
+        let told_of = || self.runs.iter().filter_map(|run| run.told_of_at);
+        // While drains know of as many Ready pods as the workload wants, it has no other.
+        let all_known_from =
+            told_of().min().filter(|_| self.replicas().is_some_and(|replicas| told_of().count() >= replicas));
         let read_from = match self.first_read_at {
-            Some(_) if are_all_known => Timestamp::MIN,
-            Some(at) => at.minus(READING_REACHES_BACK),
+            Some(at) => at.minus(READING_REACHES_BACK).min(all_known_from.unwrap_or(Timestamp::MAX)),
             None => Timestamp::MAX,
         };
         let watched_from = read_from.max(self.is_complete_from).max(self.leading_since);
@@ -373,8 +374,8 @@ impl ServingLog {
 
 impl ServingRun {
     fn new(pod: &str, node: &str, from: Option<Timestamp>) -> Self {
-        let (is_told_of, to, heard_at, unsure, is_on_a_quiet_node) = Default::default();
-        Self { pod: pod.to_owned(), node: node.to_owned(), from, is_told_of, to, heard_at, unsure, is_on_a_quiet_node }
+        let (told_of_at, to, heard_at, unsure, is_on_a_quiet_node) = Default::default();
+        Self { pod: pod.to_owned(), node: node.to_owned(), from, told_of_at, to, heard_at, unsure, is_on_a_quiet_node }
     }
 
     fn is_of(&self, pod: &str, node: &str) -> bool {

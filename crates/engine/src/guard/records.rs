@@ -218,7 +218,11 @@ impl GuardRecord {
     }
 
     fn see(&mut self, pod: &PodView, cx: &Context) {
-        let has_entry = self.status.pods.iter().any(|entry| entry.uid == pod.uid);
+        let entry = self.status.pods.iter().find(|entry| entry.uid == pod.uid);
+        if entry.is_some_and(|entry| entry.gone_at.is_some()) {
+            return ledger::record_sighting(Arc::make_mut(&mut self.status), pod);
+        }
+        let has_entry = entry.is_some();
         let is_held = pod.guarded.as_ref().is_some_and(|mark| !mark.passing && mark.gave_up_at.is_none());
         if !is_held || pod.termination.is_some() {
             self.held.remove(&pod.uid);

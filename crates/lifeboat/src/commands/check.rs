@@ -48,6 +48,9 @@ pub async fn check(kube: &Kube, policy: Option<Policy>, mut args: CheckArgs) -> 
     let mut prediction =
         Prediction::sum(predict(&cluster, &policy, &groups, Supposition { notice: &notice, takes_turns: false }));
     if let Some(namespace) = &args.scope.namespace {
+        if cluster.pods.iter().all(|pod| pod.view.namespace != *namespace) {
+            warn(format!("no pod runs in the namespace {namespace:?}"));
+        }
         prediction.workloads.retain(|(of, _), _| of == namespace);
         let own = cluster.pods.iter().filter(|pod| pod.view.namespace == *namespace && pod.is_moved_by_a_drain());
         prediction.pods = own.filter(|pod| chosen.is_empty() || chosen.contains(&pod.view.node)).count();

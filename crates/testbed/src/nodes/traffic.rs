@@ -1,8 +1,13 @@
 //! Ten new connections a second to a Service, through a node's kube-proxy.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 use tokio::{io::AsyncReadExt, net::TcpStream, sync::Notify, task::JoinSet, time::MissedTickBehavior};
 
 use super::{Cluster, until};
@@ -14,6 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Traffic {
     enough: Arc<Notify>,
+    answered_at: Arc<Mutex<Vec<Instant>>>,
     client: JoinSet<Vec<Result<String>>>,
 }
 
@@ -22,18 +28,28 @@ impl Traffic {
     pub async fn start(address: String) -> Result<Self> {
         until(&format!("{address} answers"), async || request(address.clone()).await.is_ok()).await?;
         let (enough, mut client) = (Arc::new(Notify::new()), JoinSet::new());
-        let stop = enough.clone();
+        let (stop, answered_at) = (enough.clone(), Arc::<Mutex<Vec<Instant>>>::default());
+        let answers = answered_at.clone();
+        let timed_request = move || {
+            let (address, answers) = (address.clone(), answers.clone());
+            async move { request(address).await.inspect(|_| answers.lock().push(Instant::now())) }
+        };
         client.spawn(async move {
             let (mut ticks, mut requests) = (tokio::time::interval(SPACING), JoinSet::new());
             ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
             loop {
                 tokio::select! {
-                    _ = ticks.tick() => drop(requests.spawn(request(address.clone()))),
+                    _ = ticks.tick() => drop(requests.spawn(timed_request())),
                     () = stop.notified() => return requests.join_all().await,
                 }
             }
         });
-        Ok(Self { enough, client })
+        Ok(Self { enough, answered_at, client })
+    }
+
+    /// The longest time between two answers. To count failures would leave out the requests that only waited.
+    pub fn longest_silence(&self) -> Duration {
+        self.answered_at.lock().windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
     }
 
     /// For each request, the pod that answered it.
