@@ -160,7 +160,7 @@ impl Engine {
                     self.outputs.push_back(Output::Settle(id, Disposition::Keep));
                 }
             }
-            Input::Role(Role::Leader(notes)) => self.take_the_lead(notes, now),
+            Input::Role(Role::Leader(notes)) => self.take_the_lead(*notes, now),
             Input::Role(Role::Leaving) => {
                 self.lead(now, |leader, _, cx| {
                     cx.effects.outbox.prepare_to_leave();

@@ -137,7 +137,7 @@ impl Executor {
                 let lease = (&*config.namespace, &*config.notes_lease_name());
                 leases::annotate(kube, lease, names::NOTES, json!(json!(notes).to_string())).await.map(done)
             }
-            Request::Read(read) => Box::pin(reads::read(kube, read, &self.policy)).await.map(Reply::Read),
+            Request::Read(read) => Box::pin(reads::read(kube, read, &self.policy)).await.map(Box::new).map(Reply::Read),
             Request::Event { about, severity, reason, message, at } => {
                 events::publish(kube, events::reference(about, config), *severity, *reason, message, *at)
                     .await

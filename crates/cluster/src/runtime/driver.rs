@@ -125,7 +125,7 @@ impl Driver {
             }
             DriverCommand::Lead(notes) => {
                 self.begin_leading();
-                Input::Role(Role::Leader(notes))
+                Input::Role(Role::Leader(Box::new(notes)))
             }
             DriverCommand::Leave(quiet) => {
                 self.awaiting_quiet = Some(quiet);

@@ -43,7 +43,7 @@ impl RecentReads {
     pub fn older_than(&self, read: &Read, limit: Instant) -> Option<Value> {
         let readings = self.readings.lock();
         let (_, reading) = readings.get(read).filter(|(asked_at, _)| *asked_at < limit || is_of_one_pod(read))?;
-        if let Ok(Reply::Read(value)) = reading.peek()? { Some(value.clone()) } else { None }
+        if let Ok(Reply::Read(value)) = reading.peek()? { Some(Value::clone(value)) } else { None }
     }
 
     /// An answer that was asked for at this time or later.
@@ -84,7 +84,8 @@ impl RecentReads {
         if self.readings.lock().len() >= MOST_KEPT {
             return;
         }
-        let Ok(Reply::Read(Value::PodsOn(pods))) = self.read(&Read::PodsOn(node), began).await else { return };
+        let Ok(Reply::Read(value)) = self.read(&Read::PodsOn(node), began).await else { return };
+        let Value::PodsOn(pods) = *value else { return };
         let mut reads = Vec::new();
         for pod in pods.into_iter().filter(|pod| pod.can_be_detached) {
             reads.extend(pod.replicator().map(Read::Workload).into_iter().chain(pod.claim_keys().map(Read::Claim)));
@@ -97,7 +98,8 @@ impl RecentReads {
     }
 
     fn keep(&self, pod: PodView) {
-        let (read, reading) = (Read::Pod(pod.key()), future::ok(Reply::Read(Value::Pod(Some(Box::new(pod))))));
+        let (read, reading) =
+            (Read::Pod(pod.key()), future::ok(Reply::Read(Box::new(Value::Pod(Some(Box::new(pod)))))));
         let reading = reading.boxed().shared();
         // It shows its value only once it has been polled.
         reading.clone().now_or_never();

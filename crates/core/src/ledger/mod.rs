@@ -27,11 +27,12 @@ use crate::{
     },
     plan::{Decision, Message, Need, Plan, Replacement, State},
     proof::Proof,
-    util::time::{Shift, Timestamp},
+    util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
 /// Keeps a record far below etcd's size limit, however many pods pass through the node.
 const MOST_ENTRIES: usize = 1000;
+const LONGEST_REQUEST: SignedDuration = secs(15);
 
 /// How a pod was seen to leave.
 #[derive(Clone, Copy, Debug)]
@@ -237,6 +238,12 @@ fn copy_in(entry: &mut PodEntry, pod: &PodView, started_at: Option<Timestamp>) {
         let during_drain = started_at.is_some_and(|start| termination.asked_at.as_second() >= start.as_second());
         entry.action = termination.action.filter(|_| during_drain).or(Some(PodAction::AlreadyTerminating));
     } else if let Some(termination) = pod.termination {
+        // A request can take seconds to arrive, and the pod serves until it has. A later delete has another grace, and a
+        // stamp of its own.
+        let is_soon_after = entry.asked_at.is_some_and(|at| termination.asked_at <= at.plus(LONGEST_REQUEST));
+        if termination.grace > 0 && entry.grace_given == Some(termination.grace) && is_soon_after {
+            entry.asked_at = entry.asked_at.max(Some(termination.asked_at));
+        }
         keep_the_earlier_request(entry, termination.asked_at, termination.grace);
         // Anyone can shorten a grace with a second delete. A kubelet's last delete sets it to 0.
         if termination.grace > 0 && entry.final_state.is_none() {
@@ -247,8 +254,6 @@ fn copy_in(entry: &mut PodEntry, pod: &PodView, started_at: Option<Timestamp>) {
 
 /// The API server accepts a request for a pod that someone else has already asked to stop, and its grace runs on.
 fn keep_the_earlier_request(entry: &mut PodEntry, asked_at: Timestamp, grace: i64) {
-    // A request can take seconds to arrive, and the pod serves until it has.
-    entry.asked_at = entry.asked_at.max(Some(asked_at));
     if entry.asked_at > Some(asked_at.plus(STAMP_TOLERANCE)) {
         entry.asked_at = Some(asked_at);
         // A kubelet's last delete sets the grace to 0.

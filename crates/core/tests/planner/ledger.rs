@@ -5,7 +5,7 @@ use lifeboat_core::{
     model::{
         containers::{ContainerEnd, FinalState},
         pod::{PodView, Termination},
-        pod_entry::Outcome,
+        pod_entry::{Outcome, PodAction},
     },
 };
 
@@ -46,4 +46,19 @@ fn a_kill_that_nothing_explains_is_unknown_once_the_machine_has_gone() {
 
         assert_eq!(example.status.pods[0].outcome, Some(expected), "{machine_gone} {exit_code}");
     }
+}
+
+#[test]
+fn a_pod_was_asked_when_the_first_request_arrived_and_not_when_a_later_one_did() {
+    let pod = pod_of("StatefulSet", "db");
+    let mut example = Example::new("", warning()).with_pods([pod.clone()]);
+    example.settle(0);
+    ledger::record_action(&mut example.status, "db", PodAction::Evicted, 30, at(0));
+
+    for (second, grace) in [(2, 30), (20, 0)] {
+        let termination = Some(Termination { asked_at: at(second), grace, action: None });
+        ledger::record_sighting(&mut example.status, &PodView { termination, ..pod.clone() });
+    }
+
+    assert_eq!(example.status.pods[0].asked_at, Some(at(2)));
 }

@@ -11,7 +11,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use lifeboat_core::{
     ledger::following::FOLLOWED_FOR,
-    model::workload::{WorkloadRef, WorkloadState},
+    model::{
+        status::{Ending, Status},
+        workload::{WorkloadRef, WorkloadState},
+    },
     util::time::Shift,
 };
 
@@ -106,11 +109,13 @@ impl Costs {
         let Some(record) = record.filter(|it| !it.status.pods.is_empty() && !self.drains.contains_key(&it.uid)) else {
             return;
         };
-        if record.status.finished_at.is_none() {
+        if record.status.finished_at.is_none() && record.status.ending == Some(Ending::Guarded) {
             cx.shared.unfinished_guard_records.push(*record);
             return cx.effects.wake_now(&Part::GuardRecords);
         }
-        let status = Arc::new(record.status.of_the_drain());
+        // A person may have labelled it as finished.
+        let finished_at = record.status.finished_at.or(Some(cx.effects.now.wall));
+        let status = Arc::new(Status { finished_at, ..record.status.of_the_drain() });
         let (records, stored) = (vec![RecordRef::from(&*record)], Some(Box::new(record.status)));
         self.drains.insert(
             record.uid,

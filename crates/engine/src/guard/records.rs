@@ -42,6 +42,7 @@ use crate::{
 const ENDS_AFTER: SignedDuration = secs(60);
 /// A pod that has not gone this long after its grace is not waited for.
 const OVERSTAYS_AFTER: SignedDuration = secs(60);
+const MOST_PODS: usize = 300;
 const GUARD_SOURCE: &str = "guard";
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
@@ -75,7 +76,7 @@ struct GuardRecord {
 impl GuardRecords {
     /// The guard holds this pod's eviction, and no drain of Lifeboat's moves the pod.
     pub fn holds(&mut self, pod: &PodView, mark: &GuardMark, cx: &mut Context) {
-        let index = self.0.iter().position(|it| it.node == pod.node && it.watch.is_some()).unwrap_or_else(|| {
+        let index = self.0.iter().position(|it| it.node == pod.node && it.takes(pod)).unwrap_or_else(|| {
             self.0.push(GuardRecord::new(&pod.node, mark.since, &mark.by, cx));
             self.0.len() - 1
         });
@@ -176,6 +177,12 @@ impl GuardRecord {
         }
     }
 
+    /// A descheduler can evict from one node for ever, so a record that is full leaves further pods to another.
+    fn takes(&self, pod: &PodView) -> bool {
+        let has_it = || self.status.pods.iter().any(|entry| entry.uid == pod.uid);
+        self.watch.is_some() && (self.status.pods.len() < MOST_PODS || has_it())
+    }
+
     fn pods_changed(&mut self, change: Change<PodView>, cx: &Context) {
         match change {
             Change::Found(pod) => {
@@ -241,7 +248,7 @@ impl GuardRecord {
         let is_drained = cx.outlook(&self.node) != Outlook::Stays && !cx.shared.fleet.is_draining(&self.node);
         let is_evicted =
             termination.action.is_some() && self.status.started_at <= Some(termination.asked_at.plus(ENDS_AFTER));
-        if has_entry || (is_drained && is_evicted && !pod.stays()) {
+        if has_entry || (is_drained && is_evicted && !pod.stays() && self.takes(pod)) {
             self.enter(pod, cx);
         }
     }

@@ -70,7 +70,7 @@ impl Review {
     pub fn answered(&mut self, request: &Request, result: Result<Reply, Fault>) {
         let is_passing = matches!(request, Request::SetGuard { mark: Some(mark), .. } if mark.passing);
         match (request, result) {
-            (Request::Read(read), Ok(Reply::Read(value))) => self.take(read, value),
+            (Request::Read(read), Ok(Reply::Read(value))) => self.take(read, *value),
             (_, Ok(_)) if is_passing => self.has_marked_it_passing = true,
             (Request::SetGuard { .. }, Ok(_)) => self.is_marked = true,
             (Request::SetGuard { .. }, Err(Fault { kind: FaultKind::Refused | FaultKind::Denied, .. })) => {

@@ -92,7 +92,7 @@ pub enum Role {
     /// Only the cache is kept.
     Standby,
     /// With the last leader's notes.
-    Leader(Notes),
+    Leader(Box<Notes>),
     /// About to hand over: no more pods are touched, and status and Events go out.
     Leaving,
 }

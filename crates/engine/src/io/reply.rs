@@ -27,7 +27,7 @@ pub enum Reply {
     },
     Pods(Vec<PodView>),
     Holders(Vec<Holder>),
-    Read(Value),
+    Read(Box<Value>),
     /// `None` if the pod is gone.
     PodVersion {
         version: Option<String>,

@@ -85,8 +85,8 @@ impl Reads {
 
     pub fn replied(&mut self, request: &Request, result: Result<Reply, Fault>, effects: &mut Effects) {
         let Request::Read(read) = request else { return };
-        let value =
-            result.and_then(|reply| if let Reply::Read(value) = reply { Ok(value) } else { Err(Fault::wrong_reply()) });
+        let value = result
+            .and_then(|reply| if let Reply::Read(value) = reply { Ok(*value) } else { Err(Fault::wrong_reply()) });
         self.lookups.answered(read, value, effects);
     }
 

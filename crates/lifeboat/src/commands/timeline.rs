@@ -72,7 +72,8 @@ pub fn draw(record: &NodeDrain, all: bool, now: Timestamp) -> String {
     let axis = Axis { start, end: deadline.map_or(last, |at| at.max(last)), deadline, present, last_heard };
 
     let mut pods: Vec<_> = status.pods.iter().collect();
-    pods.sort_by_key(|pod| (is_quiet(pod), pod.outcome, std::cmp::Reverse(pod.gone_at)));
+    let served_for = |pod: &PodEntry| Some(pod.asked_at?.duration_since(pod.detached_at?));
+    pods.sort_by_key(|pod| (is_quiet(pod), pod.outcome, std::cmp::Reverse((served_for(pod), pod.gone_at))));
     let shown = if all { pods.len() } else { pods.iter().filter(|pod| !is_quiet(pod)).count() + QUIET_PODS_SHOWN };
     let names = pods.iter().take(shown).map(|pod| pod.full_name().len()).max().unwrap_or_default();
     let span = format!("{:.0} s", axis.end.duration_since(start).as_secs_f64());
@@ -122,7 +123,7 @@ fn costs(status: &Status, all: bool) -> Vec<String> {
 
 fn is_quiet(pod: &PodEntry) -> bool {
     let has_stopped_well = pod.outcome == Some(Outcome::Stopped) && pod.code() != Some(Code::OutOfMemory);
-    has_stopped_well && pod.blocked_by.is_none() && pod.detached_at.is_none() && pod.not_replaced_because.is_none()
+    has_stopped_well && pod.blocked_by.is_none() && !pod.unreplaced && pod.not_replaced_because.is_none()
 }
 
 fn remarks(pod: &PodEntry) -> Vec<String> {

@@ -113,7 +113,7 @@ impl Call<'_, '_> {
                 Ok(Reply::Done)
             }
             Request::Provider(request) => Ok(cloud::answer(self.world, self.trace, request)),
-            Request::Read(read) => Ok(Reply::Read(reads::read(self.world, read, self.sent_at))),
+            Request::Read(read) => Ok(Reply::Read(reads::read(self.world, read, self.sent_at).into())),
             Request::ListLeaving { node, .. } => Ok(Reply::Pods(reads::pods_on(self.world, node))),
             Request::ListDetached { node } => Ok(Reply::Pods(reads::detached_pods(self.world, node.as_deref()))),
             Request::GetPod { pod } => Ok(reads::pod_version(self.world, pod_with(&pod.uid))),

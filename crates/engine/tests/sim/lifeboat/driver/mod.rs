@@ -297,7 +297,7 @@ impl<'a> Run<'a> {
             Some(Role::Standby)
         } else if now == outage.to + SECOND {
             self.world.log("the leader has its Lease again");
-            Some(Role::Leader(self.records.notes.clone()))
+            Some(Role::Leader(self.records.notes.clone().into()))
         } else {
             None
         };
@@ -407,7 +407,7 @@ impl<'a> Run<'a> {
             engine.handle(now, Input::Clock(provider, SignedDuration::from_millis(world.story.cloud_ahead_by - error)));
         }
         engine.handle(now, Input::Pause(self.pause.clone()));
-        engine.handle(now, Input::Role(Role::Leader(self.records.notes.clone())));
+        engine.handle(now, Input::Role(Role::Leader(self.records.notes.clone().into())));
         let writes_left = world.story.weather.writes_per_leader.get(self.leaders).copied().unwrap_or(usize::MAX);
         let (pod_watches, followed, backlog) = Default::default();
         self.leader = Some(Leader { engine, writes_left, pod_watches, followed, backlog });
