@@ -118,3 +118,25 @@ async fn records_can_be_selected_by_node_and_phase() -> Result<()> {
     assert_eq!([found("Drained").await?.len(), found("Draining").await?.len()], [1, 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dead_node_is_not_blamed_for_a_workload_that_was_down_before() -> Result<()> {
+    let bed = Testbed::with_nodes(&["a", "spare"]).await?;
+    bed.fleet.place(&["a"], 1, [stateful_set("db")]).await?;
+    bed.cordon("spare", true).await?;
+    bed.apply(stateful_set("broken").annotated(START_SECONDS, 3600)).await?;
+    let long_ago = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": format!("{:.0}", from_now(-3600))}]}});
+    until("it runs", async || bed.fleet.count(|pod| pod.app == "broken" && pod.node == "a") == 1).await?;
+    bed.fleet.stop_kubelet("a");
+    bed.patch_lists(&format!("{PODS}/broken-0/status"), long_ago).await?;
+    bed.cordon("spare", false).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    bed.fleet.set_power("a", Power::Terminated);
+
+    bed.record_in("a", "Completed").await?;
+    let record = costs_are_known(&bed, "a", 1).await?;
+    assert_eq!(record["status"]["workloads"][0]["workload"], "StatefulSet/db");
+    assert!(entry(&record, "broken")["unreadySince"].is_string());
+    Ok(())
+}

@@ -58,3 +58,24 @@ async fn report_and_explain_tell_of_their_own_outage() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn check_fails_for_a_node_that_has_none_of_their_pods() -> Result<()> {
+    let (bed, _lifeboat, tenant) = with_a_tenant().await?;
+    assert_has(&bed.cli(&["check", "typo", "-n=default", &tenant]).await?.stderr, "is on a node \"typo\"");
+    Ok(())
+}
+
+#[tokio::test]
+async fn someone_who_may_list_the_nodes_is_not_taken_for_a_tenant() -> Result<()> {
+    let (bed, _lifeboat, tenant) = with_a_tenant().await?;
+    let binding =
+        ["create", "clusterrolebinding", "team", "--clusterrole=lifeboat-view", "--serviceaccount=default:team"];
+    bed.plane.run("kubectl", &binding).await?.success()?;
+    let fails = async || {
+        bed.cli(&["check", "-n=default", &tenant])
+            .await
+            .is_ok_and(|it| it.code == Some(1) && it.stderr.contains("forbidden"))
+    };
+    until("it names the right that is missing", fails).await
+}

@@ -514,6 +514,11 @@ spec:
                     undetachable:
                       description: The cluster refused to let it be detached from its ReplicaSet.
                       type: boolean
+                    unreadySince:
+                      description: When it had ceased to be Ready, if the drain found it so.
+                      format: date-time
+                      nullable: true
+                      type: string
                     unreplaced:
                       description: It was detached, and no Ready replacement has been seen on another node.
                       type: boolean

@@ -281,6 +281,7 @@ impl Pod {
             is_placeholder: is_of_a_record && self.labels().contains_key(names::PLACEHOLDER),
             grace: self.spec.termination_grace_period_seconds.unwrap_or(30),
             ready: self.condition("Ready").is_some(),
+            unready_since: self.unready_since(),
             is_unschedulable: self.unscheduled().is_some(),
             finished: self.is_finished(),
             mirror: annotation("kubernetes.io/config.mirror").is_some(),
@@ -311,6 +312,10 @@ impl Pod {
             order: annotation(names::ORDER).and_then(|value| value.trim().parse().ok()),
             runs_once: matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure"),
         }
+    }
+
+    fn unready_since(&self) -> Option<Timestamp> {
+        self.status.conditions.iter().find(|it| it.r#type == "Ready" && it.status != "True")?.last_transition_time
     }
 
     fn condition(&self, kind: &str) -> Option<&PodCondition> {

@@ -13,7 +13,10 @@ use std::{
 use futures::future::OptionFuture;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use kube::ResourceExt;
-use lifeboat_core::{model::workload::WorkloadRef, util::is_newer};
+use lifeboat_core::{
+    model::workload::{Size, WorkloadRef},
+    util::is_newer,
+};
 use lifeboat_engine::{Input, Reply, RequestId};
 use parking_lot::Mutex;
 use tokio::{
@@ -200,6 +203,12 @@ impl Follower {
                 engine.tell(Input::Reply(self.id, Ok(Reply::Done))).await;
             }
             match workload {
+                // Its owner cannot be read, so there is no size to refresh. To read it again would list the whole namespace.
+                Ok(workload)
+                    if since.is_some() && self.key.api_version.is_none() && workload.spec.size == Size::Unknown =>
+                {
+                    self.keep_up(workload, None, &engine).await;
+                }
                 Ok(workload) => self.keep_up(workload, period.map(|period| Instant::now() + period), &engine).await,
                 Err(_) => sleep(RETRY_AFTER).await,
             }

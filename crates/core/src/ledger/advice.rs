@@ -5,7 +5,7 @@ use crate::model::{
     reason::Code,
 };
 
-pub const FIX_FOR_A_FAILED_JOB: &str = "give it a podFailurePolicy that ignores the condition DisruptionTarget";
+pub const FIX_FOR_A_FAILED_JOB: &str = "set restartPolicy Never and a podFailurePolicy to ignore DisruptionTarget";
 pub const FIX_FOR_LOST_PROGRESS: &str = "have it save its progress, or keep it off nodes that can be taken";
 pub const FIX_FOR_A_BARE_POD: &str = "run it from a Deployment or a Job";
 

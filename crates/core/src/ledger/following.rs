@@ -82,7 +82,13 @@ impl TouchedPods<'_> {
     fn counts(&self, pod: &PodEntry) -> bool {
         match pod.runs_once {
             true => !(pod.code() == Some(Code::EndedByItself) && pod.has_ended_cleanly()),
-            false => pod.ready || (self.lost_at(pod).is_some() && pod.code() != Some(Code::NeverStarted) && !pod.late),
+            false => {
+                let was_ready_until = |at: Timestamp| pod.unready_since.is_none_or(|since| since >= at.minus(secs(2)));
+                pod.ready
+                    || (self.lost_at(pod).is_some_and(was_ready_until)
+                        && pod.code() != Some(Code::NeverStarted)
+                        && !pod.late)
+            }
         }
     }
 

@@ -79,7 +79,7 @@ pub fn of_workload(entry: &WorkloadEntry, status: &Status) -> Option<Harm> {
     let (kind, cause, fix) = match entry.outcome {
         WorkloadOutcome::JobFailed => (
             HarmKind::JobFailed,
-            format!("{}, and that used up its backoffLimit", lost_its_pod()),
+            format!("{}, and the Job allowed no further failure", lost_its_pod()),
             FIX_FOR_A_FAILED_JOB,
         ),
         WorkloadOutcome::StartedOver => {

@@ -189,6 +189,7 @@ pub fn enter<'a>(status: &'a mut Status, pod: &PodView) -> &'a mut PodEntry {
             late: status.is_late(pod.created),
             grace_wanted: pod.grace,
             ready: is_at_work(pod),
+            unready_since: pod.unready_since,
             claims: pod.claims.clone(),
             ..PodEntry::default()
         });

@@ -340,7 +340,10 @@ impl ServingLog {
 
     /// Whether one and the same pod served from before this period until after it.
     pub fn has_one_throughout(&self, period: Period) -> bool {
-        self.runs.iter().any(|run| run.from <= Some(period.from) && run.to.is_none_or(|to| to > period.to))
+        // A pod that became Ready just after the period began can have a stamp from before, since that has whole seconds.
+        self.runs
+            .iter()
+            .any(|run| run.from <= Some(period.from.minus(secs(1))) && run.to.is_none_or(|to| to > period.to))
     }
 
     /// Up to when no late news of a node's death can change the figures.

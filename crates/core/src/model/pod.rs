@@ -41,6 +41,8 @@ pub struct PodView {
     pub guarded: Option<GuardMark>,
     pub grace: i64,
     pub ready: bool,
+    /// When its condition `Ready` became false, if it is.
+    pub unready_since: Option<Timestamp>,
     /// The scheduler has found no node for it.
     pub is_unschedulable: bool,
     pub finished: bool,

@@ -28,6 +28,9 @@ pub struct PodEntry {
     /// It was Ready until it was asked to stop, or it still is. For a pod that runs once, it is enough that it ran.
     #[serde(default, skip_serializing_if = "is_false")]
     pub ready: bool,
+    /// When it had ceased to be Ready, if the drain found it so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unready_since: Option<Timestamp>,
     /// It is not restarted when it ends, as with a Job's pod.
     #[serde(default, skip_serializing_if = "is_false")]
     pub runs_once: bool,

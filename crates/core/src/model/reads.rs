@@ -133,6 +133,7 @@ pub struct PodQuery {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct JobView {
+    /// It has failed for good, and not for its `activeDeadlineSeconds`.
     pub has_failed: bool,
     pub is_complete: bool,
     /// It has counted a pod as failed.

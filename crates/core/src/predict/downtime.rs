@@ -175,6 +175,10 @@ fn availability_without_overlap(
             "its grace period leaves no time to replace it first",
             "lower its grace period, or keep it off machines with short notice",
         ),
+        Replacement::Impossible(Obstacle::RolloutIsUpdating, _) => Availability::Unknown(
+            "whether it stays up: its Rollout is in the middle of an update, and has pods in another ReplicaSet"
+                .to_owned(),
+        ),
         Replacement::Impossible(obstacle, _) => obstacle.into(),
         _ if view.do_not_disrupt.is_some() => Availability::NotReplacedFirst(
             "an annotation keeps it from being moved until the machine is about to go",

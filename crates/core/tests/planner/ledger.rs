@@ -1,11 +1,12 @@
 //! What a record says of a pod when the news of it is late, or incomplete.
 
 use lifeboat_core::{
-    ledger::{self, Departure},
+    ledger::{self, Departure, following::TouchedPods},
     model::{
         containers::{ContainerEnd, FinalState},
         pod::{PodView, Termination},
-        pod_entry::{Outcome, PodAction},
+        pod_entry::{Outcome, PodAction, PodEntry},
+        status::Status,
     },
 };
 
@@ -61,4 +62,14 @@ fn a_pod_was_asked_when_the_first_request_arrived_and_not_when_a_later_one_did()
     }
 
     assert_eq!(example.status.pods[0].asked_at, Some(at(2)));
+}
+
+#[test]
+fn a_dead_node_costs_nothing_to_a_workload_whose_pod_was_not_ready_before() {
+    let first_touch = |second| {
+        let pod = PodEntry { unready_since: Some(at(second)), ..PodEntry::default() };
+        TouchedPods { node: "a", status: &Status::default(), pods: vec![&pod], lost_since: Some(at(100)) }
+            .first_touch(None)
+    };
+    assert_eq!([0, 150].map(first_touch), [None, Some(at(100))]);
 }

@@ -138,6 +138,10 @@ impl FollowedDrain {
         }
     }
 
+    pub fn touches(&self, workload: &WorkloadRef) -> bool {
+        self.pods_of.contains_key(workload)
+    }
+
     pub fn is_following(&self) -> bool {
         self.entries.iter().any(|it| !it.following.entry.done)
     }
@@ -207,7 +211,11 @@ impl FollowedDrain {
                     entry.done && is_notable && workload.is_news(entry.period())
                 }
                 None if pods.is_empty() => std::mem::replace(&mut followed.following.entry.done, true),
-                None => followed.ask_its_job(&touched, cx),
+                None => {
+                    followed.ask_its_job(&touched, cx)
+                        && (followed.following.entry.outcome != WorkloadOutcome::JobFailed
+                            || workloads.failed_jobs.insert(followed.key.clone()))
+                }
             };
             if let Some(pod) = touched.pods.first().filter(|_| is_news) {
                 tell_of_workload(&followed.following.entry, pod, &touched, cx);

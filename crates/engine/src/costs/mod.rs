@@ -96,6 +96,7 @@ impl Costs {
         }
         self.storms.announce(self.drains.values_mut(), cx);
         self.drains.retain(|_, drain| !drain.can_be_forgotten());
+        self.workloads.failed_jobs.retain(|job| self.drains.values().any(|drain| drain.touches(job)));
     }
 
     pub fn replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {

@@ -133,6 +133,9 @@ impl Storm {
             Some(ending) if ending.phase() == Phase::Cancelled && status.drained_at.is_none() => {
                 self.not_drained.push(format!("Cancelled the drain of {node}: {}.", status.message));
             }
+            None if status.phase == Some(Phase::Stuck) => {
+                self.not_drained.push(format!("The drain of {node} is stuck: {}.", status.summary()));
+            }
             _ => self.drained.push(node.clone()),
         }
         let with = |outcome| status.workloads.iter().filter(|entry| entry.outcome == outcome).count();

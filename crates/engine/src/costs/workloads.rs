@@ -1,7 +1,10 @@
 //! The workloads that some drain has touched. Each has one watch and one log, however many drains touch it, so that an
 //! outage which they share is counted once.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use lifeboat_core::{
     ledger::serving::ServingLog,
@@ -25,6 +28,8 @@ const BEGINS_WITHIN: Duration = Duration::from_secs(2);
 pub struct FollowedWorkloads {
     pub leading_since: Timestamp,
     by_key: BTreeMap<WorkloadRef, FollowedWorkload>,
+    /// The Jobs whose failure has been told. A Job fails once, however many drains took its pods.
+    pub failed_jobs: BTreeSet<WorkloadRef>,
 }
 
 pub struct FollowedWorkload {
@@ -40,7 +45,7 @@ pub struct FollowedWorkload {
 
 impl FollowedWorkloads {
     pub fn new(leading_since: Timestamp) -> Self {
-        Self { leading_since, by_key: BTreeMap::new() }
+        Self { leading_since, ..Self::default() }
     }
 
     /// Keeps the workload followed through the next [`review`](Self::review).

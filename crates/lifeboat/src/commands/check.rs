@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, ensure};
-use lifeboat_cluster::kube::Kube;
+use anyhow::{Context, bail, ensure};
+use kube::api::ListParams;
+use lifeboat_cluster::{kube::Kube, objects::Node};
 use lifeboat_core::{
     model::{
         notice::{Cause, Notice, OPERATOR_SOURCE},
@@ -30,11 +31,13 @@ struct Reading {
 }
 
 pub async fn check(kube: &Kube, policy: Option<Policy>, mut args: CheckArgs) -> anyhow::Result<Exit> {
-    let Reading { policy, cluster, chosen } = match read_all(kube, policy.clone(), &args).await {
-        Err(error) if tenant::is_forbidden(&error) && args.selector.is_none() => {
+    // Someone who may list the nodes means the whole cluster, so any other right that they lack is an error.
+    let nodes = kube.read(kube.all::<Node>().list_metadata(&ListParams::default().limit(1))).await;
+    let Reading { policy, cluster, chosen } = match nodes {
+        Err(failure) if failure.is_forbidden_by_rbac() && args.selector.is_none() => {
             read_own(kube, policy, &mut args).await?
         }
-        result => result?,
+        _ => read_all(kube, policy, &args).await?,
     };
     let hosts =
         (0..cluster.hosts.len()).filter(|host| chosen.is_empty() || chosen.contains(&cluster.hosts[*host].view.name));
@@ -57,7 +60,7 @@ pub async fn check(kube: &Kube, policy: Option<Policy>, mut args: CheckArgs) -> 
     }
     census::weigh(kube, &cluster, std::slice::from_mut(&mut prediction), &args.fail_on).await?;
     match args.output.output {
-        Format::Json => say_json(&to_json(&prediction)),
+        Format::Json => say_json(&to_json(&prediction, args.scope.namespace.as_deref())),
         Format::Text => {
             describe(&prediction, args.all).into_iter().chain(sum_up(&prediction, go_alone, &args)).for_each(say)
         }
@@ -90,6 +93,9 @@ async fn read_own(kube: &Kube, policy: Option<Policy>, args: &mut CheckArgs) -> 
         !cluster.pods.is_empty(),
         "you may not read the whole cluster, and no pod runs in the namespace {namespace:?}"
     );
+    if let Some(node) = chosen.iter().find(|node| cluster.hosts.iter().all(|host| host.view.name != **node)) {
+        bail!("no pod of the namespace {namespace:?} is on a node {node:?}");
+    }
     warn(format!("you may not read the whole cluster, so this covers only the namespace {namespace}{by_default}"));
     Ok(Reading { policy, cluster, chosen })
 }
@@ -102,7 +108,7 @@ fn unjudged(prediction: &Prediction) -> impl Iterator<Item = (&Key, &WorkloadRis
     prediction.workloads.iter().filter(|(_, workload)| !workload.doubts.is_empty())
 }
 
-fn to_json(prediction: &Prediction) -> Value {
+fn to_json(prediction: &Prediction, namespace: Option<&str>) -> Value {
     let workloads = prediction.workloads.iter().filter_map(|((namespace, workload), it)| {
         let (severity, pods, risks) = (it.severity()?, it.pods.len(), Vec::from_iter(it.risks.values()));
         Some(json!({"namespace": namespace, "workload": workload, "severity": severity, "pods": pods, "risks": risks}))
@@ -110,6 +116,7 @@ fn to_json(prediction: &Prediction) -> Value {
     let unjudged = unjudged(prediction)
         .map(|((namespace, workload), it)| json!({"namespace": namespace, "workload": workload, "doubts": it.doubts}));
     json!({
+        "namespace": namespace,
         "nodes": prediction.nodes,
         "pods": prediction.pods,
         "errors": with(prediction, RiskSeverity::Error),

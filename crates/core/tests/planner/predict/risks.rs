@@ -4,7 +4,7 @@ use lifeboat_core::{
     model::{
         node::{Taint, Truth},
         reads::{Answer, QuotaView, Read, Value},
-        workload::WorkloadState,
+        workload::{Obstacle, WorkloadState},
     },
     predict::{Cluster, PlacedPod, Spread, Supposition, Toleration},
     util::time::secs,
@@ -255,6 +255,7 @@ fn data_and_work_that_stay_behind_are_risks() {
 fn what_cannot_be_known_is_not_called_safe() {
     assert_rows(&[
         ("a need that is not modelled", |it| it.pods[0].needs.unknown = vec!["a host port"], "?"),
+        ("its Rollout has other pods", |it| workload_of_web(it).obstacle = Some(Obstacle::RolloutIsUpdating), "?"),
         ("no time to start is known", |it| it.pods[0].started_in = None, "?"),
         (
             "its owner cannot be read",

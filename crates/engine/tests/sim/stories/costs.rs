@@ -71,6 +71,17 @@ fn an_outage_that_two_drains_share_is_told_once() {
 }
 
 #[test]
+fn a_job_that_two_drains_took_pods_from_fails_once() {
+    // The second pod is taken before the first drain has asked what became of the Job.
+    let story =
+        cluster(2).with(job(900, 1).grace(150).stops_in(140)).at(50, 0, DRAIN).at(90, 1, Event::SystemShutsDown);
+    let played = story.judge(540 * SECOND, false);
+    let outcomes = [0, 1].map(|node| cost(&played, node, &["outcome"]));
+    assert_eq!(outcomes, [json!(["JobFailed"]), json!(["JobFailed"])], "{}", played.report());
+    assert_eq!(played.times_of("failed for good when").len(), 1);
+}
+
+#[test]
 fn no_workload_is_followed_once_all_are_whole() {
     assert_eq!(warned(cluster(2).with(stateful_set(1))).play_until(120).followed, 0);
 }

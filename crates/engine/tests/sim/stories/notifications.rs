@@ -1,7 +1,10 @@
 //! Who is told, and how often.
 
 use super::assert_has;
-use crate::{script::*, story::Event};
+use crate::{
+    script::*,
+    story::{Event, SECOND, WorkloadSpec},
+};
 
 /// Four of six nodes are warned. A budget holds a StatefulSet's pod until it is overridden.
 fn storm() -> Played {
@@ -20,6 +23,13 @@ fn a_storm_makes_one_notification_as_it_starts_and_one_as_it_ends() {
 #[test]
 fn the_one_at_its_end_names_the_harm() {
     assert_has(storm().line("notification storm-finished"), "Harmed: shop/StatefulSet/w1 was down for 2");
+}
+
+#[test]
+fn a_drain_that_is_stuck_is_not_called_drained() {
+    let unkillable = WorkloadSpec { is_unkillable: true, ..deployment(2) };
+    let played = cluster(2).with(unkillable).at(50, 0, DRAIN).judge(300 * SECOND, false);
+    assert_has(played.line("notification storm-finished"), "finished: The drain of node-0 is stuck");
 }
 
 #[test]
