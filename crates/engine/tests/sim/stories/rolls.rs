@@ -43,7 +43,7 @@ fn the_next_node_begins_only_when_the_one_that_was_given_up_is_uncordoned() {
     let held = WorkloadSpec { admission: Admission::HangsOnEvictions, ..deployment(1).starts_in(2).on(0) };
     let mut story = roll().with(held);
     story.planned.give_up_after = Some(20);
-    story.weather.node_patches_fail = Some((0, Span::new(69 * SECOND, 82 * SECOND)));
+    story.weather.node_patches_fail = Some((0, Span::new(69 * SECOND, 80 * SECOND)));
     let played = story.play_until(100);
     let [given_up, next] = [0, 1].map(|node| played.history.nodes[node].drained_by_lifeboat.iter().next().unwrap());
     assert!(given_up.to <= next.from, "{}", played.report());
