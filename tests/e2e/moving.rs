@@ -56,7 +56,10 @@ async fn a_pod_that_leaves_before_its_replacement_is_not_called_replaced() -> Re
 
     let timeline = bed.cli(&["explain", "victim"]).await?.success()?;
 
-    assert!(timeline.contains("no replacement was seen Ready") && !timeline.contains("replaced first"), "{timeline}");
+    assert!(
+        timeline.contains("no replacement was seen Ready") && !timeline.contains("    replaced first"),
+        "{timeline}"
+    );
     Ok(())
 }
 

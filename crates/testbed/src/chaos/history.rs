@@ -131,6 +131,14 @@ impl Evidence {
         }
     }
 
+    /// Every patch of a Node's marks states its cordon, so a later one, such as for the load balancers, only repeats it.
+    fn was_cordoned_before(&self, write: &audit::Write) -> bool {
+        let is_earlier =
+            |it: &&audit::Write| it.resource == "nodes" && it.name == write.name && it.received_at < write.received_at;
+        let last = self.writes.iter().filter(is_earlier).max_by_key(|it| it.received_at);
+        last.is_some_and(|it| it.body["spec"]["unschedulable"] == true)
+    }
+
     /// It is `None` for a write to a record, or to something of an earlier round.
     fn action(&self, history: &History, write: &audit::Write) -> Option<Action> {
         match write.resource.as_str() {
@@ -138,7 +146,7 @@ impl Evidence {
                 let (node, spec) = (self.node(&write.name)?, &write.body["spec"]);
                 Some(if spec["taints"].to_string().contains("out-of-service") {
                     Action::TaintOutOfService { node }
-                } else if spec["unschedulable"] == true {
+                } else if spec["unschedulable"] == true && !self.was_cordoned_before(write) {
                     Action::Cordon { node }
                 } else {
                     Action::PatchNode { node }
