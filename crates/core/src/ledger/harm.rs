@@ -72,7 +72,7 @@ pub fn sum(harms: impl IntoIterator<Item = Harm>) -> Vec<Harm> {
 }
 
 pub fn of_workload(entry: &WorkloadEntry, status: &Status) -> Option<Harm> {
-    let is_own = |pod: &&PodEntry| pod.namespace == entry.namespace && pod.workload.as_ref() == Some(&entry.workload);
+    let is_own = |pod: &&PodEntry| pod.belongs_to(&entry.namespace, &entry.workload);
     let pods = || status.pods.iter().filter(is_own);
     let lost_its_pod =
         || format!("its pod {}", if pods().any(has_died) { "went with its machine" } else { "had to stop" });

@@ -145,8 +145,7 @@ impl Report {
             let entries = || status.workloads.iter().filter(|entry| is_shown(&entry.namespace));
             let of_workloads: Vec<_> = entries().filter_map(|entry| harm::of_workload(entry, status)).collect();
             let has_hurt = |pod: &PodEntry| {
-                let is_its_own =
-                    |it: &Harm| it.namespace == pod.namespace && Some(&it.workload) == pod.workload.as_ref();
+                let is_its_own = |it: &Harm| pod.belongs_to(&it.namespace, &it.workload);
                 of_workloads.iter().any(is_its_own) || harm::of_pod(pod).is_some()
             };
             let pods: Vec<_> = pods.into_iter().map(|pod| (pod, has_hurt(pod))).collect();
@@ -203,12 +202,7 @@ fn count_workloads<'a>(
         workload.tally.drains += usize::from(is_first);
         workload.count(pod, *has_hurt);
         // An earlier release did not follow workloads, and a leader can die before it has written what it saw.
-        let has_no_entry = || {
-            !status
-                .workloads
-                .iter()
-                .any(|it| it.namespace == pod.namespace && Some(&it.workload) == pod.workload.as_ref())
-        };
+        let has_no_entry = || !status.workloads.iter().any(|it| pod.belongs_to(&it.namespace, &it.workload));
         let may_have_counted = pod.ready || status.workloads.is_empty();
         workload.partly_unseen |= may_have_counted
             && pod.code() != Some(Code::EndedByItself)

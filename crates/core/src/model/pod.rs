@@ -111,6 +111,11 @@ pub struct Termination {
 pub type Key = (String, String);
 
 impl GuardMark {
+    /// The guard neither lets the eviction pass nor has given up on it.
+    pub fn is_held(&self) -> bool {
+        !self.passing && self.gave_up_at.is_none()
+    }
+
     /// A mark that is stamped far ahead, by a wrong clock or by hand, must not hold an eviction for longer.
     pub(crate) fn times_out_at(&self, timeout: SignedDuration, now: Timestamp) -> Timestamp {
         if self.since > now.plus(timeout) { now } else { self.since.plus(timeout) }

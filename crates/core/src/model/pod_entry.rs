@@ -116,6 +116,10 @@ pub enum Outcome {
 }
 
 impl PodEntry {
+    pub fn belongs_to(&self, namespace: &str, workload: &str) -> bool {
+        self.namespace == namespace && self.workload.as_deref() == Some(workload)
+    }
+
     /// `None` where there is no reason, or the record is from a version with other codes.
     pub fn code(&self) -> Option<Code> {
         self.reason_code.parse().ok()

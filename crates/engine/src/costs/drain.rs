@@ -88,8 +88,7 @@ impl FollowedDrain {
     pub fn new(mut account: DrainAccount) -> Self {
         let stored = account.stored.take().unwrap_or_default();
         let resume = |entry: &WorkloadEntry| {
-            let is_own =
-                |pod: &&PodEntry| pod.namespace == entry.namespace && pod.workload.as_ref() == Some(&entry.workload);
+            let is_own = |pod: &&PodEntry| pod.belongs_to(&entry.namespace, &entry.workload);
             let key = account.status.pods.iter().filter(is_own).find_map(workload_to_follow);
             // Its pods' entries may not have been written, and without them there is nothing to follow.
             let following = Following::resume(WorkloadEntry { done: entry.done || key.is_none(), ..entry.clone() });

@@ -157,7 +157,7 @@ impl Held {
         };
         // A drain may have changed the pod since the guard's own watch last showed it.
         cx.shared.replacements.correct(&mut self.pod);
-        if !mark.passing && mark.gave_up_at.is_none() && !self.has_drain(cx) {
+        if mark.is_held() && !self.has_drain(cx) {
             records.holds(&self.pod, &mark, cx);
         }
         let ((step, again_at), asked) = self.next_step(&mark, cx);

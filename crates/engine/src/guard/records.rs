@@ -230,7 +230,7 @@ impl GuardRecord {
             return ledger::record_sighting(Arc::make_mut(&mut self.status), pod);
         }
         let has_entry = entry.is_some();
-        let is_held = pod.guarded.as_ref().is_some_and(|mark| !mark.passing && mark.gave_up_at.is_none());
+        let is_held = pod.guarded.as_ref().is_some_and(|mark| mark.is_held());
         if !is_held || pod.termination.is_some() {
             self.held.remove(&pod.uid);
         }

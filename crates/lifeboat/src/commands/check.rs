@@ -62,7 +62,7 @@ pub async fn check(kube: &Kube, policy: Option<Policy>, mut args: CheckArgs) -> 
     match args.output.output {
         Format::Json => say_json(&to_json(&prediction, args.scope.namespace.as_deref())),
         Format::Text => {
-            describe(&prediction, args.all).into_iter().chain(sum_up(&prediction, go_alone, &args)).for_each(say)
+            describe(&prediction, args.all).into_iter().chain([sum_up(&prediction, go_alone, &args)]).for_each(say)
         }
     }
     Ok(Exit::unless(with(&prediction, RiskSeverity::Error) > 0))
@@ -158,7 +158,7 @@ fn describe(prediction: &Prediction, all: bool) -> Vec<String> {
     lines.into_iter().chain(doubts.into_iter().map(cause)).collect()
 }
 
-fn sum_up(prediction: &Prediction, go_alone: bool, args: &CheckArgs) -> [String; 1] {
+fn sum_up(prediction: &Prediction, go_alone: bool, args: &CheckArgs) -> String {
     let (pods, nodes) = (count(prediction.pods, "pod"), count(prediction.nodes, "node"));
     let how = match prediction.nodes {
         ..2 => "",
@@ -177,5 +177,5 @@ fn sum_up(prediction: &Prediction, go_alone: bool, args: &CheckArgs) -> [String;
     if !rest.is_empty() {
         text += &format!(" Other workloads: {}{}.", rest.join(", "), if args.all { "" } else { ", which --all shows" });
     }
-    [wrap(0, &text)]
+    wrap(0, &text)
 }

@@ -94,9 +94,7 @@ fn is_of_machine(record: &NodeDrain, id: &str) -> bool {
 fn narrow(status: &mut Status, pod: PodName, namespace: Option<&str>) {
     if let Some(found) = status.pods.iter().find(|entry| pod.is(entry)).cloned() {
         status.pods.retain(|entry| pod.is(entry));
-        status
-            .workloads
-            .retain(|entry| entry.namespace == found.namespace && Some(&entry.workload) == found.workload.as_ref());
+        status.workloads.retain(|entry| found.belongs_to(&entry.namespace, &entry.workload));
     } else if let Some(namespace) = namespace {
         status.pods.retain(|entry| entry.namespace == namespace);
         status.workloads.retain(|entry| entry.namespace == namespace);
