@@ -605,6 +605,12 @@ spec:
                       description: It was detached, and no Ready replacement has been
                         seen on another node.
                       type: boolean
+                    withdrawnAt:
+                      description: When it was marked as not Ready ahead of its eviction,
+                        unless that was undone.
+                      format: date-time
+                      nullable: true
+                      type: string
                     workload:
                       description: The owning workload, as Kind/name.
                       nullable: true
@@ -938,7 +944,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [create, patch, update, delete]}
-  - {apiGroups: [""], resources: [persistentvolumes, pods, resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumes, pods, resourcequotas, services], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
@@ -991,7 +998,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [create, delete]}
-  - {apiGroups: [""], resources: [nodes, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---

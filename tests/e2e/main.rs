@@ -15,6 +15,7 @@ mod costs;
 mod dead_nodes;
 mod docs;
 mod drain;
+mod finish_first;
 mod gating;
 mod gcp;
 mod grace;
@@ -34,6 +35,7 @@ mod live_policy;
 mod lost_notices;
 mod monitoring;
 mod moving;
+mod news;
 mod notifications;
 mod outcomes;
 mod overview;
@@ -52,6 +54,7 @@ mod true_records;
 mod turns;
 mod upgrade;
 mod waiting;
+mod withdrawal;
 mod witnesses;
 
 mod prelude {

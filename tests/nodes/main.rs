@@ -4,10 +4,12 @@ mod chart;
 mod dead_nodes;
 mod guard;
 mod judge;
+mod news;
 mod outcomes;
 mod roll;
 mod shutdown;
 mod traffic;
+mod withdrawal;
 
 mod prelude {
     pub use anyhow::{Context, Result};

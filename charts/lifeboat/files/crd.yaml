@@ -522,6 +522,11 @@ spec:
                     unreplaced:
                       description: It was detached, and no Ready replacement has been seen on another node.
                       type: boolean
+                    withdrawnAt:
+                      description: When it was marked as not Ready ahead of its eviction, unless that was undone.
+                      format: date-time
+                      nullable: true
+                      type: string
                     workload:
                       description: The owning workload, as Kind/name.
                       nullable: true

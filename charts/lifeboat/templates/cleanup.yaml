@@ -45,6 +45,7 @@ metadata:
   annotations: {{ toJson $hook }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [list, delete]}

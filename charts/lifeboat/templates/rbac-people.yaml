@@ -14,7 +14,8 @@ rules:
   {{- if eq $role "drain" }}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [create, patch, update, delete]}
   {{- /* These are for `drain --dry-run` and `check`. */}}
-  - {apiGroups: [""], resources: [persistentvolumes, pods, resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumes, pods, resourcequotas, services], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}

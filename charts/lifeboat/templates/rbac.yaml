@@ -36,7 +36,7 @@ rules:
   {{- end }}
   {{- if not .Values.dryRun }}
   - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [create, delete]}
-  - {apiGroups: [""], resources: [nodes, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}

@@ -27,6 +27,15 @@ pub const TURN: &str = "lifeboat.sh/turn";
 
 /// Node annotation: JSON that says which marks are Lifeboat's.
 pub const MARKS: &str = "lifeboat.sh/marks";
+/// Node annotation: its pods may have the two annotations that follow. Its value is JSON.
+pub const PODS_TOLD: &str = "lifeboat.sh/pods-told";
+/// Pod annotations: why its node is going, and by when.
+pub const CAUSE: &str = "lifeboat.sh/cause";
+pub const DEADLINE: &str = "lifeboat.sh/deadline";
+/// The reason on each Node condition that Lifeboat has set.
+pub const CONDITION_REASON: &str = "LifeboatDrain";
+/// The reason on the condition `Ready` of a pod that Lifeboat has withdrawn from its Services.
+pub const WITHDRAWN_REASON: &str = "WithdrawnByLifeboat";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// Pod label, and annotation with JSON that says how to hand the pod back.
@@ -42,6 +51,7 @@ pub const REPLACE_FIRST: &str = "lifeboat.sh/replace-first";
 pub const MOVE_WITHOUT_PROOF: &str = "lifeboat.sh/move-without-proof";
 pub const MAX_GRACE: &str = "lifeboat.sh/max-grace";
 pub const ORDER: &str = "lifeboat.sh/order";
+pub const FINISH_FIRST: &str = "lifeboat.sh/finish-first";
 /// Annotation of a pod or of its workload, with the kinds of risk that `check` is not to fail on.
 pub const ACCEPT: &str = "lifeboat.sh/accept";
 

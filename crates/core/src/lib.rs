@@ -12,8 +12,9 @@
 //! | [`detect`] | Which notices are there, and which boot is each about? |
 //! | [`schedule`] | May planned work begin, and which nodes stay? |
 //! | [`replace`] | Can this pod be replaced before it leaves, and is its replacement done? |
+//! | [`withdraw`] | Is this pod taken out of its Services before it is evicted? |
 //! | [`plan`] | What should happen to this node and its pods now? |
-//! | [`guard`] | Should someone else's eviction wait for a replacement? |
+//! | [`guard`] | Should someone else's eviction wait? |
 //! | [`ledger`] | What happened to each pod? |
 //! | [`predict`] | What would a drain break? |
 
@@ -29,3 +30,4 @@ pub mod proof;
 pub mod replace;
 pub mod schedule;
 pub mod util;
+pub mod withdraw;

@@ -28,6 +28,7 @@ use crate::{
         instances::{Instances, NotDescribed, WhichInstance},
     },
     replacements::Replacements,
+    withdrawals::Withdrawals,
 };
 
 pub struct Context<'a> {
@@ -44,6 +45,7 @@ pub struct Shared {
     pub power: Power,
     pub reads: Reads,
     pub replacements: Replacements,
+    pub withdrawals: Withdrawals,
     pub instances: Instances,
     pub statuses: Ec2Status,
     pub fleet: Fleet,

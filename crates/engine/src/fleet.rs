@@ -55,6 +55,8 @@ pub struct Fleet {
 #[derive(Clone, Default)]
 pub struct NodeReport {
     pub has_drain: bool,
+    /// Its drain has begun, and its pods have not been listed. An earlier leader may have detached some.
+    pub is_resuming: bool,
     pub phase: Option<Phase>,
     pub proven_off: bool,
     /// Some workload waits for proof that its machine is off.

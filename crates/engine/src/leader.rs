@@ -20,7 +20,7 @@ use crate::{
     io::{
         Change, Now, Output, RequestId,
         announcement::{Announcement, Gauges, NodeProblem},
-        reply::{Fault, Reply},
+        reply::{Fault, FaultKind, Reply},
         request::Request,
         stored::Notes,
     },
@@ -102,6 +102,7 @@ impl Leader {
 
     pub fn budgets_changed(&self, cx: &mut Context) {
         self.nodes.values().for_each(|node| node.budgets_changed(cx));
+        self.guard.budgets_changed(cx);
     }
 
     pub fn pods_changed(&mut self, watch: RequestId, change: Change<PodView>, cx: &mut Context) {
@@ -127,6 +128,7 @@ impl Leader {
         else {
             return;
         };
+        cx.shared.withdrawals.replied(&request, &result, cx.effects);
         match part {
             Part::Node(name) => {
                 if let Some(node) = self.nodes.get_mut(&name) {
@@ -168,6 +170,11 @@ impl Leader {
                 }
                 Found::Nothing => {}
             },
+            Part::Withdrawals => {
+                if let Some(fault) = result.err().filter(|fault| fault.kind != FaultKind::Gone) {
+                    cx.effects.complain("marks", format!("cannot mark a pod as Ready again: {}", fault.message));
+                }
+            }
             // These send no requests of their own.
             Part::WitnessChecks | Part::FleetReview => {}
             Part::Events => {
@@ -242,6 +249,7 @@ impl Leader {
         if std::mem::take(&mut cx.cache.outlooks_changed)
             | std::mem::take(&mut cx.effects.outbox.held_nodes_changed)
             | std::mem::take(&mut cx.shared.replacements.has_freed_room)
+            | std::mem::take(&mut cx.shared.withdrawals.has_news)
         {
             self.nodes.values().for_each(|node| node.outlooks_changed(cx));
             self.guard.wake(cx);
@@ -259,6 +267,7 @@ impl Leader {
                     self.watches.extend(watch.map(|watch| (watch, node)));
                 }
             }
+            Part::Withdrawals => cx.shared.withdrawals.reconcile(cx.cache, cx.effects),
             Part::Power => cx.shared.power.send_gathered(cx.config, cx.cache, cx.effects),
             Part::Instances => cx.shared.instances.send_gathered(cx.effects),
             Part::Turns => self.turns.reconcile(cx),
@@ -342,6 +351,7 @@ impl Leader {
         self.intake.unpark(parked, cx);
         cx.shared.reads.forget_the_old(cx.effects);
         cx.shared.replacements.forget_the_old(cx.effects.now.wall);
+        cx.shared.withdrawals.forget_the_old(cx.effects.now.steady);
         cx.shared.instances.forget_the_old(cx.effects.now.steady);
     }
 }

@@ -13,6 +13,7 @@
 //! | `effects` | Sends requests in order of urgency, sets timers and announces |
 //! | `reads` | Makes each read once for all who want it |
 //! | `replacements` | Remembers what has been tried for each pod that is being replaced first |
+//! | `withdrawals` | Remembers the pods that are out of their Services, and restores those that stay |
 //! | `power` | Reads machines' power and health |
 //! | `fleet` | Holds what spans nodes: the brake, repairs and places in the queue |
 //! | `context` | Lends all of the above to the parts below |
@@ -44,6 +45,7 @@ mod power;
 mod reads;
 mod replacements;
 mod turns;
+mod withdrawals;
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -74,7 +76,7 @@ pub use self::{
         config::{EngineConfig, WitnessConfig},
         reply::{Fault, FaultKind, Reply},
         request::{Holder, PodRef, ProviderRequest, RecordRef, Request, StatusChange, Watched},
-        stored::{ClosedRecord, EarlyNotice, HookLeftAlone, Notes, RecordView, Roll, SilentNode},
+        stored::{ClosedRecord, EarlyNotice, FinishingPod, HookLeftAlone, Notes, RecordView, Roll, SilentNode},
     },
 };
 

@@ -149,6 +149,10 @@ pub struct Workload {
     pub wants_zones: bool,
     /// Its budget had no pod to spare.
     pub budget_shut: Spans,
+    /// It had fewer Ready pods than its budget asked for.
+    pub below_floor: Spans,
+    /// For how long its pods have asked to be left to finish.
+    pub finish_first: Option<Time>,
     /// Its pods can run on one node only.
     pub is_tied: bool,
     /// An admission webhook hung on its pods' evictions.
@@ -215,6 +219,8 @@ pub struct Pod {
     /// It was also truly able to answer.
     pub serving: Spans,
     pub detached: Spans,
+    /// It was not Ready only because Lifeboat had said so, and had not been asked to stop.
+    pub withdrawn: Spans,
     /// When the guard refused an eviction of it.
     pub refusals: Vec<Time>,
     /// When the guard could not judge an eviction of it, whether it then refused that or let it through.
@@ -313,6 +319,18 @@ pub enum Action {
         is_past_budget: bool,
     },
     Detach {
+        pod: usize,
+    },
+    /// It set the pod's condition `Ready` to false.
+    Withdraw {
+        pod: usize,
+    },
+    /// It removed the annotations that tell the pod of a notice.
+    Untell {
+        pod: usize,
+    },
+    /// It set them.
+    Tell {
         pod: usize,
     },
     /// Any other change to a pod.

@@ -97,17 +97,29 @@ impl History {
         self.out_of_time_until(pod, at).is_some_and(|until| at < until)
     }
 
-    /// When Lifeboat first detached the pod or asked it to stop.
+    /// When a pod that has asked to finish first could be left to do so: for that long from the start of each drain.
+    pub(crate) fn time_to_finish_first(&self, pod: &Pod) -> Spans {
+        let (Some(limit), Some(node)) = (self.workloads[pod.workload].finish_first, pod.node) else {
+            return Spans::default();
+        };
+        let starts =
+            self.nodes[node].drained_by_lifeboat.iter().map(|drain| drain.from).chain(pod.refusals.first().copied());
+        starts.map(|start| Span::new(start, start + limit)).collect()
+    }
+
+    /// When Lifeboat first detached the pod, withdrew it or asked it to stop.
     pub fn first_moved_at(&self, pod: usize) -> Option<Time> {
         self.writes.iter().filter(|write| write.action.moved_pod() == Some(pod)).map(|write| write.at).min()
     }
 }
 
 impl Action {
-    /// The pod that it detaches or asks to stop.
+    /// The pod that it detaches, withdraws or asks to stop.
     pub fn moved_pod(&self) -> Option<usize> {
         match *self {
-            Self::Evict { pod, .. } | Self::Delete { pod, .. } | Self::Detach { pod } => Some(pod),
+            Self::Evict { pod, .. } | Self::Delete { pod, .. } | Self::Detach { pod } | Self::Withdraw { pod } => {
+                Some(pod)
+            }
             _ => None,
         }
     }

@@ -41,6 +41,8 @@ pub enum Rule {
     WriteWithoutUid,
     WriteWithoutCause,
     BudgetOverridden,
+    WithdrawnPastBudget,
+    WorkCutShort,
     PodKeptWaiting,
     MarkLeft,
     CordonChanged,
@@ -81,11 +83,11 @@ impl Rule {
             AcknowledgedUnstored | NeverAcknowledged => 2,
             DrainNotFinished => 3,
             WriteWithoutUid | WriteWithoutCause => 4,
-            BudgetOverridden => 5,
+            BudgetOverridden | WithdrawnPastBudget => 5,
             PodKeptWaiting => 6,
             MarkLeft | CordonChanged | CancelledDrainRevived => 7,
             GraceCut | ForeignHookTouched | HookCompletedEarly | HookHeldForNothing | EvictionHeldTooLong => 8,
-            LastReadyPodTaken | ReplacementNotAvailable | ReplicasOverriddenTogether => 8,
+            LastReadyPodTaken | ReplacementNotAvailable | ReplicasOverriddenTogether | WorkCutShort => 8,
             ActedDuringPause | BeganOutsideWindow | TooManyNodesOut | BeganBeforeRecovery => 8,
             MoreDowntime | WorsePlacement | LessTimeToStop | MoreJobsLost | MorePodsMoved | MoreNodesBought => 8,
             EntryMissing | EntryUntrue | CostUntrue | CostMissing | UnseenWithoutCause => 9,
@@ -124,7 +126,8 @@ pub enum Excuse {
     NodeWasUnreachable,
     /// The drain was paused, cancelled or withdrawn, so a replacement that had been started was stopped again.
     ReplacementWasCalledOff,
-    /// A person asked for the node to be drained or repaired, and the twin did not get that done.
+    /// A person asked for the node to be drained or repaired, and the twin did not get that done. Or the pod asked to finish
+    /// first, and its node failed meanwhile.
     PersonAskedForIt,
     /// The scheduler put the pod on a node that had trouble only later, and the twin's pod happened to be elsewhere.
     LandedOnNodeThatWentLater,

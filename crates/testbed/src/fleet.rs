@@ -87,6 +87,9 @@ pub struct PodLife {
     pub node: String,
     pub ready: bool,
     pub detached: bool,
+    pub is_withdrawn: bool,
+    /// Each time that Lifeboat was seen to mark it as not Ready.
+    pub withdrawals: Vec<Instant>,
     /// Its processes run.
     pub running: bool,
     pub created_at: Option<Instant>,

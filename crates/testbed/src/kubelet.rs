@@ -24,6 +24,8 @@ use crate::{
 
 /// A kubelet never gives a container less, whatever the grace.
 const LEAST_GRACE: u64 = 2;
+/// A kubelet writes its own status of a pod back this often, where someone has changed that.
+const RECONCILE_EVERY: Duration = Duration::from_secs(10);
 /// How often a kubelet reports a Node's status that has not changed.
 const STATUS_EVERY: Duration = Duration::from_secs(300);
 
@@ -98,6 +100,11 @@ fn see_pod(state: &mut State, object: &DynamicObject, deleted: bool) {
         pod.bound_at.get_or_insert_with(Instant::now);
     }
     pod.ready = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True");
+    let is_withdrawn = items(&status["conditions"]).iter().any(|c| c["reason"] == "WithdrawnByLifeboat");
+    if is_withdrawn && !std::mem::replace(&mut pod.is_withdrawn, true) {
+        pod.withdrawals.push(Instant::now());
+    }
+    pod.is_withdrawn = is_withdrawn;
     let is_true =
         |kind: &Value| items(&status["conditions"]).iter().any(|c| c["type"] == *kind && c["status"] == "True");
     pod.is_gated = !items(&object.data["spec"]["readinessGates"]).iter().all(|gate| is_true(&gate["conditionType"]));
@@ -204,6 +211,7 @@ fn due_pods(state: &mut State) -> Vec<PodLife> {
             Some(asked) if pod.has_deaf_sidecar => !pod.running || asked.elapsed() >= time_to_stop(pod),
             Some(asked) => !pod.running || asked.elapsed() >= pod.stop_after.min(time_to_stop(pod)),
             None if pod.finished || ((pod.ready || pod.is_gated) && pod.running) => return false,
+            None if pod.is_withdrawn => pod.withdrawals.last().is_some_and(|at| at.elapsed() >= RECONCILE_EVERY),
             None => pod.bound_at.is_some_and(|bound| bound.elapsed() >= pod.start_after),
         };
         if is_due && !pod.busy {

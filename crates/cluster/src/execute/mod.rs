@@ -12,8 +12,9 @@ pub mod nodes;
 pub mod owners;
 pub mod placeholders;
 pub mod pods;
+mod readiness;
 pub mod reads;
-mod services;
+pub mod services;
 pub mod workloads;
 
 use std::time::{Duration, Instant};
@@ -102,7 +103,15 @@ impl Executor {
             Request::EndTurn { record, at } => {
                 records::end_turn(kube, (&record.name, &record.uid), *at).await.map(done)
             }
-            Request::PatchMarks { from, to } => nodes::mark(kube, from, to, &self.policy).await,
+            Request::PatchMarks { from, to } => {
+                nodes::reply(kube, from, nodes::patch_marks(kube, from, to).await, &self.policy).await
+            }
+            Request::PatchNews { from, to } => {
+                nodes::reply(kube, from, nodes::patch_news(kube, from, to).await, &self.policy).await
+            }
+            Request::ListPods { node, consistent } => pods::all_on(kube, node, *consistent).await.map(Reply::Pods),
+            Request::Restore { pod } => readiness::restore(kube, pod).await.map(done),
+            Request::TellPod { pod, notice } => pods::tell(kube, pod, notice.as_deref()).await.map(done),
             Request::ListLeaving { node, consistent } => pods::leaving(kube, node, *consistent).await.map(Reply::Pods),
             Request::ListDetached { node } => {
                 let params = node.as_deref().map_or_else(|| ListParams::default().match_any(), pods::on_node);
@@ -200,6 +209,7 @@ async fn take_step(kube: &Kube, pod: &PodRef, step: &PodStep, version: Option<St
         PodStep::Evict { grace, .. } => pods::evict(kube, pod, *grace).await,
         PodStep::Override { grace, ask_first } => pods::override_hold(kube, pod, *grace, *ask_first).await,
         PodStep::Change(change) => Box::pin(detaching::change(kube, pod, change)).await,
+        PodStep::Withdraw { .. } => Box::pin(readiness::withdraw(kube, pod)).await,
         PodStep::Delete { grace } => pods::delete(kube, pod, PodAction::Deleted, grace.at(Kube::now()), None).await,
         PodStep::Force { fail_first, .. } => pods::force(kube, pod, *fail_first, version).await,
     }

@@ -12,6 +12,7 @@ use kube::{
 use lifeboat_api::names;
 use lifeboat_core::model::{
     grace::Grace,
+    news::PodNotice,
     pod::{GuardMark, Key, PodView},
     pod_entry::PodAction,
     workload::MOST_LISTED_REPLICAS,
@@ -58,6 +59,12 @@ pub async fn read(kube: &Kube, (namespace, name): &Key) -> Result<Option<PodView
 pub async fn leaving(kube: &Kube, node: &str, consistent: bool) -> Result<Vec<PodView>, Failure> {
     let params = if consistent { on_node(node) } else { on_node(node).match_any() };
     kube.list(&kube.all(), params, Pod::leaving).await
+}
+
+/// All the pods of the node, from etcd if `consistent`.
+pub async fn all_on(kube: &Kube, node: &str, consistent: bool) -> Result<Vec<PodView>, Failure> {
+    let params = if consistent { on_node(node) } else { on_node(node).match_any() };
+    kube.list(&kube.all(), params, |pod: Pod| Some(pod.view())).await
 }
 
 /// The pods that match a label query or, if there `may_be_many`, one page of them. A whole list comes from the server's
@@ -109,6 +116,13 @@ pub async fn set_guard(
     mark(kube, pod, names::GUARDED, guarded.map(|guarded| json!(guarded)), change).await
 }
 
+pub async fn tell(kube: &Kube, pod: &PodRef, notice: Option<&PodNotice>) -> Result<(), Failure> {
+    let (cause, deadline) = (notice.map(|it| &it.cause), notice.and_then(|it| it.deadline.as_ref()));
+    let annotations = json!({names::CAUSE: cause, names::DEADLINE: deadline});
+    let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
+    kube.write(api(kube, pod).patch_metadata(&pod.name, &PatchParams::default(), &patch)).await.map(drop)
+}
+
 pub async fn evict(kube: &Kube, pod: &PodRef, grace: Grace) -> Result<Reply, Failure> {
     let at = Kube::now();
     let grace = grace.at(at);
@@ -121,10 +135,16 @@ pub async fn evict(kube: &Kube, pod: &PodRef, grace: Grace) -> Result<Reply, Fai
 
 /// Asks by a dry run, which meets admission control before it meets the pod's budget.
 pub async fn refusal_of_eviction(kube: &Kube, (namespace, name): &Key) -> Result<Option<String>, Failure> {
-    let post_options = PostParams { field_manager: Some(names::MANAGER.to_owned()), dry_run: true };
-    let params = EvictParams { delete_options: None, post_options };
-    let result = kube.read(kube.within::<Pod>(namespace).evict(name, &params)).await;
+    let result = try_eviction(kube, namespace, name, None).await;
     Ok(result.err().filter(Failure::is_denied_by_admission).map(|failure| failure.to_string()))
+}
+
+/// A dry run, which changes neither the pod nor its budget.
+pub(super) async fn try_eviction(kube: &Kube, namespace: &str, name: &str, uid: Option<&str>) -> Result<(), Failure> {
+    let post_options = PostParams { field_manager: Some(names::MANAGER.to_owned()), dry_run: true };
+    let only = |uid: &str| Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+    let delete_options = uid.map(|uid| DeleteParams::default().preconditions(only(uid)).dry_run());
+    kube.read(kube.within::<Pod>(namespace).evict(name, &EvictParams { delete_options, post_options })).await.map(drop)
 }
 
 pub async fn delete(

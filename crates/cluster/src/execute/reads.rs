@@ -38,7 +38,7 @@ pub async fn read(kube: &Kube, read: &Read, policy: &LivePolicy) -> Result<Value
         }
         Read::RefusalOfEviction(key) => pods::refusal_of_eviction(kube, key).await.map(Value::RefusalOfEviction),
         Read::HasBalancers(()) => services::has_balancers(kube).await.map(Value::HasBalancers),
-        Read::BalancedServices(namespace) => services::balanced(kube, namespace).await.map(Value::BalancedServices),
+        Read::Services(namespace) => services::selecting(kube, Some(namespace)).await.map(Value::Services),
         Read::LocalServices(()) => services::local(kube).await.map(Value::LocalServices),
         Read::ReadyPods(query) => ready_pods(kube, query).await.map(Value::ReadyPods),
         Read::PodsOn(node) => pods::leaving(kube, node, false).await.map(Value::PodsOn),

@@ -110,6 +110,7 @@ impl Workload {
         }
         let member = match (view.termination, view.detached_at, pod.as_ready()) {
             (Some(_), ..) => Member::Stopping,
+            (None, None, None) if view.withdrawn_at.is_some() => Member::Stopping,
             (None, Some(at), ready) => Member::Detached(at, ready),
             (None, None, Some(ready)) => Member::Ready(ready),
             (None, None, None) => Member::Unready {

@@ -25,6 +25,7 @@ struct BudgetStatus {
     disruptions_allowed: i32,
     expected_pods: i32,
     desired_healthy: i32,
+    current_healthy: i32,
 }
 
 impl Budget {
@@ -37,6 +38,7 @@ impl Budget {
             allowed: self.status.disruptions_allowed,
             expected: self.status.expected_pods,
             desired_healthy: self.status.desired_healthy,
+            current_healthy: self.status.current_healthy,
         }
     }
 }

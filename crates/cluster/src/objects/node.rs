@@ -6,6 +6,7 @@ use lifeboat_api::names;
 use lifeboat_core::{
     detect::platform::{azure, gcp},
     model::{
+        news::{LifecycleCondition, NodeNews},
         node::{
             Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, Truth, ZONE_LABEL, is_control_plane,
             is_spot, pool_of,
@@ -117,6 +118,8 @@ impl Node {
         let unhealthy = status.conditions.iter().map(with_reason).filter(|it| policy.effect_of(it).is_some());
         let advisories =
             status.conditions.iter().filter(|it| it.status == "True" && azure::CONDITIONS.contains(&&*it.r#type));
+        let mut lifecycle: Vec<_> = status.conditions.iter().filter_map(NodeCondition::as_lifecycle).collect();
+        lifecycle.sort_by_key(|condition| condition.kind);
         NodeView {
             name: metadata.name.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
@@ -134,6 +137,10 @@ impl Node {
             excluded_from_load_balancers: labels.contains_key(names::EXCLUDE_FROM_LOAD_BALANCERS),
             // If the annotation cannot be read, none of the Node's marks count as Lifeboat's.
             marks: annotations.get(names::MARKS).map(|json| serde_json::from_str(json).unwrap_or_default()),
+            news: NodeNews {
+                conditions: lifecycle,
+                pods_told: annotations.get(names::PODS_TOLD).map(|json| serde_json::from_str(json).unwrap_or_default()),
+            },
             pool: pool_of(&labels),
             zone: labels.get(ZONE_LABEL).cloned(),
             is_control_plane: is_control_plane(&labels),
@@ -151,6 +158,12 @@ impl NodeTaint {
 }
 
 impl NodeCondition {
+    fn as_lifecycle(&self) -> Option<LifecycleCondition> {
+        let kind = self.r#type.parse().ok()?;
+        let own_message = (self.reason == names::CONDITION_REASON).then(|| text::line(&self.message, 256));
+        Some(LifecycleCondition { kind, is_true: self.status == "True", own_message })
+    }
+
     fn view(&self) -> Condition {
         let status = match self.status.as_str() {
             "True" => Truth::True,

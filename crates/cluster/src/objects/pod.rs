@@ -9,6 +9,7 @@ use lifeboat_api::names;
 use lifeboat_core::{
     model::{
         containers::FinalState,
+        news::PodNotice,
         pod::{PodView, Termination},
         pod_entry::PodAction,
         workload::ReadyPod,
@@ -89,6 +90,13 @@ struct ClaimSource {
 struct Container {
     resources: Option<ResourceRequirements>,
     restart_policy: Option<String>,
+    lifecycle: Option<Lifecycle>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Option<IgnoredAny>,
 }
 
 /// A pod with its whole spec, which only `check` needs.
@@ -173,7 +181,8 @@ impl Pod {
 
     /// Why a pod that is on its way up does not serve yet.
     pub(crate) fn waits_for(&self) -> Option<String> {
-        if self.is_serving() || self.metadata.deletion_timestamp.is_some() || self.is_finished() {
+        let is_leaving = self.metadata.deletion_timestamp.is_some() || self.withdrawal().is_some();
+        if self.is_serving() || is_leaving || self.is_finished() {
             return None;
         }
 
@@ -260,6 +269,9 @@ impl Pod {
         let created = self.creation_timestamp().map(|time| time.0).unwrap_or_default();
 
         let started = self.status.start_time.unwrap_or(created);
+        let (cause, deadline) = (annotation(names::CAUSE), annotation(names::DEADLINE).map(|it| text::line(it, 64)));
+        let told = (cause.is_some() || deadline.is_some())
+            .then(|| PodNotice { cause: text::line(cause.unwrap_or_default(), 64), deadline });
 
         PodView {
             uid: self.uid().unwrap_or_default(),
@@ -280,7 +292,15 @@ impl Pod {
             guarded,
             is_placeholder: is_of_a_record && self.labels().contains_key(names::PLACEHOLDER),
             grace: self.spec.termination_grace_period_seconds.unwrap_or(30),
-            ready: self.condition("Ready").is_some(),
+            ready: self.condition("Ready").is_some() || self.withdrawal().is_some(),
+            withdrawn_at: self.withdrawal().map(|it| it.last_transition_time.unwrap_or(created)),
+            has_pre_stop: self
+                .spec
+                .containers
+                .iter()
+                .any(|it| it.lifecycle.as_ref().is_some_and(|it| it.pre_stop.is_some())),
+            has_gate: !self.spec.readiness_gates.is_empty(),
+            told: told.map(Box::new),
             unready_since: self.unready_since(),
             is_unschedulable: self.unscheduled().is_some(),
             finished: self.is_finished(),
@@ -292,6 +312,7 @@ impl Pod {
                 && self.condition("DisruptionTarget").is_some_and(|target| target.reason == "DeletionByTaintManager"),
             final_state: self.final_state(),
             running_since: running.filter_map(|state| state.started_at).max(),
+            is_initializing: self.status.init_container_statuses.iter().any(|status| status.state.running.is_some()),
             finalizers: self.finalizers().to_vec(),
             claims: self
                 .spec
@@ -309,13 +330,44 @@ impl Pod {
             replace_first: choice(names::REPLACE_FIRST),
             move_without_proof: choice(names::MOVE_WITHOUT_PROOF),
             max_grace: annotation(names::MAX_GRACE).and_then(|value| parse_duration(value).ok()),
+            finish_first: annotation(names::FINISH_FIRST).and_then(|value| parse_duration(value).ok()),
             order: annotation(names::ORDER).and_then(|value| value.trim().parse().ok()),
+            unreadable_annotation: self.unreadable_annotation(),
             runs_once: matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure"),
         }
     }
 
+    fn unreadable_annotation(&self) -> Option<(&'static str, &'static str)> {
+        let is_bad =
+            |key, can_read: fn(&str) -> bool| self.annotations().get(key).is_some_and(|value| !can_read(value));
+        let duration =
+            |key| is_bad(key, |it| parse_duration(it).is_ok()).then_some((key, "a duration, such as 90s or 2h"));
+        let choice = |key| {
+            (self.annotations().contains_key(key) && self.choice(key).is_none()).then_some((key, "true or false"))
+        };
+        let order =
+            || is_bad(names::ORDER, |it| it.trim().parse::<i32>().is_ok()).then_some((names::ORDER, "a whole number"));
+        let durations = [names::FINISH_FIRST, names::MAX_GRACE].into_iter().find_map(duration);
+        durations
+            .or_else(|| [names::REPLACE_FIRST, names::MOVE_WITHOUT_PROOF].into_iter().find_map(choice))
+            .or_else(order)
+    }
+
     fn unready_since(&self) -> Option<Timestamp> {
-        self.status.conditions.iter().find(|it| it.r#type == "Ready" && it.status != "True")?.last_transition_time
+        self.unmet("Ready").filter(|_| self.withdrawal().is_none())?.last_transition_time
+    }
+
+    /// Its condition `Ready`, if that is false only because Lifeboat has said so.
+    fn withdrawal(&self) -> Option<&PodCondition> {
+        self.unmet("Ready").filter(|it| it.reason == names::WITHDRAWN_REASON && self.unmet("ContainersReady").is_none())
+    }
+
+    pub(crate) fn containers_ready_since(&self) -> Option<Timestamp> {
+        self.condition("ContainersReady")?.last_transition_time
+    }
+
+    fn unmet(&self, kind: &str) -> Option<&PodCondition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status != "True")
     }
 
     fn condition(&self, kind: &str) -> Option<&PodCondition> {

@@ -89,7 +89,7 @@ impl RecentReads {
         let mut reads = Vec::new();
         for pod in pods.into_iter().filter(|pod| pod.can_be_detached) {
             reads.extend(pod.replicator().map(Read::Workload).into_iter().chain(pod.claim_keys().map(Read::Claim)));
-            reads.push(Read::QuotaLeft(pod.namespace.clone()));
+            reads.extend([Read::QuotaLeft, Read::Services].map(|read| read(pod.namespace.clone())));
             self.keep(pod);
         }
         stream::iter(reads)

@@ -83,7 +83,9 @@ impl Telemetry {
             Announcement::GaveUp => _ = metrics.given_up.inc(),
             Announcement::Repair => _ = metrics.repairs.inc(),
             Announcement::GuardEnded { pod, was_replaced, message } => {
-                metrics.guard_attempt(was_replaced);
+                if let Some(was_replaced) = was_replaced {
+                    metrics.guard_attempt(was_replaced);
+                }
                 tracing::info!(pod, "{}", text::line(&message, 1024));
             }
             Announcement::Milestone { occasion, node, record, text, status } => {

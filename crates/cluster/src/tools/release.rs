@@ -1,15 +1,20 @@
 //! Undoing Lifeboat's marks, for `lifeboat release`.
 
+use futures::{StreamExt, stream};
 use kube::{
     ResourceExt,
     api::{DeleteParams, ListParams},
 };
 use lifeboat_api::{NodeDrain, names};
-use lifeboat_core::model::{marking, node::NodeView};
+use lifeboat_core::model::{marking, news::PodsTold, node::NodeView};
 use lifeboat_engine::{EventReason, PodRef, Severity};
 
 use crate::{
-    execute::{events, holders, nodes::patch_marks, placeholders, pods},
+    execute::{
+        events, holders,
+        nodes::{patch_marks, patch_news},
+        placeholders, pods,
+    },
     kube::{Failure, Kube},
     objects::{Lease, Node, Pod},
 };
@@ -19,17 +24,39 @@ pub use crate::execute::{
     pods::on_node,
 };
 
-/// Removes Lifeboat's own marks from a Node, and returns whether it had any.
+const WRITES_AT_ONCE: usize = 8;
+
+/// Removes Lifeboat's own marks from a Node, and what its pods were told. Returns whether it had any marks.
 pub async fn unmark(kube: &Kube, name: &str) -> Result<bool, Failure> {
-    let mut conflicts = 0;
+    let (mut conflicts, mut had_marks) = (0, false);
     loop {
         let node = kube.get(&kube.all::<Node>(), name).await?.map(Node::into_default_view);
-        let Some(node) = node.filter(NodeView::has_any_marks) else { return Ok(false) };
-        match patch_marks(kube, &node, &marking::with_marks(&node, None)).await {
+        let Some(node) = node.filter(NodeView::has_any_marks) else { return Ok(had_marks) };
+        had_marks = true;
+        // The cordon goes first, so that a pod which cannot be changed does not keep it.
+        let unmarked = marking::with_marks(&node, None);
+        let has_news = node.news != node.news.with(&[], None);
+        let (result, is_all) = match unmarked != node {
+            true => (patch_marks(kube, &node, &unmarked).await.map(drop), !has_news),
+            false => (take_back_the_news(kube, &node).await, true),
+        };
+        match result {
             Err(failure) if failure.is_conflict() && conflicts < 10 => conflicts += 1,
-            result => return result.map(|_| true),
+            Ok(()) if !is_all => {}
+            result => return result.map(|()| true),
         }
     }
+}
+
+async fn take_back_the_news(kube: &Kube, node: &NodeView) -> Result<(), Failure> {
+    let pods = pods::all_on(kube, &node.name, true).await?;
+    let told = pods.iter().filter(|pod| pod.told.is_some() && pod.termination.is_none()).map(PodRef::from);
+    let results =
+        stream::iter(told).map(async |pod| pods::tell(kube, &pod, None).await).buffer_unordered(WRITES_AT_ONCE);
+    let failure = results.collect::<Vec<_>>().await.into_iter().filter_map(Result::err).find(|it| !it.is_gone());
+    // The note stays for as long as a pod has the annotations, so that a controller finds them.
+    patch_news(kube, node, &node.news.with(&[], failure.as_ref().map(|_| PodsTold::default()))).await?;
+    failure.map_or(Ok(()), Err)
 }
 
 /// One thing that was to be undone, and how that went.

@@ -12,6 +12,7 @@ use crate::{
     replace::{self, Attempt, Next, PodChange, QuotaLoans, Tries, Waits},
     schedule::Outlook,
     util::time::{Shift, SignedDuration, Timestamp, secs},
+    withdraw::{self, BudgetShares, Leaver, Withdrawal, WithdrawalStep},
 };
 
 /// After the guard has given up on a pod, its evictions pass for this long. Cluster Autoscaler and others come back
@@ -19,6 +20,8 @@ use crate::{
 const LEFT_ALONE_FOR: SignedDuration = SignedDuration::from_hours(1);
 /// An eviction that the guard has let through is over by then, one way or the other.
 const PASSING_TAKES: SignedDuration = secs(10);
+/// The review reads the Node afresh, so the leader may hear of a cordon this much later than of the pod's mark.
+const CORDON_SEEN_WITHIN: SignedDuration = secs(10);
 
 #[derive(Clone, Copy)]
 pub struct HeldPod<'a> {
@@ -37,13 +40,21 @@ pub struct HeldPod<'a> {
     pub outlook_of: &'a dyn Fn(&str) -> Outlook,
     pub tries: &'a Tries,
     pub loans: &'a dyn Fn(Timestamp) -> QuotaLoans,
+    pub withdrawal: &'a Withdrawal,
+    pub shares: BudgetShares,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum GuardStep {
     /// Do nothing until the pod, its node or an answer changes.
     Wait,
+    /// The same, for a pod that is left to finish its work until this time.
+    LetFinish(Timestamp),
     Change(PodChange),
+    /// Its eviction is to follow after so long.
+    Withdraw(SignedDuration),
+    /// Put the withdrawn pod back into its Services.
+    Restore,
     Evict(Grace, WhyEvicted),
     /// With the new mark and the reason.
     GiveUp(GuardMark, String),
@@ -55,6 +66,8 @@ pub enum GuardStep {
 pub enum WhyEvicted {
     Replaced,
     NeedsNoReplacement,
+    /// It needs none either, and has had its time to finish.
+    HadItsTime,
     /// With the whole reason, in words.
     NotReplaced(Obstacle, String),
 }
@@ -78,8 +91,45 @@ pub fn next_step(held: &HeldPod, answers: &Answers) -> (GuardStep, Option<Timest
     if held.is_paused {
         return (if is_ours_to_undo { GuardStep::HandBack } else { GuardStep::Unmark }, None);
     }
+    let to_finish = policy.pod_settings(pod).finish_first.filter(|limit| limit.is_positive());
+    // Nothing has been done yet that would have to be seen through.
+    let can_be_dropped = (mark.only_withdraws || to_finish.is_some()) && pod.detached_at.is_none() && !mark.promised;
+    let called_off_at =
+        (can_be_dropped && (held.outlook_of)(&pod.node).stays()).then(|| mark.since.plus(CORDON_SEEN_WITHIN));
+    if pod.finished || called_off_at.is_some_and(|at| now >= at) {
+        return (if is_ours_to_undo { GuardStep::HandBack } else { GuardStep::Unmark }, None);
+    }
+    let finishes_by = site.finishes_by(pod, mark, policy, now).filter(|_| !has_drain);
+    // A deadline that cuts its time short leaves none for a replacement afterwards.
+    let is_cut = finishes_by < to_finish.map(|limit| mark.since.plus(limit));
+    let (step, again_at) = match finishes_by {
+        Some(until) if !is_cut && pod.detached_at.is_none() => (GuardStep::LetFinish(until), None),
+        _ => move_it(held, site, answers),
+    };
+    let (step, withdrawal_changes_at) = match (step, finishes_by) {
+        (GuardStep::Evict(..) | GuardStep::GiveUp(..), Some(until)) => (GuardStep::LetFinish(until), None),
+        (GuardStep::Evict(grace, WhyEvicted::NeedsNoReplacement), _) if to_finish.is_some() && pod.is_working() => {
+            held.withdraw_before(grace, WhyEvicted::HadItsTime, site, answers)
+        }
+        (GuardStep::Evict(grace, why), _) => held.withdraw_before(grace, why, site, answers),
+        (step, _) => (step, None),
+    };
+    (
+        step,
+        [again_at, withdrawal_changes_at, finishes_by, called_off_at]
+            .into_iter()
+            .flatten()
+            .filter(|at| *at > now)
+            .min(),
+    )
+}
+
+/// Replaces the pod first where it needs that, and then evicts it.
+fn move_it(held: &HeldPod, site: &Site, answers: &Answers) -> (GuardStep, Option<Timestamp>) {
+    let HeldPod { now, policy, pod, mark, has_drain, .. } = *held;
     let timeout = site.settings(policy).guard_timeout;
-    let (times_out_at, last_moment) = (mark.times_out_at(timeout, now), site.last_moment(pod, mark, policy, now));
+    let (times_out_at, last_moment) =
+        (site.times_out_at(pod, mark, policy, now), site.last_moment(pod, mark, policy, now));
     let too_slow = |cause: Option<String>| {
         let cause = held.cannot_evict.map(str::to_owned).or(cause).map(|it| format!(": {it}")).unwrap_or_default();
         held.give_up(format!("it was not replaced within {timeout:#}{cause}"))
@@ -97,7 +147,13 @@ pub fn next_step(held: &HeldPod, answers: &Answers) -> (GuardStep, Option<Timest
         workload.is_some_and(|workload| replace::is_replacement_placed(&attempt, workload))
     };
     let too_late = if last_moment.is_some_and(|at| now >= at) { Obstacle::OutOfTime } else { Obstacle::TimedOut };
+    let is_budget_shut =
+        !held.shares.itself && pod.withdrawn_at.is_none() && held.budget.is_some_and(|it| it.allowed == 0);
     let (step, again_at) = match replace::next_step(&attempt, answers) {
+        // The budget would refuse the caller too. Their first try after it has opened begins another hold.
+        Next::NotNeeded | Next::Cannot(_) if mark.only_withdraws && is_budget_shut && pod.detached_at.is_none() => {
+            (if is_over { GuardStep::Unmark } else { GuardStep::Wait }, None)
+        }
         Next::Unwanted => (held.give_up("its workload has been deleted or scaled to 0".to_owned()), None),
         // A new leader waits for its first answer even if the time is up, since the replacement may be Ready.
         Next::Reading { has_failed: false, .. } if !is_due => (GuardStep::Wait, None),
@@ -131,7 +187,7 @@ impl<'a> HeldPod<'a> {
             now: self.now,
             pod: self.pod,
             is_serving: self.pod.ready,
-            ruled_out_by: None,
+            ruled_out_by: self.opts_out(site),
             shut_budget: self.budget.filter(|budget| budget.allowed == 0 || self.cannot_evict.is_some()),
             will_be_overridden: false,
             leaves_usable_room: self.mark.promised && (self.outlook_of)(&self.pod.node).stays(),
@@ -145,6 +201,48 @@ impl<'a> HeldPod<'a> {
             tries: self.tries,
             loans: self.loans,
         }
+    }
+
+    /// The pods of `kube-system` have to opt in.
+    pub(super) fn opts_out(&self, site: &Site) -> Option<Obstacle> {
+        let is_allowed = site.settings(self.policy).replace_first && self.is_covered();
+        Obstacle::opting_out(self.pod, self.policy, is_allowed)
+    }
+
+    pub(super) fn is_covered(&self) -> bool {
+        self.pod.namespace != "kube-system" || self.policy.pod_settings(self.pod).replace_first == Some(true)
+    }
+
+    pub(super) fn leaver(&self, site: &Site, is_replaced: bool) -> Leaver<'a> {
+        Leaver {
+            now: self.now,
+            pod: self.pod,
+            lasts: site.settings(self.policy).withdraw_for,
+            must_stop_by: site.last_moment(self.pod, self.mark, self.policy, self.now),
+            is_replaced,
+            outlook_of: self.outlook_of,
+            budget: self.budget,
+            shares: self.shares,
+            so_far: self.withdrawal,
+        }
+    }
+
+    fn withdraw_before(
+        &self,
+        grace: Grace,
+        why: WhyEvicted,
+        site: &Site,
+        answers: &Answers,
+    ) -> (GuardStep, Option<Timestamp>) {
+        let leaver = self.leaver(site, why == WhyEvicted::Replaced);
+        let (step, again_at) = withdraw::next_step(&leaver, answers);
+        let step = match step {
+            WithdrawalStep::Evict => GuardStep::Evict(grace, why),
+            WithdrawalStep::Withdraw => GuardStep::Withdraw(leaver.lasts),
+            WithdrawalStep::Restore => GuardStep::Restore,
+            WithdrawalStep::Pending | WithdrawalStep::AwaitBudget | WithdrawalStep::Wait(_) => GuardStep::Wait,
+        };
+        (step, again_at)
     }
 
     fn evict(&self, why: WhyEvicted) -> GuardStep {

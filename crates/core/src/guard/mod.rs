@@ -1,9 +1,10 @@
-//! The eviction guard. It holds someone else's eviction of a pod, while Lifeboat replaces that pod first.
+//! The eviction guard. It holds someone else's eviction of a pod, while that finishes its work, is replaced first
+//! or is withdrawn.
 //!
 //! Any replica [judges](judge) an eviction, and writes a mark on the pod that it holds. The leader finds the mark and
 //! takes the [next step](next_step). There is no other state, so every replica gives the same answer.
 //!
-//! It imports only `util`, `model`, `policy`, `detect`, `schedule` and `replace`.
+//! It imports only `util`, `model`, `policy`, `detect`, `schedule`, `replace` and `withdraw`.
 
 mod held;
 mod site;

@@ -67,6 +67,20 @@ impl Site<'_> {
         Some(deadline.minus(self.settings(policy).margin).minus(secs(mark.grace.unwrap_or(pod.grace))))
     }
 
+    /// When the guard lets go of a pod. Its timeout begins once the pod has had its time to finish.
+    pub(super) fn times_out_at(&self, pod: &PodView, mark: &GuardMark, policy: &Policy, now: Timestamp) -> Timestamp {
+        let to_finish = policy.pod_settings(pod).finish_first.unwrap_or_default();
+        mark.times_out_at(self.settings(policy).guard_timeout, now).plus(to_finish)
+    }
+
+    /// Until when the pod is left to finish its work, unless that time is over.
+    pub fn finishes_by(&self, pod: &PodView, mark: &GuardMark, policy: &Policy, now: Timestamp) -> Option<Timestamp> {
+        let asked_for = mark.times_out_at(policy.pod_settings(pod).finish_first.filter(|_| pod.is_working())?, now);
+        let until = self.last_moment(pod, mark, policy, now).map_or(asked_for, |at| at.min(asked_for));
+        // The review that set the mark may have had a clock that is a little ahead.
+        (now < until && mark.since < until).then_some(until)
+    }
+
     /// One for each urgent notice, which is `None` if the notice states none.
     fn deadlines(&self, policy: &Policy, now: Timestamp) -> Vec<Option<Timestamp>> {
         let announced = signals::announced(self.node, policy, now);

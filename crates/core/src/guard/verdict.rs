@@ -15,6 +15,7 @@ use crate::{
         text,
         time::{Shift, Timestamp, to_second},
     },
+    withdraw::{self, BudgetShares, Withdrawal, WithdrawalStep},
 };
 
 /// A workload with this many Ready pods does not lose them all to evictions that are reviewed at one moment.
@@ -90,16 +91,16 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
     let cached = (case.site_of)(&pod.node).filter(|site| !site.leaves_no_time(policy, now));
     let cached = cached.ok_or(Verdict::Allow("its node is dead, or goes too soon to wait"))?;
     let settings = cached.settings(policy);
-    let opts_in = policy.pod_settings(pod).replace_first.unwrap_or(pod.namespace != "kube-system");
     let budgets = (case.budgets_of)(pod);
+    let asks_to_finish = pod.is_working() && policy.pod_settings(pod).finish_first.is_some_and(|it| it.is_positive());
     let can_never_open = |budget: &&BudgetView| budget.desired_healthy > budget.expected;
     allow_if_any([
-        (!pod.ready || pod.termination.is_some(), "the pod does not serve"),
+        (pod.termination.is_some() || !(pod.ready || asks_to_finish), "the pod does not serve"),
+        (settings.action == Action::Ignore, "the guard does not cover its node"),
         (
-            settings.action == Action::Ignore || !settings.replace_first || !opts_in,
-            "the guard does not cover this pod or its node",
+            !(pod.can_be_detached || asks_to_finish || withdraw::suits(pod)),
+            "its workload cannot start a replacement first",
         ),
-        (!pod.can_be_detached, "its workload cannot start a replacement first"),
         (
             budgets.len() > 1 || budgets.iter().any(can_never_open),
             "its budgets would refuse the eviction even after a replacement",
@@ -116,7 +117,7 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
     let (by, grace) = (text::line(&eviction.user, 256), eviction.grace.filter(|grace| *grace > 0));
     let mark = earlier.clone().unwrap_or(GuardMark { since: now, by, grace, promised: stays, ..GuardMark::default() });
     let last_moment = site.last_moment(pod, &mark, policy, now);
-    let until = mark.times_out_at(settings.guard_timeout, now).min(last_moment.unwrap_or(Timestamp::MAX));
+    let until = site.times_out_at(pod, &mark, policy, now).min(last_moment.unwrap_or(Timestamp::MAX));
     allow_if_any([
         (last_moment.is_some_and(|at| now >= at), "the pod needs all the time that its machine has left"),
         (mark.gave_up_at.is_some() || now >= until, "the guard has given up on the pod"),
@@ -142,23 +143,81 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
         outlook_of: &outlook_of,
         tries: &Tries::default(),
         loans: &|_| QuotaLoans { is_any_out: case.may_have_loans, ..QuotaLoans::default() },
+        withdrawal: &Withdrawal::default(),
+        shares: BudgetShares::default(),
     };
-    let why = match earlier.is_none() && pod.detached_at.is_none() {
-        true => why_replace_first(case, &held, &site, seems_to_stay, answers)?,
-        false => "its replacement is not in service yet".to_owned(),
+    let purpose = match site.finishes_by(pod, &mark, policy, now) {
+        Some(until) => Purpose::Finish(until),
+        None if earlier.is_none() && pod.detached_at.is_none() => choose(case, &held, &site, seems_to_stay, answers)?,
+        None if pod.detached_at.is_none() && (mark.only_withdraws || pod.withdrawn_at.is_some()) => Purpose::Withdraw,
+        None if pod.can_be_detached => Purpose::Replace("its replacement is not in service yet".to_owned()),
+        None => return Err(Verdict::Allow("the pod has had its time to finish")),
     };
-    if case.cannot_be_marked && !stays {
+    if case.cannot_be_marked && !stays && matches!(purpose, Purpose::Replace(_)) {
         keep_the_last_pod(&held, &site, until, answers)?;
     }
-    let refusal = format!(
-        "Lifeboat is replacing pod {}/{} first, because {why}. It evicts the pod itself once the replacement is Ready, \
-         and lets evictions through from {} if that takes longer",
-        pod.namespace,
-        pod.name,
-        to_second(until)
-    );
+    let mark =
+        earlier.is_none().then(|| GuardMark { only_withdraws: matches!(purpose, Purpose::Withdraw), ..mark.clone() });
     // On a node that stays, a caller such as the descheduler takes a refusal to mean that it should try another pod.
-    Ok(Verdict::Hold { refusal: (!stays).then_some(refusal), mark: earlier.is_none().then_some(mark) })
+    Ok(Verdict::Hold { refusal: (!stays).then(|| purpose.explain(pod, until)), mark })
+}
+
+/// What an eviction is held for.
+enum Purpose {
+    /// With the end of the pod's time for its work.
+    Finish(Timestamp),
+    /// With the reason why the pod needs a replacement.
+    Replace(String),
+    Withdraw,
+}
+
+impl Purpose {
+    /// For the caller. `until` is when the guard lets go at the latest.
+    fn explain(&self, pod: &PodView, until: Timestamp) -> String {
+        let (pod, until) = (format!("{}/{}", pod.namespace, pod.name), to_second(until));
+        match self {
+            Self::Finish(at) => format!(
+                "Lifeboat lets pod {pod} finish its work first, as finishFirst asks. It waits until the pod ends by itself, \
+                 or until {}",
+                to_second(*at)
+            ),
+            Self::Replace(why) => format!(
+                "Lifeboat is replacing pod {pod} first, because {why}. It evicts the pod itself once the replacement is \
+                 Ready, and lets evictions through from {until} if that takes longer"
+            ),
+            Self::Withdraw => format!(
+                "Lifeboat is taking pod {pod} out of its Services first, so that no request fails. It evicts the pod itself \
+                 a few seconds later, or as soon as its disruption budget allows"
+            ),
+        }
+    }
+}
+
+/// For a pod whose eviction is not held yet.
+fn choose(
+    case: &Case,
+    held: &HeldPod,
+    site: &Site,
+    seems_to_stay: bool,
+    answers: &Answers,
+) -> Result<Purpose, Verdict> {
+    let otherwise = match why_replace_first(case, held, site, seems_to_stay, answers) {
+        Ok(why) => return Ok(Purpose::Replace(why)),
+        Err(verdict @ (Verdict::Allow(_) | Verdict::MarkAsPassing(_))) => verdict,
+        Err(verdict) => return Err(verdict),
+    };
+    // A budget that is shut refuses the eviction without the guard's help.
+    let is_drained = !site.outlook(case.policy, case.now).stays();
+    if !is_drained || !held.is_covered() || held.budget.is_some_and(|budget| budget.allowed == 0) {
+        return Err(otherwise);
+    }
+    match withdraw::next_step(&held.leaver(site, false), answers).0 {
+        WithdrawalStep::Withdraw => Ok(Purpose::Withdraw),
+        WithdrawalStep::Pending => Err(Verdict::NeedsAnswer),
+        WithdrawalStep::Evict | WithdrawalStep::AwaitBudget | WithdrawalStep::Wait(_) | WithdrawalStep::Restore => {
+            Err(otherwise)
+        }
+    }
 }
 
 fn why_replace_first(

@@ -136,14 +136,15 @@ impl ServingLog {
 
     /// Takes a drain's word that a pod served until it left. A pod is evicted before its workload is read.
     pub fn note(&mut self, pod: &PodEntry, node: &str) {
-        let left_at = pod.asked_at.or(pod.gone_at);
+        let withdrawn_at = pod.withdrawn_at.map(|at| at.plus(HALF_A_SECOND));
+        let left_at = pod.asked_at.or(pod.gone_at).map(|at| withdrawn_at.map_or(at, |before| before.min(at)));
         let began_before = |run: &&mut ServingRun| run.from < left_at.or(Some(Timestamp::MAX));
         match self.runs.iter_mut().filter(|run| run.is_of(&pod.name, node)).find(began_before) {
             Some(run) if run.from.is_none() => run.to = left_at.into_iter().chain(self.first_read_at).min(),
             Some(_) => {}
             None => {
                 // The drain has seen it Ready as it took it, and cannot say since when.
-                let asked_at = pod.asked_at.filter(|_| pod.ready);
+                let asked_at = left_at.filter(|_| pod.ready && pod.asked_at.is_some());
                 let taken_at = asked_at
                     .map_or(Timestamp::MAX, |at| pod.detached_at.unwrap_or(at).min(at).minus(READING_REACHES_BACK));
                 let unsure = Period::new(Timestamp::MIN, taken_at).into();

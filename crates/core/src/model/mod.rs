@@ -9,6 +9,7 @@ pub mod grace;
 pub mod heartbeat;
 pub mod marking;
 pub mod marks;
+pub mod news;
 pub mod node;
 pub mod notice;
 pub mod pause;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     marks::{AWAITING_TURN, Marks},
+    news::NodeNews,
     provider_id,
     selector::Labels,
 };
@@ -124,6 +125,7 @@ pub struct NodeView {
     pub unschedulable: bool,
     pub excluded_from_load_balancers: bool,
     pub marks: Option<Box<Marks>>,
+    pub news: NodeNews,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -194,7 +196,10 @@ impl NodeView {
 
     /// Whether it has anything of Lifeboat's on it.
     pub fn has_any_marks(&self) -> bool {
-        self.marks.is_some() || self.has_taint(AWAITING_TURN)
+        self.marks.is_some()
+            || self.has_taint(AWAITING_TURN)
+            || self.news.has_own_conditions()
+            || self.news.pods_told.is_some()
     }
 
     /// Its machine was proven off, and there has been no `heartbeat` since.

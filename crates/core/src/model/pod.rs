@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     containers::FinalState,
+    news::PodNotice,
     pod_entry::PodAction,
     selector::{Labels, Selector},
     workload::{Owner, WorkloadRef},
@@ -40,7 +41,15 @@ pub struct PodView {
     pub has_own_scale_up_delay: bool,
     pub guarded: Option<GuardMark>,
     pub grace: i64,
+    /// A pod that would be Ready had Lifeboat not withdrawn it counts as Ready.
     pub ready: bool,
+    /// When Lifeboat set its condition `Ready` to false, until that is undone.
+    pub withdrawn_at: Option<Timestamp>,
+    pub has_pre_stop: bool,
+    /// It has a readiness gate.
+    pub has_gate: bool,
+    /// What its annotations say of its node's departure.
+    pub told: Option<Box<PodNotice>>,
     /// When its condition `Ready` became false, if it is.
     pub unready_since: Option<Timestamp>,
     /// The scheduler has found no node for it.
@@ -56,6 +65,8 @@ pub struct PodView {
     pub final_state: Option<FinalState>,
     /// When the newest of its running containers started.
     pub running_since: Option<Timestamp>,
+    /// One of its init containers is running.
+    pub is_initializing: bool,
     pub finalizers: Vec<String>,
     pub claims: Vec<String>,
     /// It mounts a block device directly, without a claim.
@@ -71,8 +82,11 @@ pub struct PodView {
     pub replace_first: Option<bool>,
     pub move_without_proof: Option<bool>,
     pub max_grace: Option<SignedDuration>,
+    pub finish_first: Option<SignedDuration>,
     /// Pods with a lower number leave first.
     pub order: Option<i32>,
+    /// Names the first of the annotations above whose value cannot be read, and says what it takes.
+    pub unreadable_annotation: Option<(&'static str, &'static str)>,
     /// It is not restarted when it ends, as with a Job's pod.
     pub runs_once: bool,
     /// Lifeboat made it, to keep room for another pod.
@@ -97,6 +111,9 @@ pub struct GuardMark {
     /// The eviction is not held. The mark only tells other reviews that they cannot count on this pod.
     #[serde(skip_serializing_if = "is_false")]
     pub passing: bool,
+    /// The pod needed no replacement, and is held only to be withdrawn.
+    #[serde(skip_serializing_if = "is_false")]
+    pub only_withdraws: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,6 +148,22 @@ impl PodView {
     pub fn ended_at(&self) -> Option<Timestamp> {
         self.final_state.as_ref()?.at
     }
+
+    pub fn annotation_problem(&self) -> Option<String> {
+        self.unreadable_annotation
+            .map(|(key, takes)| format!("its annotation {key} is ignored, because its value is not {takes}"))
+    }
+
+    /// It has begun work that an eviction would end.
+    pub fn is_working(&self) -> bool {
+        !self.finished && (self.running_since.is_some() || self.is_initializing)
+    }
+
+    /// Whether this Service sends to the pod, and ceases to when that is not Ready.
+    pub fn follows_readiness_in(&self, service: &ServiceView) -> bool {
+        service.selects(self) && !service.ignores_readiness
+    }
+
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
     }
@@ -176,6 +209,7 @@ pub struct BudgetView {
     pub allowed: i32,
     pub expected: i32,
     pub desired_healthy: i32,
+    pub current_healthy: i32,
 }
 
 impl BudgetView {
@@ -193,6 +227,20 @@ impl BudgetView {
 pub struct ServiceView {
     pub namespace: String,
     pub selector: Labels,
+    /// It has `publishNotReadyAddresses`.
+    pub ignores_readiness: bool,
+    /// The load balancer or the Ingress that is in front of it.
+    pub balancer: Option<Balancer>,
+}
+
+/// All but the first send to pods directly, and go on sending to one that is not Ready. They are ordered by how long they
+/// take to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Balancer {
+    ThroughEndpoints,
+    AwsApplication,
+    GoogleEndpointGroup,
+    AwsNetwork,
 }
 
 impl ServiceView {

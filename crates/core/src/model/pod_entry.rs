@@ -54,6 +54,9 @@ pub struct PodEntry {
     pub action: Option<PodAction>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detached_at: Option<Timestamp>,
+    /// When it was marked as not Ready ahead of its eviction, unless that was undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withdrawn_at: Option<Timestamp>,
     /// When it was first asked to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Timestamp>,

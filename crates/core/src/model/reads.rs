@@ -65,8 +65,8 @@ reads! {
     refusal_of_eviction: RefusalOfEviction(Key) -> Option<String>;
     /// Whether any Service takes traffic through the nodes' own ports.
     has_balancers: HasBalancers(()) -> bool;
-    /// The Services of this namespace that a load balancer or an Ingress is in front of.
-    balanced_services: BalancedServices(String) -> Vec<ServiceView>;
+    /// The Services of this namespace that select pods.
+    services: Services(String) -> Vec<ServiceView>;
     /// The Services with `externalTrafficPolicy: Local`.
     local_services: LocalServices(()) -> Vec<ServiceView>;
     /// The Ready pods behind a budget or a Service, or beside a pod.
@@ -104,7 +104,7 @@ impl Read {
             Self::AdmissionOfNewPods(_) | Self::RefusalOfEviction(_) => refreshed_after(15_000),
             // A hook is completed for good on the word that there is no load balancer, so that word must be newer than it.
             Self::HasBalancers(()) => lasting(Duration::ZERO, SERVICES_LAST),
-            Self::BalancedServices(_) => lasting(SHARED_FOR, SERVICES_LAST),
+            Self::Services(_) => lasting(SHARED_FOR, SERVICES_LAST),
             Self::LocalServices(()) => lasting(SERVICES_LAST, SERVICES_LAST),
             Self::Attachments(()) => refreshed_after(1500),
         }

@@ -18,6 +18,7 @@ pub enum Reason {
     NowhereElseToRun { until: Timestamp },
     AwaitingWaking,
     MayFinish { until: Timestamp },
+    Withdrawn { until: Timestamp },
     AfterOtherPods,
     LastReadyReplica,
     Paused,
@@ -99,6 +100,9 @@ impl fmt::Display for Reason {
                 f.write_str("its machine only hibernates, so it stays, and goes on when that wakes")
             }
             Self::MayFinish { until } => write!(f, "left until {} to finish its work", to_second(*until)),
+            Self::Withdrawn { until } => {
+                write!(f, "marked as not Ready, so that its Services stop sending to it by {}", to_second(*until))
+            }
             Self::AfterOtherPods => f.write_str("goes after the other pods"),
             Self::LastReadyReplica => f.write_str("it stays until another pod of its workload is Ready elsewhere"),
             Self::Paused => f.write_str("held by a pause"),

@@ -47,7 +47,7 @@ pub struct WorkloadState {
     pub unready: Vec<UnreadyPod>,
     /// Those that have not been asked to stop.
     pub detached: Vec<DetachedPod>,
-    /// How many of its pods have been asked to stop, and are still there.
+    /// How many of its pods have been asked to stop or are withdrawn, and are still there.
     pub stopping: usize,
     /// When the last of its pods was asked to stop, to the second, whether or not that one is still there.
     pub last_stopped_at: Option<Timestamp>,

@@ -73,8 +73,19 @@ pub(super) struct Judgement {
     pub acted_on: Vec<Ruling>,
     /// Those on the notices that wait, the most pressing first. There are none once the node is drained for another.
     pub held: Vec<Ruling>,
+    /// The notices that will take the node's pods, the most pressing first. Silence is not among them.
+    pub standing: Vec<StandingNotice>,
+    /// Until when advice to rebalance stands, if that is only reported.
+    pub advice_until: Option<Timestamp>,
     /// The first time at which the decision can change though nothing else does.
     pub changes_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct StandingNotice {
+    pub cause: Cause,
+    /// A guess is never given here.
+    pub deadline: Option<Timestamp>,
 }
 
 /// One notice with the policy applied.
@@ -131,7 +142,27 @@ pub(super) fn judge(s: &Inputs) -> Judgement {
     };
     let rulings = |notices: Vec<&AppliedNotice>| notices.into_iter().map(|one| one.ruling.clone()).collect();
     let changes_at = applied.iter().flat_map(moments).flatten().filter(|at| *at > s.now).min();
-    Judgement { decision, acted_on: rulings(begun), held: rulings(waiting), changes_at }
+    let standing = acting.iter().filter(|one| !one.outlived && one.notice.cause != Cause::Unreachable);
+    let standing = standing.map(|one| one.standing()).collect();
+    let advice_until = applied.iter().filter_map(AppliedNotice::advice_until).max();
+    Judgement { decision, acted_on: rulings(begun), held: rulings(waiting), standing, advice_until, changes_at }
+}
+
+impl AppliedNotice<'_> {
+    /// The time of a maintenance stays the one that was stated, after its window has opened too.
+    fn standing(&self) -> StandingNotice {
+        let Notice { cause, deadline, inferred, .. } = *self.notice;
+        StandingNotice {
+            cause,
+            deadline: self.stated.or(deadline.filter(|_| cause == Cause::Maintenance && !inferred)),
+        }
+    }
+
+    fn advice_until(&self) -> Option<Timestamp> {
+        let Notice { cause, drill, informational, time, .. } = *self.notice;
+        let is_advice = cause == Cause::Rebalance && self.settings.action == Action::Report && !drill && !informational;
+        is_advice.then(|| time.plus(self.settings.release_after))
+    }
 }
 
 impl Judgement {
@@ -179,9 +210,17 @@ impl ActiveDrain {
         Some(deadline.minus(self.settings.margin).minus(reserve))
     }
 
-    /// The last moment at which a pod can be asked to stop and still have all its grace.
+    /// The last moment at which a pod can be asked to stop and still have all its grace. A grace is rounded down to a
+    /// second as it is sent, so this is one second sooner.
     pub(super) fn last_moment_with_full_grace(&self, own_grace: i64) -> Option<Timestamp> {
-        Some(self.override_deadline?.deadline.minus(self.settings.margin).minus(secs(self.grace(own_grace).own)))
+        let stop_by = self.override_deadline?.deadline.minus(self.settings.margin);
+        Some(stop_by.minus(secs(self.grace(own_grace).own)).minus(secs(1)))
+    }
+
+    /// The machine is going down, and nobody has said for how long it still runs.
+    pub(super) fn may_go_at_any_moment(&self, s: &Inputs) -> bool {
+        let is_going_now = s.notices.iter().any(|notice| notice.cause == Cause::Shutdown && !notice.withdrawn);
+        is_going_now || (self.machine_is_going_down && self.deadline.is_none())
     }
 }
 

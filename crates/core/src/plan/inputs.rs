@@ -21,7 +21,11 @@ use crate::{
     replace::{QuotaLoans, Tries},
     schedule::{FleetView, Outlook},
     util::time::{Shift, Timestamp},
+    withdraw::{BudgetShares, Withdrawal},
 };
+
+/// Takes a pod and its budget.
+type WithdrawalOf<'a> = &'a dyn Fn(&PodView, Option<&BudgetView>) -> (Withdrawal, BudgetShares);
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -63,6 +67,7 @@ pub struct Inputs<'a> {
     pub tries_of: &'a dyn Fn(&PodView) -> Tries,
     /// What other pods' replacements have of the quota of this pod's namespace, beside a reading from this time.
     pub loans_beside: &'a dyn Fn(&PodView, Timestamp) -> QuotaLoans,
+    pub withdrawal_of: WithdrawalOf<'a>,
 
     pub fleet: &'a FleetView,
     /// What is to become of another node.

@@ -7,7 +7,7 @@
 //! the `Work`. Turns, giving up and hooks then each add their part. No helper changes what another has made: they share
 //! only the [`Agenda`], through the `Planner`.
 //!
-//! It imports only `util`, `model`, `policy`, `proof`, `hook`, `detect`, `schedule` and `replace`.
+//! It imports only `util`, `model`, `policy`, `proof`, `hook`, `detect`, `schedule`, `replace` and `withdraw`.
 
 mod balancers;
 mod course;
@@ -19,6 +19,7 @@ mod graceful;
 mod hooks;
 mod inputs;
 mod late_pods;
+mod news;
 mod ordering;
 mod overrides;
 mod paused;
@@ -31,6 +32,7 @@ mod replacing;
 mod running_work;
 mod turns;
 mod volumes;
+mod withdrawing;
 mod work;
 
 use self::{course::Course, give_up::GivingUp, planner::Planner, work::Work};
@@ -47,6 +49,7 @@ use crate::{
 pub use self::{
     decision::{ActiveDrain, BindingDeadline, Repair},
     inputs::Inputs,
+    news::NewsPlan,
     planner::{Agenda, Need},
     pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal, Replacement},
     turns::TurnPlan,
@@ -66,6 +69,7 @@ pub struct Plan {
     /// What the drain waits for, before it has begun.
     pub hold: Option<Hold>,
     pub marks: MarksPlan,
+    pub news: NewsPlan,
     pub pods: Vec<PodPlan>,
     pub placeholders: Placeholders,
     pub turn: TurnPlan,
@@ -125,15 +129,17 @@ pub fn plan(s: &Inputs) -> Plan {
     }
     let hooks = active.and_then(|drain| hooks::decide(p, drain, state, &work));
     message.extend(hooks.and_then(|hooks| hooks.explanation));
+    // The record stays open until its hooks have been completed.
+    let state = if hooks.is_some() && state.ending().is_some() { State::Open(Phase::Drained) } else { state };
     Plan {
-        // The record stays open until its hooks have been completed.
-        state: if hooks.is_some() && state.ending().is_some() { State::Open(Phase::Drained) } else { state },
+        state,
         message,
         cause,
         deadline,
         active: active.cloned(),
         hold: if let Course::Wait(waiting) = course { Some(waiting.hold.clone()) } else { None },
         marks: MarksPlan { wanted: work.marks, is_excluded: s.is_excluded() },
+        news: news::decide(&judgement, &course, state, cause),
         pods: work.pods,
         placeholders: work.placeholders,
         turn,

@@ -8,7 +8,7 @@ use super::{
     work::{Placeholders, Work},
 };
 use crate::{
-    model::pod::PodView,
+    model::{pod::PodView, reason::Reason},
     policy::Action,
     schedule::Hold,
     util::time::{Shift, SignedDuration, secs},
@@ -26,10 +26,13 @@ pub(super) fn during_a_drain(p: &Planner, drain: &ActiveDrain, work: &Work) -> P
     // A replacement wakes the autoscaler by itself. A StatefulSet makes one only when the old pod has gone.
     let has_no_replacement = |pod: &PodView, planned: &PodPlan| match planned.decision {
         Decision::Stuck(_) | Decision::NeedsFence(_) => false,
+        // It may work on for hours, and needs no room at all if it finishes. A withdrawn pod is about to go.
+        Decision::Wait(Reason::MayFinish { until }) if !p.reached(until.minus(AHEAD)) => false,
+        Decision::Wait(Reason::Withdrawn { .. }) => planned.blocked_by.is_some(),
         _ if pod.detached_at.is_some() || planned.replacement == Replacement::Underway => false,
         _ if pod.replacement_reuses_name() => true,
         Decision::Wait(_) => pod.termination.is_none(),
-        Decision::Send(_) | Decision::Queued | Decision::Stopping => planned.blocked_by.is_some(),
+        Decision::Send(_) | Decision::Queued | Decision::Restore | Decision::Stopping => planned.blocked_by.is_some(),
     };
     for_pods(s.pods, |pod| work.pods.iter().any(|planned| planned.uid == pod.uid && has_no_replacement(pod, planned)))
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        pod::PodView,
+        pod::{BudgetView, Key, PodView},
         reads::{Answer, Answers, Freshness, Read},
         reason::Reason,
     },
@@ -50,12 +50,23 @@ pub(super) struct Planner<'a> {
     wake_at: Cell<Option<Timestamp>>,
     /// By namespace, how many replacements this plan begins.
     begun: RefCell<BTreeMap<String, usize>>,
+    /// The budget of each pod that this plan begins to withdraw.
+    withdrawals: RefCell<Vec<Key>>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(inputs: &'a Inputs<'a>) -> Self {
-        let (needs, wake_at, begun) = Default::default();
-        Self { inputs, answers: Answers::new(inputs.answers), needs, wake_at, begun }
+        let (needs, wake_at, begun, withdrawals) = Default::default();
+        Self { inputs, answers: Answers::new(inputs.answers), needs, wake_at, begun, withdrawals }
+    }
+
+    pub fn withdraw_under(&self, budget: &BudgetView) {
+        self.withdrawals.borrow_mut().push((budget.namespace.clone(), budget.name.clone()));
+    }
+
+    pub fn withdrawals_under(&self, budget: &BudgetView) -> usize {
+        let is_it = |(namespace, name): &&Key| *namespace == budget.namespace && *name == budget.name;
+        self.withdrawals.borrow().iter().filter(is_it).count()
     }
 
     pub fn begin_in(&self, namespace: &str) {

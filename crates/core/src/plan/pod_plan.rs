@@ -4,7 +4,7 @@ use crate::{
     model::{grace::Grace, pod::PodView, reason::Reason, workload::Obstacle},
     proof::Proof,
     replace::PodChange,
-    util::time::Timestamp,
+    util::time::{SignedDuration, Timestamp},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,8 @@ pub enum Decision {
     Send(PodStep),
     /// Its step follows as soon as the cordon or a read is done.
     Queued,
+    /// It is withdrawn, and has to be put back into its Services before anything else is done.
+    Restore,
     Stopping,
     Wait(Reason),
     /// Only proof can free it.
@@ -56,6 +58,10 @@ pub enum PodStep {
     },
     /// A step of replacing it first.
     Change(PodChange),
+    /// Ask by a dry-run eviction, and then take it out of its Services. Its eviction is to follow after so long.
+    Withdraw {
+        lasts: SignedDuration,
+    },
     /// Delete a pod whose processes ended with an earlier boot, or a detached one that its workload no longer wants.
     Delete {
         grace: Grace,
@@ -96,7 +102,16 @@ impl Decision {
     pub fn reason(&self) -> Option<&Reason> {
         match self {
             Self::Wait(reason) | Self::NeedsFence(reason) | Self::Stuck(reason) => Some(reason),
-            Self::Send(_) | Self::Queued | Self::Stopping => None,
+            Self::Send(_) | Self::Queued | Self::Restore | Self::Stopping => None,
+        }
+    }
+
+    /// Whether the pod is about to be stopped, so that it can stay out of its Services if it is withdrawn.
+    pub fn leads_to_a_stop(&self) -> bool {
+        match self {
+            Self::Send(PodStep::Change(change)) => matches!(change, PodChange::Renew(_)),
+            Self::Send(_) | Self::Queued | Self::Stopping | Self::Wait(Reason::Withdrawn { .. }) => true,
+            Self::Restore | Self::Wait(_) | Self::NeedsFence(_) | Self::Stuck(_) => false,
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
     overrides,
     planner::{Need, Planner, known},
     pod_plan::{Decision, FailedStep, PodPlan, PodStep, Refusal, Replacement},
-    replacing, running_work,
+    replacing, running_work, withdrawing,
 };
 use crate::{
     model::{
@@ -110,10 +110,18 @@ impl Decider<'_> {
         if let Some(decision) = late_pods::hold_back(p, drain, pod).or_else(|| self.kept_without_proof()) {
             return decision;
         }
-        let to_finish = || running_work::leave_to_finish(p, drain, pod, self.rules.has_turn);
-        if let Some(decision) = running_work::keep_for_waking(p, drain, pod).or_else(to_finish) {
+        if let Some(decision) = running_work::keep_for_waking(p, drain, pod) {
             return decision;
         }
+        let to_finish = running_work::time_to_finish(p, drain, pod);
+        let finishing = to_finish.map(|time| Decision::Wait(Reason::MayFinish { until: time.until }));
+        let is_replaced_meanwhile =
+            pod.detached_at.is_some() || (pod.can_be_detached && to_finish.is_some_and(|time| time.is_cut));
+        let by_default = || running_work::leave_to_finish(p, drain, pod, self.rules.has_turn);
+        if let Some(decision) = finishing.clone().filter(|_| !is_replaced_meanwhile).or_else(by_default) {
+            return decision;
+        }
+        withdrawing::prepare(p, drain, pod);
         let grace = drain.grace(pod.grace);
         let budgets: Vec<_> = s.budgets.iter().filter(|budget| budget.covers(pod)).collect();
         let failed = s.failed_steps.get(&pod.uid);
@@ -141,7 +149,7 @@ impl Decider<'_> {
             let until = last_safe_moment.into_iter().chain(pod.do_not_disrupt_until).min();
             return Decision::Wait(Reason::HeldByAnnotation { by, until });
         }
-        if let Some(decision) = for_its_replacement {
+        if let Some(decision) = for_its_replacement.or(finishing) {
             return decision;
         }
         // No pod of its workload can run until the machine is back, so an early eviction would only lengthen the outage.
@@ -173,7 +181,9 @@ impl Decider<'_> {
                 });
             }
         }
-        p.send(pod, PodStep::Evict { grace, budget: budgets.first().map(|budget| budget.name.clone()) })
+        let evict = || p.send(pod, PodStep::Evict { grace, budget: budgets.first().map(|budget| budget.name.clone()) });
+        let is_replaced = self.replacement == Replacement::Ready;
+        withdrawing::before_eviction(p, drain, pod, &budgets, is_replaced).unwrap_or_else(evict)
     }
 
     /// Notes where the pod's replacement stands. Returns what the pod does about it, unless it can be evicted.

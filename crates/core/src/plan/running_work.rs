@@ -26,14 +26,31 @@ pub(super) fn keep_for_waking(p: &Planner, drain: &ActiveDrain, pod: &PodView) -
     })
 }
 
-/// The decision for a pod that runs once, such as a Job's, for as long as it can be left to finish.
+/// The time that a pod gets under `finishFirst`.
+#[derive(Clone, Copy)]
+pub(super) struct TimeToFinish {
+    pub until: Timestamp,
+    /// A deadline ends it early, so there will be no time for a replacement afterwards.
+    pub is_cut: bool,
+}
+
+/// `None` once that time is over. It counts from the drain's start, so that no pod which lands later prolongs the drain.
+pub(super) fn time_to_finish(p: &Planner, drain: &ActiveDrain, pod: &PodView) -> Option<TimeToFinish> {
+    let s = p.inputs;
+    let may_work_on = pod.is_working() && !drain.may_go_at_any_moment(s) && !s.is_lost_to_kubernetes();
+    let limit = s.policy.pod_settings(pod).finish_first.filter(|_| may_work_on)?;
+    let asked_for = s.status.started_at.unwrap_or(s.now).plus(limit);
+    let until = drain.last_moment_with_full_grace(pod.grace).map_or(asked_for, |at| at.min(asked_for));
+    (!p.reached(until)).then_some(TimeToFinish { until, is_cut: until < asked_for })
+}
+
+/// The decision for a pod that runs once, such as a Job's, for as long as it can be left to finish at nobody's cost.
 pub(super) fn leave_to_finish(p: &Planner, drain: &ActiveDrain, pod: &PodView, has_turn: bool) -> Option<Decision> {
     let s = p.inputs;
     let knows_its_time = drain.deadline.is_some() || s.has_hook();
     let is_the_clouds = matches!(drain.cause, Cause::Interruption | Cause::Maintenance | Cause::ScaleIn);
-    let is_going_now = s.notices.iter().any(|notice| notice.cause == Cause::Shutdown && !notice.withdrawn);
     let is_at_work = pod.runs_once && pod.running_since.is_some();
-    if !is_at_work || !knows_its_time || !is_the_clouds || is_going_now || drain.is_asked_for {
+    if !is_at_work || !knows_its_time || !is_the_clouds || drain.may_go_at_any_moment(s) || drain.is_asked_for {
         return None;
     }
     let limit = (has_turn || s.has_hook()).then(|| s.status.started_at.unwrap_or(s.now).plus(WHILE_OTHERS_WAIT));

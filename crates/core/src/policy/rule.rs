@@ -37,6 +37,8 @@ pub struct Rule {
     #[serde(deserialize_with = "super::parse::stated")]
     pub balancer_delay: Option<Span>,
     #[serde(deserialize_with = "super::parse::stated")]
+    pub withdraw_for: Option<Span>,
+    #[serde(deserialize_with = "super::parse::stated")]
     pub guard_timeout: Option<Span>,
     #[serde(deserialize_with = "super::parse::stated")]
     pub reserve_capacity: Option<bool>,

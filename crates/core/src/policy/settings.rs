@@ -23,6 +23,8 @@ pub struct Settings {
     pub replace_timeout: Option<SignedDuration>,
     /// How long load balancers take to begin or cease to use a pod or a node.
     pub balancer_delay: SignedDuration,
+    /// How long a pod is out of its Services before it is evicted.
+    pub withdraw_for: SignedDuration,
     /// How long the guard may hold an eviction.
     pub guard_timeout: SignedDuration,
     pub reserve_capacity: bool,
@@ -48,6 +50,8 @@ impl Settings {
             replace_timeout: None,
             // This is longer than the 10 s in which a typical health check takes a node out.
             balancer_delay: secs(15),
+            // A busy kube-proxy syncs once a second, and the change has to reach it first.
+            withdraw_for: secs(3),
             // This lets an autoscaler add a node, and is well short of the 15 minutes after which an EKS upgrade fails.
             guard_timeout: secs(300),
             reserve_capacity: false,
@@ -73,6 +77,7 @@ impl Settings {
             replace_first: rule.replace_first.unwrap_or(self.replace_first),
             replace_timeout: span(rule.replace_timeout).or(self.replace_timeout),
             balancer_delay: span(rule.balancer_delay).unwrap_or(self.balancer_delay),
+            withdraw_for: span(rule.withdraw_for).unwrap_or(self.withdraw_for),
             guard_timeout: span(rule.guard_timeout).unwrap_or(self.guard_timeout),
             reserve_capacity: rule.reserve_capacity.unwrap_or(self.reserve_capacity),
             release_after: span(rule.release_after).unwrap_or(self.release_after),

@@ -9,6 +9,9 @@ use crate::{
     util::time::SignedDuration,
 };
 
+/// The most that an annotation may ask for where no rule says. It is as long as a CI job may usually run.
+const USUAL_MAX_FINISH_FIRST: SignedDuration = SignedDuration::from_hours(6);
+
 /// Every matching rule applies, in order, so a later one overrides the keys that it sets.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -26,6 +29,10 @@ pub struct WorkloadRule {
     max_grace: Option<Span>,
     #[serde(deserialize_with = "super::parse::stated")]
     order: Option<i32>,
+    #[serde(deserialize_with = "super::parse::stated")]
+    finish_first: Option<Span>,
+    #[serde(deserialize_with = "super::parse::stated")]
+    max_finish_first: Option<Span>,
 }
 
 /// What a pod's annotations and the rules come to.
@@ -35,13 +42,21 @@ pub struct PodSettings {
     pub move_without_proof: Option<bool>,
     pub max_grace: Option<SignedDuration>,
     pub order: Option<i32>,
+    pub finish_first: Option<SignedDuration>,
 }
 
 impl PodSettings {
     pub(super) fn of(pod: &PodView, rules: &[WorkloadRule]) -> Self {
         let PodView { replace_first, move_without_proof, max_grace, order, .. } = *pod;
-        let own = Self { replace_first, move_without_proof, max_grace, order };
-        rules.iter().rev().filter(|rule| rule.selects(pod)).fold(own, |so_far, rule| Self {
+        let latest_first = || rules.iter().rev().filter(|rule| rule.selects(pod));
+        let by_rule = |key: fn(&WorkloadRule) -> Option<Span>| latest_first().find_map(key).map(|span| span.0);
+        let finish_first = by_rule(|rule| rule.finish_first);
+        // Whoever may write a pod must not hold a node for longer than its operators allow.
+        let most = by_rule(|rule| rule.max_finish_first).or(finish_first).unwrap_or(USUAL_MAX_FINISH_FIRST);
+        let finish_first = pod.finish_first.map(|asked| asked.min(most)).or(finish_first);
+        let own = Self { replace_first, move_without_proof, max_grace, order, finish_first };
+        latest_first().fold(own, |so_far, rule| Self {
+            finish_first,
             replace_first: so_far.replace_first.or(rule.replace_first),
             move_without_proof: so_far.move_without_proof.or(rule.move_without_proof),
             max_grace: so_far.max_grace.or(rule.max_grace.map(|span| span.0)),

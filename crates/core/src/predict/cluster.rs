@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     model::{
         node::{NodeView, Taint},
-        pod::{BudgetView, PodView},
+        pod::{Balancer, BudgetView, PodView},
         reads::{Answer, Read, Value},
         selector::{Labels, Selector},
         workload::Resources,
@@ -46,6 +46,11 @@ pub struct PlacedPod {
     pub local_data: Vec<String>,
     /// Its annotation that names the risks which are accepted.
     pub accepts: Option<String>,
+    /// The slowest of the balancers that send to it.
+    pub balancer: Option<Balancer>,
+    /// The containers of its Deployment's or StatefulSet's template, if it needs a `preStop` hook. The pod may have more,
+    /// which a webhook has added.
+    pub template_containers: Vec<String>,
 }
 
 /// What a node must offer to take a pod.

@@ -48,7 +48,7 @@ pub(super) fn judge(scenario: &Scenario, rooms: &HashMap<usize, Room>, predictio
         let leaving = index.serving_peers(pod).filter(|(peer, _)| scenario.leaving.contains_key(peer));
         let Some(best) = leaving.clone().map(|(peer, _)| availability(scenario, peer, rooms)).min() else { continue };
         let mut warn = |kind, detail: String, fix| {
-            leaving.clone().for_each(|(_, peer)| prediction.warn(&peer.view, kind, detail.clone(), fix));
+            leaving.clone().for_each(|(_, peer)| _ = prediction.warn(&peer.view, kind, detail.clone(), fix));
         };
         let is_single = index.serving_peers(pod).nth(1).is_none();
         let overlaps = scenario.leaving[&pod].as_ref().is_some_and(PodForecast::is_replaced_first);

@@ -12,7 +12,7 @@ use crate::{
 pub(super) fn judge(scenario: &Scenario, prediction: &mut Prediction) {
     let (index, now) = (scenario.index, scenario.supposition.notice.time);
     let mut by_workload = BTreeMap::<usize, Vec<&PodView>>::new();
-    for pod in scenario.leaving.keys() {
+    for (pod, _) in scenario.leaving.iter().filter(|(_, it)| !it.as_ref().is_some_and(|it| it.finishes_first)) {
         let view = &index.cluster.pods[*pod].view;
         if view.runs_once && view.workload.is_some() && view.running_since.is_some() {
             by_workload.entry(index.workload_of[*pod]).or_default().push(view);
@@ -32,6 +32,8 @@ pub(super) fn judge(scenario: &Scenario, prediction: &mut Prediction) {
             ),
             None => (format!("it has run for {has_run_for}, and would start over"), FIX_FOR_LOST_PROGRESS),
         };
-        pods.iter().for_each(|pod| prediction.warn(pod, RiskKind::LostWork, detail.clone(), fix));
+        for pod in pods {
+            prediction.warn(pod, RiskKind::LostWork, detail.clone(), fix);
+        }
     }
 }

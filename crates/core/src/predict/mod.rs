@@ -4,7 +4,7 @@
 //! which read the whole `cluster`, `placement` adds whether each replacement would find room, and `downtime` whether its
 //! workload would go on serving. `turns` plays the queue, to find which nodes go together.
 //!
-//! It imports only `util`, `model`, `policy`, `schedule`, `replace`, `plan` and `ledger`.
+//! It imports only `util`, `model`, `policy`, `schedule`, `replace`, `withdraw`, `plan` and `ledger`.
 
 mod candidates;
 mod cluster;
@@ -13,6 +13,7 @@ mod index;
 mod lost_work;
 mod placement;
 mod pods;
+mod requests;
 mod risk;
 mod scenario;
 mod spread;
@@ -29,6 +30,7 @@ use crate::{
 pub use self::{
     cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Spread, Toleration},
     pods::{PodForecast, look_ahead},
+    requests::needs_a_sleep,
     risk::{AcceptedRisks, Risk, RiskKind, RiskSeverity},
     scenario::Supposition,
     turns::{TurnForecast, forecast_turns},
@@ -74,6 +76,7 @@ pub fn predict(
         }
         downtime::judge(&scenario, &rooms, &mut prediction);
         lost_work::judge(&scenario, &mut prediction);
+        requests::judge(&scenario, &mut prediction);
         prediction
     };
     groups.iter().map(predict).collect()
@@ -127,6 +130,9 @@ impl Prediction {
         if let Some(Room::Unsure(doubt)) = room.filter(|_| !pod.needs.unknown.is_empty()) {
             self.doubt(view, doubt.clone());
         }
+        if let Some(problem) = view.annotation_problem() {
+            self.doubt(view, problem);
+        }
         if !pod.local_data.is_empty() {
             let detail = format!("it would lose what it keeps on the node, in {}", pod.local_data.join(" and "));
             let fix = "keep it on a network volume, unless it may be lost";
@@ -134,10 +140,10 @@ impl Prediction {
         }
     }
 
-    fn warn(&mut self, pod: &PodView, kind: RiskKind, detail: String, fix: &'static str) {
+    fn warn(&mut self, pod: &PodView, kind: RiskKind, detail: String, fix: &'static str) -> &mut Risk {
         let workload = self.of(pod);
         workload.pods.insert(pod.name.clone());
-        workload.risks.entry(kind).or_insert(Risk::new(kind, detail, fix));
+        workload.risks.entry(kind).or_insert(Risk::new(kind, detail, fix))
     }
 
     fn doubt(&mut self, pod: &PodView, doubt: String) {

@@ -8,6 +8,7 @@ use crate::{
     model::{
         marking::{self, MarkRequest},
         pod::{BudgetView, PodView},
+        reason::Reason,
     },
     plan::{self, ActiveDrain, Decision, FailedStep, Inputs, Plan, PodPlan, PodStep, Refusal, Replacement},
     replace::PodChange,
@@ -24,6 +25,8 @@ pub struct PodForecast {
     pub replacement: Replacement,
     /// When it would be asked to stop, even if no replacement were Ready.
     pub stays_until: Option<Timestamp>,
+    /// It would get all the time that `finishFirst` gives it.
+    pub finishes_first: bool,
     /// A deadline would override its budget in the end.
     pub has_deadline: bool,
 }
@@ -56,8 +59,11 @@ pub fn look_ahead(s: &Inputs) -> (Plan, Vec<PodForecast>) {
 fn forecast(s: &Inputs, drain: &ActiveDrain, pod: &PodView, planned: &PodPlan) -> PodForecast {
     let (drain, is_replaced_first) = (drain.for_pod(pod, s.policy), is_replaced_first(&planned.replacement));
     let timed_out = drain.settings.replace_timeout.map(|timeout| s.now.plus(timeout));
+    let asked_for = s.policy.pod_settings(pod).finish_first.map(|limit| s.now.plus(limit));
+    let is_in_full = |until| asked_for.is_some_and(|at| until >= at);
     PodForecast {
         uid: pod.uid.clone(),
+        finishes_first: matches!(planned.decision, Decision::Wait(Reason::MayFinish { until }) if is_in_full(until)),
         course: course(&planned.decision, s.now),
         risks: if pod.termination.is_none() { risks(s, &drain, pod, is_replaced_first) } else { Vec::new() },
         replacement: planned.replacement.clone(),
@@ -85,7 +91,10 @@ fn course(decision: &Decision, now: Timestamp) -> String {
         Decision::Send(PodStep::Change(PodChange::HandBack(_))) => "would be handed back, and evicted".to_owned(),
         Decision::Send(PodStep::Change(_)) => "would be replaced first".to_owned(),
         Decision::Send(PodStep::Force { .. }) => "would be force-deleted".to_owned(),
-        Decision::Queued => "would be evicted".to_owned(),
+        Decision::Send(PodStep::Withdraw { lasts }) => {
+            format!("would be taken out of its Services, and evicted {lasts:#} later")
+        }
+        Decision::Queued | Decision::Restore => "would be evicted".to_owned(),
         Decision::Stopping => "would be left to finish stopping".to_owned(),
         Decision::Wait(reason) => format!("would wait: {reason}"),
         Decision::NeedsFence(reason) | Decision::Stuck(reason) => format!("would stay: {reason}"),

@@ -11,6 +11,9 @@ pub struct Risk {
     pub severity: RiskSeverity,
     pub detail: String,
     pub fix: &'static str,
+    /// A shell command that makes the fix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
 }
 
 /// From the worst.
@@ -26,6 +29,7 @@ pub enum RiskKind {
     SeveralBudgets,
     BudgetNeverOpens,
     GraceCut,
+    FailedRequests,
     Overlap,
 }
 
@@ -49,7 +53,7 @@ pub struct AcceptedRisks {
 impl Risk {
     pub fn new(kind: RiskKind, detail: String, fix: &'static str) -> Self {
         let severity = if RiskKind::ERRORS.contains(&kind) { RiskSeverity::Error } else { RiskSeverity::Note };
-        Self { kind, severity, detail, fix }
+        Self { kind, severity, detail, fix, command: None }
     }
 }
 
@@ -69,6 +73,7 @@ impl RiskKind {
             Self::SeveralBudgets => "no eviction can succeed",
             Self::BudgetNeverOpens => "a disruption budget allows no eviction",
             Self::GraceCut => "a pod would get less time to stop than it asks for",
+            Self::FailedRequests => "a load balancer would send requests to a pod that has stopped",
             Self::Overlap => "a single replica would run twice for a moment",
         }
     }

@@ -101,6 +101,7 @@ impl<'a> Scenario<'a> {
                 let unseen = begun.get(&pod.namespace).copied().unwrap_or(0);
                 QuotaLoans { unseen, is_any_out: unseen > 0, ..QuotaLoans::default() }
             },
+            withdrawal_of: &|_, _| Default::default(),
             fleet: &FleetView { is_turn_stored: true, ..FleetView::default() },
             outlook_of: &|name| index.host_named.get(name).map_or(Outlook::Urgent, |host| self.outlook(*host)),
             deadline_of: &|name| {

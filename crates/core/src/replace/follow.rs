@@ -36,8 +36,8 @@ pub(super) fn next_step(attempt: &Attempt, workload: &WorkloadState, at: Timesta
     };
     // This is asked as soon as the replacement has a node, so that the answer is there when it is Ready.
     let is_balanced = progress.is_placed && !attempt.balancer_delay.is_zero() && {
-        let services = answers.balanced_services(attempt.pod.namespace.clone()).known();
-        services.is_none_or(|services| services.iter().any(|service| service.selects(attempt.pod)))
+        let services = answers.services(attempt.pod.namespace.clone()).known();
+        services.is_none_or(|services| services.iter().any(|it| it.balancer.is_some() && it.selects(attempt.pod)))
     };
     if let Some(needed) = progress.ready_pods() {
         let (available_at, in_use_at) = (available_at(workload, &needed), in_use_at(attempt, &needed));

@@ -8,7 +8,8 @@ use crate::{
 };
 
 /// Karpenter and Cluster Autoscaler set these in place of a cordon.
-const DRAIN_TAINTS: [&str; 3] = ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+const DRAIN_TAINTS: [&str; 4] =
+    ["karpenter.sh/disrupted", "karpenter.sh/disruption", "karpenter.sh/rebooting", "ToBeDeletedByClusterAutoscaler"];
 /// Other handlers set these on a machine that goes soon, of which Lifeboat may not have heard.
 const URGENT_TAINTS: [&str; 3] = [
     "aws-node-termination-handler/spot-itn",
@@ -21,7 +22,7 @@ const URGENT_TAINTS: [&str; 3] = [
 pub enum Outlook {
     #[default]
     Stays,
-    /// It is cordoned, or has an autoscaler's taint, so someone else may be evicting its pods.
+    /// It is cordoned, or has an autoscaler's taint or `DrainInProgress`, so someone else may be evicting its pods.
     MayBeDrained,
     /// Lifeboat has cordoned it, or is about to.
     Draining,
@@ -53,7 +54,7 @@ impl Outlook {
             Self::Urgent
         } else if node.is_victim() {
             Self::Draining
-        } else if node.unschedulable || has_any(&DRAIN_TAINTS) {
+        } else if node.unschedulable || has_any(&DRAIN_TAINTS) || node.news.is_drained_by_another() {
             Self::MayBeDrained
         } else {
             Self::Stays

@@ -71,6 +71,7 @@ impl Example {
             answers: BTreeMap::new(),
         }
         .knowing(Read::QuotaLeft(String::new()), Value::QuotaLeft(Default::default()))
+        .knowing(Read::Services(String::new()), Value::Services(Vec::new()))
         .knowing(Read::HasBalancers(()), Value::HasBalancers(false))
         .knowing(Read::LocalServices(()), Value::LocalServices(Vec::new()))
     }
@@ -150,6 +151,7 @@ impl Example {
             failed_steps: &self.failed_steps,
             tries_of: &|_| self.tries.clone(),
             loans_beside: &|_, _| QuotaLoans::default(),
+            withdrawal_of: &|_, _| Default::default(),
             deadline_of: &|_| None,
             hooks_first_expiry: None,
             fleet: &self.fleet,

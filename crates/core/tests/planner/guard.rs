@@ -258,10 +258,12 @@ impl HeldPod {
         let state = WorkloadState { ready: ready.into_iter().collect(), ..workload(self.replicas, &[]) };
         let store = known([
             (workload_read(&pod), Value::Workload(state)),
-            (Read::BalancedServices(String::new()), Value::BalancedServices(self.balanced.clone())),
+            (Read::Services(String::new()), Value::Services(self.balanced.clone())),
         ]);
         let node = node(&pod.node);
         let held = guard::HeldPod {
+            withdrawal: &Default::default(),
+            shares: Default::default(),
             now: at(second),
             policy: &Policy::default(),
             pod: &pod,
@@ -296,7 +298,11 @@ fn a_pod_is_not_its_own_replacement() {
 
 #[test]
 fn behind_a_load_balancer_it_outlasts_its_replacements_readiness() {
-    let balanced = vec![ServiceView { namespace: String::new(), selector: pod().labels }];
+    let balanced = vec![ServiceView {
+        selector: pod().labels,
+        balancer: Some(lifeboat_core::model::pod::Balancer::ThroughEndpoints),
+        ..ServiceView::default()
+    }];
     let held = HeldPod { balanced, ..HeldPod::new() };
     assert_eq!([25, 26].map(|second| held.step(second)), [GuardStep::Wait, evict()]);
 }

@@ -39,6 +39,11 @@ impl Call {
         is_own
     }
 
+    /// Ends the pause.
+    pub fn hurry(&mut self) {
+        self.not_before = Duration::ZERO;
+    }
+
     /// Takes the request back if it has not left yet.
     pub fn withdraw(&mut self, effects: &mut Effects) {
         self.id.take_if(|id| effects.outbox.withdraw(*id).is_some());

@@ -98,11 +98,20 @@ impl Effects {
 
     /// Kubernetes Events are best effort, and wait behind every pod write.
     pub fn event(&mut self, about: About, severity: Severity, reason: EventReason, message: &str) {
-        if self.outbox.background_waiting() >= MOST_EVENTS_WAITING {
+        self.event_in(Class::Background, about, severity, reason, message);
+    }
+
+    /// A storm has one of these for each pod, so they must not hold up the records or any other Event.
+    pub fn news_event(&mut self, about: About, reason: EventReason, message: &str) {
+        self.event_in(Class::News, about, Severity::Normal, reason, message);
+    }
+
+    fn event_in(&mut self, class: Class, about: About, severity: Severity, reason: EventReason, message: &str) {
+        if self.outbox.waiting_in(class) >= MOST_EVENTS_WAITING {
             return self.complain("events", "too many Events are waiting; some are dropped");
         }
         let event = Request::Event { about, severity, reason, message: text::line(message, 1024), at: self.now.wall };
-        self.submit(Part::Events, event, Class::Background);
+        self.submit(Part::Events, event, class);
     }
 
     /// An Event about a node, with a line in the log.

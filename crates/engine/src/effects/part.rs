@@ -6,6 +6,7 @@ pub enum Part {
     Node(String),
     /// One notice on its way from a message to a record.
     Job(u64),
+    Withdrawals,
     Power,
     Reads,
     Instances,

@@ -1,4 +1,5 @@
-//! The leader's part of the eviction guard: it replaces each pod that has the guard's mark, and then evicts it.
+//! The leader's part of the eviction guard: it lets each pod that has the guard's mark finish, replaces it or withdraws it,
+//! and then evicts it.
 
 use std::{collections::BTreeMap, mem::discriminant, time::Duration};
 
@@ -11,7 +12,7 @@ use lifeboat_core::{
     },
     plan::PodStep,
     replace::PodChange,
-    util::time::Timestamp,
+    util::time::{Timestamp, to_second},
 };
 
 use super::records::GuardRecords;
@@ -23,11 +24,16 @@ use crate::{
         announcement::{About, Announcement, EventReason, Severity},
         reply::{Fault, FaultKind, Reply},
         request::{PodRef, Request, Watched},
+        stored::FinishingPod,
     },
     reads::Asker,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// All the notes must fit into one annotation.
+const MOST_FINISHING_NOTED: usize = 50;
+/// A burst of changes to budgets shares one look at the pods.
+const BUDGET_SPACING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Guard {
@@ -43,6 +49,8 @@ struct Held {
     asker: Asker,
 
     cannot_evict: Option<String>,
+    /// Until when it is left to finish its work, if it is.
+    finishes_by: Option<Timestamp>,
     call: Call,
     /// The step that `call` is for.
     step: Option<GuardStep>,
@@ -71,6 +79,12 @@ impl Guard {
         }
     }
 
+    pub fn budgets_changed(&self, cx: &mut Context) {
+        if !self.held.is_empty() {
+            cx.effects.wake_in(&Part::Guard, BUDGET_SPACING);
+        }
+    }
+
     pub fn pods_changed(&mut self, change: Change<PodView>, cx: &mut Context) {
         let replacements = &mut cx.shared.replacements;
         match change {
@@ -96,6 +110,11 @@ impl Guard {
         }
         // The watch can show a pod stopping before the reply says that the guard evicted it.
         self.held.retain(|_, held| !held.has_left || held.call.is_busy());
+        let mut finishing: Vec<_> = self.held.values().filter_map(Held::as_finishing).collect();
+        finishing.sort();
+        cx.shared.notes.finishing_count = Some(finishing.len()).filter(|count| *count > 0);
+        finishing.truncate(MOST_FINISHING_NOTED);
+        cx.shared.notes.finishing = finishing;
     }
 
     pub fn replied(&mut self, id: RequestId, result: Result<Reply, Fault>, cx: &mut Context) {
@@ -122,11 +141,18 @@ impl Held {
         self.pod = pod;
     }
 
+    fn as_finishing(&self) -> Option<FinishingPod> {
+        let (pod, until) = (&self.pod, self.finishes_by.filter(|_| !self.is_over)?);
+        let evicted_by = pod.guarded.as_ref()?.by.clone();
+        Some(FinishingPod { until, pod: format!("{}/{}", pod.namespace, pod.name), node: pod.node.clone(), evicted_by })
+    }
+
     fn leave(&mut self, is_gone: bool, cx: &mut Context) {
         self.is_over = true;
         self.has_left = true;
         self.withdraw(cx);
         self.release(is_gone, cx);
+        cx.shared.withdrawals.call_off(&self.pod, &Part::Guard, cx.effects);
     }
 
     /// Leaves nothing of the pod among the replacements, unless a drain has taken it over.
@@ -168,9 +194,15 @@ impl Held {
         if !self.step.as_ref().is_some_and(|sent| is_same(sent, &step)) {
             self.withdraw(cx);
         }
+        self.note_finishing(&step, &mark, records, cx);
+        if !leads_to_a_stop(&step) {
+            cx.shared.withdrawals.call_off(&self.pod, &Part::Guard, cx.effects);
+        }
         let pod = PodRef::from(&self.pod);
         let request = match &step {
-            GuardStep::Wait => return,
+            GuardStep::Wait | GuardStep::LetFinish(_) => return,
+            GuardStep::Restore => return cx.shared.withdrawals.restore(&self.pod, cx.effects),
+            &GuardStep::Withdraw(lasts) => Request::Step { pod, step: PodStep::Withdraw { lasts }, version: None },
             GuardStep::Change(change) => Request::Step { pod, step: PodStep::Change(change.clone()), version: None },
             &GuardStep::Evict(grace, _) => {
                 let budget = cx.cache.budgets(&pod.namespace).find(|budget| budget.covers(&self.pod));
@@ -189,6 +221,9 @@ impl Held {
             self.call.begin(cx.effects.submit(Part::Guard, request, Class::Pod));
             if let GuardStep::Change(change) = &step {
                 cx.shared.replacements.submitted(&self.pod, change, cx.effects.now.wall);
+            } else if let (GuardStep::Withdraw(_), Some(id)) = (&step, self.call.id()) {
+                let budget = cx.cache.budgets(&self.pod.namespace).find(|budget| budget.covers(&self.pod));
+                cx.shared.withdrawals.submitted(id, &self.pod, budget, &Part::Guard, cx.effects.now.steady);
             } else if matches!(step, GuardStep::Evict(_, WhyEvicted::NotReplaced(Obstacle::QuotaIsFull, _))) {
                 cx.shared.replacements.leaves_without_room(&self.pod);
             }
@@ -201,10 +236,28 @@ impl Held {
         }
     }
 
+    fn note_finishing(&mut self, step: &GuardStep, mark: &GuardMark, records: &mut GuardRecords, cx: &mut Context) {
+        let until = if let GuardStep::LetFinish(until) = step { Some(*until) } else { None };
+        if std::mem::replace(&mut self.finishes_by, until) == until {
+            return;
+        }
+        records.lets_finish(&self.pod, until, cx);
+        if let Some(until) = until {
+            let message = format!(
+                "{} asked to evict this pod; it is left until {} to finish its work",
+                mark.by,
+                to_second(until)
+            );
+            cx.effects.event(About::viewed_pod(&self.pod), Severity::Normal, EventReason::FinishingFirst, &message);
+        }
+    }
+
     /// The step and the time for the next, with the reads that it asked for.
     fn next_step(&self, mark: &GuardMark, cx: &Context) -> ((GuardStep, Option<Timestamp>), BTreeMap<Read, Freshness>) {
         let (now, pod, replacements) = (cx.effects.now.wall, &self.pod, &cx.shared.replacements);
         let site = cx.cache.site(&pod.node, cx.config, now);
+        let budget = cx.cache.budgets(&pod.namespace).find(|budget| budget.covers(pod));
+        let (withdrawal, shares) = cx.shared.withdrawals.of(pod, budget, &cx.effects.outbox);
         let held = HeldPod {
             now,
             policy: &cx.config.policy,
@@ -213,7 +266,9 @@ impl Held {
             site: site.as_ref(),
             is_paused: cx.cache.is_paused(now),
             has_drain: self.has_drain(cx),
-            budget: cx.cache.budgets(&pod.namespace).find(|budget| budget.covers(pod)),
+            budget,
+            withdrawal: &withdrawal,
+            shares,
             cannot_evict: self.cannot_evict.as_deref(),
             outlook_of: &|node| cx.outlook(node),
             tries: &replacements.tries(pod),
@@ -236,6 +291,11 @@ impl Held {
                 cx.shared.replacements.stays(&self.pod);
                 self.cannot_evict = Some(fault.message);
             }
+            (Some(GuardStep::Withdraw(_)), Err(fault)) if fault.kind == FaultKind::Budget => {
+                self.cannot_evict = Some(fault.message);
+            }
+            // The eviction follows at once.
+            (Some(GuardStep::Withdraw(_)), Err(_)) => self.call.hurry(),
             (_, Err(fault)) => cx.effects.complain("guard", format!("cannot change a guarded pod: {}", fault.message)),
             (None, Ok(_)) => {}
         }
@@ -252,7 +312,15 @@ impl Held {
                 let Reply::Accepted { grace, .. } = reply else { return };
                 self.is_over = true;
                 let evicted = format!("it was evicted for {by}, with {grace} s of grace");
+                let was_replaced = match why {
+                    WhyEvicted::Replaced => Some(true),
+                    WhyEvicted::NotReplaced(obstacle, _) if !obstacle.is_expected() => Some(false),
+                    WhyEvicted::NeedsNoReplacement | WhyEvicted::HadItsTime | WhyEvicted::NotReplaced(..) => None,
+                };
                 let (reason, message) = match why {
+                    WhyEvicted::HadItsTime => {
+                        (EventReason::EvictedForCaller, format!("its time to finish its work is over, so {evicted}"))
+                    }
                     WhyEvicted::Replaced => {
                         (EventReason::EvictedForCaller, format!("its replacement is Ready, so {evicted}"))
                     }
@@ -263,19 +331,31 @@ impl Held {
                         (EventReason::NotReplacedFirst, format!("{evicted}, and not replaced first, because {why}"))
                     }
                 };
-                announce_the_end(&self.pod, reason, message, cx);
+                announce_the_end(&self.pod, reason, was_replaced, message, cx);
             }
             GuardStep::GiveUp(mark, why) => {
                 self.pod.guarded = Some(mark);
                 let message = format!("the guard lets {by} evict it, because {why}");
-                announce_the_end(&self.pod, EventReason::GuardGaveUp, message, cx);
+                announce_the_end(&self.pod, EventReason::GuardGaveUp, Some(false), message, cx);
             }
             GuardStep::HandBack if !self.has_left => cx.shared.replacements.handed_back(&mut self.pod),
             GuardStep::Unmark => self.is_over = true,
-            GuardStep::Change(PodChange::Renew(_) | PodChange::HandBack(_)) | GuardStep::HandBack | GuardStep::Wait => {
-            }
+            GuardStep::Withdraw(_) => self.cannot_evict = None,
+            GuardStep::Change(PodChange::Renew(_) | PodChange::HandBack(_))
+            | GuardStep::HandBack
+            | GuardStep::Wait
+            | GuardStep::LetFinish(_)
+            | GuardStep::Restore => {}
         }
     }
+}
+
+/// Whether a pod that is withdrawn can stay so.
+fn leads_to_a_stop(step: &GuardStep) -> bool {
+    matches!(
+        step,
+        GuardStep::Wait | GuardStep::Withdraw(_) | GuardStep::Evict(..) | GuardStep::Change(PodChange::Renew(_))
+    )
 }
 
 fn is_refusal(fault: &Fault) -> bool {
@@ -290,9 +370,8 @@ fn is_same(sent: &GuardStep, step: &GuardStep) -> bool {
     discriminant(sent) == discriminant(step)
 }
 
-fn announce_the_end(pod: &PodView, reason: EventReason, message: String, cx: &mut Context) {
-    let was_replaced = reason == EventReason::EvictedForCaller;
-    let severity = if was_replaced { Severity::Normal } else { Severity::Warning };
+fn announce_the_end(pod: &PodView, reason: EventReason, was_replaced: Option<bool>, message: String, cx: &mut Context) {
+    let severity = if was_replaced == Some(false) { Severity::Warning } else { Severity::Normal };
     cx.effects.event(About::viewed_pod(pod), severity, reason, &message);
     cx.effects.announce(Announcement::GuardEnded {
         pod: format!("{}/{}", pod.namespace, pod.name),

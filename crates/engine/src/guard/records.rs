@@ -90,9 +90,20 @@ impl GuardRecords {
     /// The guard is about to evict the pod.
     pub fn evicts(&mut self, pod: &PodView, why: &WhyEvicted) {
         self.amend(pod, |entry| match why {
-            WhyEvicted::Replaced | WhyEvicted::NeedsNoReplacement => entry.unreplaced = false,
+            WhyEvicted::Replaced | WhyEvicted::NeedsNoReplacement | WhyEvicted::HadItsTime => entry.unreplaced = false,
             WhyEvicted::NotReplaced(obstacle, why) => entry.set_obstacle(Some((*obstacle, why))),
         });
+    }
+
+    /// `until` is `None` once the pod's time to finish is over.
+    pub fn lets_finish(&mut self, pod: &PodView, until: Option<Timestamp>, cx: &mut Context) {
+        let reason = until.map(|until| Reason::MayFinish { until });
+        self.amend(pod, |entry| {
+            if entry.gone_at.is_none() {
+                entry.explain(&reason);
+            }
+        });
+        self.wake(cx);
     }
 
     pub fn gave_up(&mut self, pod: &PodView, why: &str) {

@@ -62,7 +62,8 @@ pub enum Announcement {
     /// The guard has evicted a pod that it held, or has given up on it.
     GuardEnded {
         pod: String,
-        was_replaced: bool,
+        /// It is `None` if the pod was held for something else than a replacement.
+        was_replaced: Option<bool>,
         message: String,
     },
     /// Something for the webhook. One that concerns the whole cluster has no node.
@@ -203,6 +204,9 @@ pub enum EventReason {
     EvictionNotJudged,
     WorkloadHarmed,
     OutageAvoided,
+    DisruptionNotice,
+    FinishingFirst,
+    AnnotationIgnored,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]

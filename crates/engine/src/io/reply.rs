@@ -38,6 +38,10 @@ pub enum Reply {
         grace: i64,
         at: Timestamp,
     },
+    /// With the version that the patch gave the pod.
+    Withdrawn {
+        version: String,
+    },
     Nodes(BTreeSet<String>),
     PowerReports(Vec<PowerReport>),
     /// By the machine's key.

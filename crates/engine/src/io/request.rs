@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use lifeboat_core::{
     model::{
+        news::{NodeNews, PodNotice},
         node::{Machine, NodeView},
         notice::{Hook, Notice},
         pod::{GuardMark, PodView},
@@ -96,11 +97,21 @@ pub enum Request {
         from: Arc<NodeView>,
         to: Box<NodeView>,
     },
+    /// The same for the Node's lifecycle conditions and the note that its pods are told.
+    PatchNews {
+        from: Arc<NodeView>,
+        to: Box<NodeNews>,
+    },
     /// Reads something, and watches it until [`Output::StopWatch`](super::Output). `Done`, once it has been read.
     Watch(Watched),
 
     /// The pods that a drain would move, from etcd if `consistent`. `Pods`.
     ListLeaving {
+        node: String,
+        consistent: bool,
+    },
+    /// All the pods of a node, from etcd if `consistent`. `Pods`.
+    ListPods {
         node: String,
         consistent: bool,
     },
@@ -112,7 +123,7 @@ pub enum Request {
     GetPod {
         pod: PodRef,
     },
-    /// `Accepted`, or `Done` for a hand-back. A force applies only to the pod's `version`, if one is given.
+    /// `Accepted`, `Withdrawn`, or `Done` for a hand-back. A force applies only to the pod's `version`, if one is given.
     Step {
         pod: PodRef,
         step: PodStep,
@@ -121,6 +132,15 @@ pub enum Request {
     /// Gives a detached pod back to its ReplicaSet, or removes it if that is gone. `Done`.
     HandBack {
         pod: PodRef,
+    },
+    /// Sets a pod's condition `Ready` to true again, if it is still withdrawn. `Done`.
+    Restore {
+        pod: PodRef,
+    },
+    /// Sets or removes the annotations that tell a pod of its node's departure. `Done`.
+    TellPod {
+        pod: PodRef,
+        notice: Option<Box<PodNotice>>,
     },
     /// Sets or removes the guard's mark, on the pod's `version` if one is given. `Done`.
     SetGuard {
@@ -207,6 +227,9 @@ impl Request {
             Self::Step { step: PodStep::Change(PodChange::Renew(_) | PodChange::HandBack(_)), .. } => Impact::Change,
             Self::Step { .. } => Impact::Disruption,
             Self::PatchMarks { .. }
+            | Self::PatchNews { .. }
+            | Self::Restore { .. }
+            | Self::TellPod { .. }
             | Self::HandBack { .. }
             | Self::SetGuard { .. }
             | Self::DeleteHolder(_)
@@ -229,6 +252,7 @@ impl Request {
             | Self::ListHolders
             | Self::ListPlaceholders
             | Self::ListLeaving { .. }
+            | Self::ListPods { .. }
             | Self::ListDetached { .. }
             | Self::GetPod { .. }
             | Self::Read(_) => Impact::Read,

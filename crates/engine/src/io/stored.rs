@@ -86,6 +86,22 @@ pub struct Notes {
     pub silent: Vec<SilentNode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub silent_count: Option<usize>,
+    /// The first of the pods whose evictions the guard holds so that they can finish their work, and how many there are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finishing: Vec<FinishingPod>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finishing_count: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FinishingPod {
+    pub until: Timestamp,
+    /// As `namespace/name`.
+    pub pod: String,
+    pub node: String,
+    /// The user who asked for its eviction.
+    pub evicted_by: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -133,6 +133,7 @@ impl Announcer {
             self.say(Severity::Warning, Reason::LeftOff, &status.message, effects);
         }
         self.name_stuck_pods(status, plan, effects);
+        self.name_finishing_pods(before, status, effects);
         if let (None, Some(drained), Some(started), Some(cause)) =
             (before.drained_at, status.drained_at, status.started_at, status.cause)
         {
@@ -275,6 +276,15 @@ impl Announcer {
 
     fn tell_outcome(&self, pod: &PodEntry, is_counted: bool, effects: &mut Effects) {
         effects.announce(Announcement::PodOutcome { node: self.node.clone(), pod: Box::new(pod.clone()), is_counted });
+    }
+
+    fn name_finishing_pods(&self, before: &Status, status: &Status, effects: &mut Effects) {
+        let may_finish = |pod: &&PodEntry| pod.code() == Some(Code::MayFinish) && !self.dry_run;
+        let known: BTreeSet<_> = before.pods.iter().filter(may_finish).map(|pod| &pod.uid).collect();
+        for pod in status.pods.iter().filter(may_finish).filter(|pod| !known.contains(&pod.uid)) {
+            let message = format!("node {} is being drained; this pod is {}", self.node, pod.reason);
+            effects.news_event(About::pod(pod), Reason::FinishingFirst, &message);
+        }
     }
 
     fn name_stuck_pods(&mut self, status: &Status, plan: &Plan, effects: &mut Effects) {

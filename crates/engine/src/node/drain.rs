@@ -21,6 +21,7 @@ use lifeboat_core::{
     plan::{self, Inputs, Need, Plan, PowerAction},
     policy::{Limit, MaxUnavailable},
     predict::{self, PodForecast},
+    replace::QuotaLoans,
     schedule::{FleetView, Place},
     util::{
         text,
@@ -63,6 +64,10 @@ pub struct Drain {
     /// The open records for this boot, oldest first. They share the status.
     pub records: Vec<FollowedRecord>,
     pub plan: Plan,
+    /// Until then, `plan` is an empty one.
+    pub has_plan: bool,
+    /// An earlier leader began it.
+    pub is_inherited: bool,
     /// The status as of the last plan.
     pub published: Arc<Status>,
     announcer: Announcer,
@@ -99,6 +104,8 @@ impl Drain {
             accounts: Accounts::new(&record),
             records: Vec::new(),
             plan: Plan::default(),
+            has_plan: false,
+            is_inherited: status.started_at.is_some(),
             asker: Asker::default(),
             hooks: HeldHooks::default(),
             fencing: Fencing::default(),
@@ -175,6 +182,7 @@ impl Drain {
             return pods.pause(cx);
         }
         self.plan = plan;
+        self.has_plan = true;
         self.record_plan(forecasts, &notices, pods, snapshot, cx);
         if self.plan.state.ending().is_some() {
             return pods.pause(cx);
@@ -231,7 +239,12 @@ impl Drain {
             budgets,
             failed_steps: &pods.failed_steps,
             tries_of: &|pod| cx.shared.replacements.tries(pod),
-            loans_beside: &|pod, read_at| cx.shared.replacements.loans_beside(pod, read_at),
+            loans_beside: &|pod, read_at| {
+                let loans = cx.shared.replacements.loans_beside(pod, read_at);
+                let mut others = cx.shared.fleet.reports.iter().filter(|(node, _)| **node != snapshot.name);
+                QuotaLoans { is_any_out: loans.is_any_out || others.any(|(_, it)| it.is_resuming), ..loans }
+            },
+            withdrawal_of: &|pod, budget| cx.shared.withdrawals.of(pod, budget, &cx.effects.outbox),
             deadline_of: &|node| {
                 let deadline = cx.shared.fleet.reports.get(node)?.deadline;
                 deadline.filter(|_| !cx.cache.heartbeats.of(node, snapshot.now).overdue)
@@ -519,6 +532,7 @@ impl Drain {
         NodeReport {
             phase: self.status.phase.filter(|phase| !phase.is_final()),
             has_drain: true,
+            is_resuming: false,
             request: self.plan.turn.request.clone().filter(|_| !self.status.is_final()),
             // A node that is only cordoned for another notice has not used its turn yet.
             turn_phase: self.status.phase.filter(|_| turn.is_some() && !self.awaits_storing_its_turn()),

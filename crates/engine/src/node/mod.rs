@@ -1,7 +1,7 @@
 //! One node that needs attention. Its parts each have `reconcile` and `replied`, and none of them waits for another.
 //!
 //! `signals` raises notices, and `records` stores them. `drain` calls the planner, and hands each part of the plan to
-//! `marks`, `pods`, `placeholders`, `hooks` or `power`. `announce` tells people what has changed.
+//! `marks`, `pods`, `news`, `placeholders`, `hooks` or `power`. `announce` tells people what has changed.
 //!
 //! It imports only the modules from `io` to `hooks`.
 
@@ -11,6 +11,7 @@ mod drain;
 mod fence;
 mod hooks;
 mod marks;
+mod news;
 mod placeholders;
 mod pods;
 mod power;
@@ -31,7 +32,7 @@ use lifeboat_core::{
         pod::PodView,
         reads::Read,
     },
-    plan::{Need, Placeholders, PodStep},
+    plan::{Need, NewsPlan, Placeholders, PodStep},
     proof::{brake::Brakes, trust::RatedReading},
     schedule::Outlook,
 };
@@ -39,6 +40,7 @@ use lifeboat_core::{
 use self::{
     drain::{Drain, FromTheNode},
     marks::NodeMarks,
+    news::News,
     placeholders::NodePlaceholders,
     pods::Pods,
     readings::Readings,
@@ -70,6 +72,7 @@ pub struct Node {
     drain: Option<Box<Drain>>,
     pods: Pods,
     marks: NodeMarks,
+    news: News,
     placeholders: NodePlaceholders,
     readings: Readings,
     signals: Signals,
@@ -102,6 +105,7 @@ impl Node {
             drain: None,
             pods: Pods::default(),
             marks: NodeMarks::default(),
+            news: News::default(),
             placeholders: NodePlaceholders::default(),
             readings: Readings::default(),
             signals: Signals::default(),
@@ -140,13 +144,29 @@ impl Node {
             && snapshot.node().is_some_and(NodeView::is_victim)
             && self.marks.refusal.is_none()
             && !cx.config.dry_run;
+        report.is_resuming =
+            self.drain.as_ref().is_some_and(|it| it.is_inherited && it.needs(Need::Pods)) && !self.pods.listed;
         let before = cx.shared.fleet.reports.remove(&self.name).unwrap_or_default();
-        cx.cache.outlooks_changed |= report.deadline != before.deadline;
+        cx.cache.outlooks_changed |= report.deadline != before.deadline || (before.is_resuming && !report.is_resuming);
         if report.differs_for_the_queue(&before) {
             cx.cache.outlooks_changed |= report.turn.is_some() != before.turn.is_some();
             cx.effects.wake_now(&Part::Turns);
         }
         cx.shared.fleet.reports.insert(self.name.clone(), report);
+        self.spread_the_news(snapshot, cx);
+    }
+
+    fn spread_the_news(&mut self, snapshot: &NodeSnapshot, cx: &mut Context) {
+        // Between a record and its first plan, nothing is known of what the pods are to be told.
+        let is_undecided = match &self.drain {
+            Some(drain) => !drain.has_plan && !drain.status.is_final(),
+            None => self.records.is_adding() || !cx.cache.open(&self.name).is_empty(),
+        };
+        if !is_undecided && !cx.config.dry_run {
+            let no_news = NewsPlan::default();
+            let plan = self.drain.as_ref().map_or(&no_news, |drain| &drain.plan.news);
+            self.news.reconcile(plan, self.pods.as_watched(), snapshot, cx);
+        }
     }
 
     /// Plans the drain and carries it out. Returns whether the machine's power should be read.
@@ -245,6 +265,12 @@ impl Node {
             Request::ListLeaving { consistent: false, .. } => self.signals.replied(id, result, cx),
             Request::SetPlaceholders { .. } => self.placeholders.replied(id, request, result, cx),
             Request::PatchMarks { from, to } => marks.patched(id, from, to, result, cx),
+            Request::PatchNews { .. } => self.news.node_patched(id, result, cx),
+            Request::ListPods { .. } => self.news.pods_listed(id, request, result, cx),
+            Request::TellPod { pod, notice } => {
+                self.news.pod_told(id, &pod.uid, notice.as_deref(), &result, cx);
+                return self.wake_soon(cx);
+            }
             Request::ListDetached { .. } => marks.listed_detached(id, result, part, cx),
             Request::HandBack { pod } => {
                 if result.is_ok() {
@@ -279,6 +305,7 @@ impl Node {
             | Request::WriteWorkloads { .. }
             | Request::EndTurn { .. }
             | Request::SetGuard { .. }
+            | Request::Restore { .. }
             | Request::ListHolders
             | Request::DeleteHolder(_)
             | Request::ListPlaceholders
@@ -347,6 +374,7 @@ impl Node {
         self.drain.is_none()
             && self.records.is_idle()
             && self.marks.is_idle()
+            && self.news.is_idle()
             && self.placeholders.is_idle()
             && !self.pods.is_writing()
             && !needs_attention(&self.name, cx)
@@ -385,7 +413,7 @@ pub fn has_signal_or_marks(known: &CachedNode, cx: &Context) -> bool {
     let (node, now) = (&known.view, cx.effects.now.wall);
     let liveness = cx.cache.heartbeats.of(&node.name, now);
     if node.is_still_marked_off(liveness.heartbeat) {
-        return false;
+        return node.news.has_own_conditions() && known.deleted_at.is_none() && !cx.config.dry_run;
     }
     if known.deleted_at.is_some() {
         return cx.config.witness_for(node).is_some();

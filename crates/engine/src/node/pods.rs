@@ -97,6 +97,11 @@ impl Pods {
         }
     }
 
+    /// `None` unless a watch keeps them up to date.
+    pub fn as_watched(&self) -> Option<&[PodView]> {
+        self.watch.map(|_| if self.listed { &self.views[..] } else { &[] })
+    }
+
     pub fn watch_id(&self) -> Option<RequestId> {
         self.watch
     }
@@ -278,9 +283,16 @@ impl Pods {
                     self.accepted(&uid, *action, *grace, *at, recorder);
                 } else if let Reply::PodVersion { version, has_ended: false } = &reply {
                     requests.pinned = Some(version.clone());
+                } else if let Reply::Withdrawn { .. } = reply {
+                    // The dry run has passed, and from now on it is the pod itself that keeps its budget shut.
+                    self.failed_steps.remove(&uid);
                 }
                 let has_ended = matches!(reply, Reply::PodVersion { has_ended: true, .. });
                 has_ended.then(|| Refusal::Failed("it has just ended".to_owned()))
+            }
+            // Where a withdrawal has failed for another reason than the budget, the eviction follows at once.
+            Some(Err(fault)) if matches!(step, Some(PodStep::Withdraw { .. })) && fault.kind != FaultKind::Budget => {
+                None
             }
             // The watch will show a pod that is gone.
             Some(Err(fault)) => (fault.kind != FaultKind::Gone && !is_change(&step))
@@ -316,6 +328,7 @@ impl Pods {
         for pod in &mut self.views {
             if let Some(requests) = self.requests.get_mut(&pod.uid) {
                 requests.withdraw_from(pod, &mut self.unanswered, cx);
+                cx.shared.withdrawals.call_off(pod, &Part::Node(pod.node.clone()), cx.effects);
             }
         }
     }
@@ -328,6 +341,11 @@ impl Pods {
             let planned = planned.get(&pod.uid);
             if planned.is_some_and(|it| matches!(it.replacement, Replacement::AwaitsQuota | Replacement::Underway)) {
                 cx.shared.replacements.is_needed_for(pod, snapshot.now);
+            }
+            match planned.map(|it| &it.decision) {
+                Some(Decision::Restore) => cx.shared.withdrawals.restore(pod, cx.effects),
+                Some(decision) if decision.leads_to_a_stop() => {}
+                _ => cx.shared.withdrawals.call_off(pod, &snapshot.part, cx.effects),
             }
             let Some(Decision::Send(step)) = planned.map(|it| &it.decision) else {
                 if let Some(requests) = self.requests.get_mut(&pod.uid) {
@@ -357,8 +375,11 @@ impl Pods {
             else {
                 continue;
             };
+            let budget = budgets.iter().find(|budget| budget.covers(pod));
             if let PodStep::Change(change) = step {
                 cx.shared.replacements.submitted(pod, change, snapshot.now);
+            } else if let PodStep::Withdraw { .. } = step {
+                cx.shared.withdrawals.submitted(id, pod, budget, &snapshot.part, cx.effects.now.steady);
             } else if planned
                 .is_some_and(|it| matches!(it.replacement, Replacement::Impossible(Obstacle::QuotaIsFull, _)))
             {
@@ -367,8 +388,7 @@ impl Pods {
             self.unanswered.insert(id);
             requests.unanswered.push(id);
             requests.step = Some(step.clone());
-            requests.budget_version =
-                budgets.iter().find(|budget| budget.covers(pod)).map(|budget| budget.version.clone());
+            requests.budget_version = budget.map(|budget| budget.version.clone());
             requests.after_cordon |= cordoned && pod.termination.is_none();
         }
     }
@@ -411,7 +431,9 @@ fn is_same(sent: &PodStep, step: &PodStep) -> bool {
 /// What a failed step means to the planner.
 fn refusal(step: Option<&PodStep>, fault: Fault, budget_version: Option<String>) -> Refusal {
     match (step, fault.kind) {
-        (Some(PodStep::Evict { .. }), FaultKind::Budget) => Refusal::Budget { version: budget_version },
+        (Some(PodStep::Evict { .. } | PodStep::Withdraw { .. }), FaultKind::Budget) => {
+            Refusal::Budget { version: budget_version }
+        }
         (Some(PodStep::Evict { .. }), FaultKind::SeveralBudgets) => Refusal::SeveralBudgets,
         (Some(PodStep::Evict { .. }), FaultKind::Refused) => Refusal::Admission(fault.message),
 

@@ -147,9 +147,9 @@ impl Asker {
         }
     }
 
-    /// Whether the rule looks at which nodes some pods are on, so that another node's outlook can change its result.
+    /// Whether the rule looks at other pods, so that their nodes' outlooks or their withdrawals can change its result.
     pub fn depends_on_other_nodes(&self) -> bool {
-        self.0.keys().any(|read| matches!(read, Read::Workload(_) | Read::ReadyPods(_)))
+        self.0.keys().any(|read| matches!(read, Read::Workload(_) | Read::ReadyPods(_) | Read::Services(_)))
     }
 }
 

@@ -27,6 +27,11 @@ pub fn story(seed: u64) -> Story {
             }
         }
     }
+    for workload in &mut story.workloads {
+        workload.has_service = rng.bool();
+        let is_job = matches!(workload.kind, Kind::Job { .. });
+        workload.finish_first = (is_job && rng.bool()).then(|| rng.i64(20..160) * SECOND);
+    }
     story.events.sort_by_key(|(at, ..)| *at);
     story
 }

@@ -33,7 +33,9 @@ pub fn cluster(nodes: usize) -> Story {
 pub fn deployment(replicas: usize) -> WorkloadSpec {
     WorkloadSpec {
         kind: Kind::Deployment,
+        has_service: false,
         is_balanced: false,
+        finish_first: None,
         replicas,
         cpus: 1,
         min_available: None,
@@ -77,6 +79,14 @@ impl WorkloadSpec {
     /// Its first pods are on this node. Later ones go wherever the scheduler puts them.
     pub fn on(self, node: usize) -> Self {
         Self { begins_on: Some(node), ..self }
+    }
+
+    pub fn behind_a_service(self) -> Self {
+        Self { has_service: true, ..self }
+    }
+
+    pub fn finish_first(self, seconds: i64) -> Self {
+        Self { finish_first: Some(seconds * SECOND), ..self }
     }
 
     pub fn grace(self, seconds: i64) -> Self {

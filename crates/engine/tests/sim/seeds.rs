@@ -134,7 +134,7 @@ fn the_stories_reach_every_kind_of_write() {
     let lines: Vec<_> = (0..400).flat_map(|seed| random::story(seed).judge(THE_END, false).log).collect();
     for write in [
         "evict", "override", "detach", "force", "hand", "renew", "complete", "leave", "add", "close", "end", "guard",
-        "unguard", "reserve", "hold", "give", "cut", "restore",
+        "unguard", "reserve", "hold", "give", "cut", "restore", "withdraw", "readmit", "tell", "untell", "publish",
     ] {
         let count = lines.iter().filter(|line| line.contains(&format!("Lifeboat: {write} "))).count();
         assert!(count >= 3, "the stories are too tame: {write} happens {count} times");

@@ -103,8 +103,12 @@ pub enum WrongAnswer {
 #[derive(Clone, Debug)]
 pub struct WorkloadSpec {
     pub kind: Kind,
-    /// A load balancer is in front of it.
+    /// A Service selects its pods.
+    pub has_service: bool,
+    /// It has one too, with a load balancer in front.
     pub is_balanced: bool,
+    /// Its pods' annotation `lifeboat.sh/finish-first`.
+    pub finish_first: Option<Time>,
     pub replicas: usize,
     /// What each pod requests.
     pub cpus: usize,
@@ -243,6 +247,8 @@ pub enum Event {
         retries: bool,
     },
     SomeoneUncordons,
+    /// Another controller sets or clears the Node's condition `DrainInProgress`.
+    SomeoneReportsADrain(bool),
     /// As Karpenter does, an autoscaler taints the node, buys room for its pods, evicts them and ends the machine.
     AutoscalerRemoves,
     /// Another handler gets a spot warning that Lifeboat does not get, and drains the node.
@@ -375,6 +381,8 @@ pub struct Weather {
 pub enum CallKind {
     ListHolders,
     PatchNode,
+    Withdraw,
+    Evict,
     ReadClaim,
     ReadPower,
     ReadHookTimeout,

@@ -3,7 +3,7 @@
 use super::excuses;
 use crate::{
     history::{Action, End, History, NoticeKind, Pod, WorkloadKind},
-    time::{TOLERANCE, Time, seconds},
+    time::{Span, TOLERANCE, Time, seconds},
     verdict::{Excuse, Rule, Subject, Verdict},
 };
 
@@ -39,7 +39,14 @@ fn check_time_to_stop(history: &History, index: usize, pod: &Pod, counterpart: &
     let is_shutdown = history.nodes[node].has_notice(&[NoticeKind::SystemShutdown], at - 1);
     let was_told = pod.runs.first().is_some_and(|run| run.told_at.is_some());
     let was_waiting = !was_told && !pod.detached.is_empty();
-    let excuse = if history.writes.iter().any(|write| write.at == at && write.action == Action::PowerOff { node }) {
+    // It asked not to be stopped, and so was still at work when its node failed.
+    let failed_at = history.nodes[node].out_of_reach().around(at).map_or(at, |span| span.from);
+    let was_left_to_finish = !was_told
+        && history.time_to_finish_first(pod).overlaps(Span::new(failed_at, at + 1))
+        && !history.is_out_of_time(pod, failed_at);
+    let excuse = if history.writes.iter().any(|write| write.at == at && write.action == Action::PowerOff { node })
+        || was_left_to_finish
+    {
         Some(Excuse::PersonAskedForIt)
     } else if was_told && !is_shutdown && history.deadlines(node, at - 1).into_iter().any(is_within_margin) {
         Some(Excuse::MarginBeforeDeadline)

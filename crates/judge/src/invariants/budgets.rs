@@ -7,6 +7,7 @@ use crate::{
 };
 
 pub(super) fn check(history: &History, verdict: &mut Verdict) {
+    check_withdrawals(history, verdict);
     for write in &history.writes {
         let Action::Delete { pod: index, is_past_budget: true, .. } = write.action else { continue };
         let (pod, at) = (&history.pods[index], write.at);
@@ -19,6 +20,19 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
         let excuse = withdrawn_at.and_then(|since| history.excuse_if_news(since, at, node, Some(index)));
         let text = format!("the budget of {} was overridden, though its machine was not about to go", pod.name);
         verdict.find_unless(excuse, Rule::BudgetOverridden, Subject::Pod(index), at, text);
+    }
+}
+
+/// Nothing excuses this: a withdrawal is never needed.
+fn check_withdrawals(history: &History, verdict: &mut Verdict) {
+    for (index, pod) in history.pods.iter().enumerate() {
+        let below_floor = &history.workloads[pod.workload].below_floor;
+        if let Some(span) =
+            pod.withdrawn.iter().find(|it| below_floor.contains(it.from) && pod.ready.contains(it.from - 1))
+        {
+            let text = format!("{} was withdrawn, which left its budget below its floor", pod.name);
+            verdict.find(Rule::WithdrawnPastBudget, Subject::Pod(index), span.from, text);
+        }
     }
 }
 

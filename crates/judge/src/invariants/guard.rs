@@ -9,7 +9,8 @@ use crate::{
 pub(super) fn check(history: &History, verdict: &mut Verdict) {
     for (index, pod) in history.pods.iter().enumerate() {
         let (Some(node), Some(&last)) = (pod.node, pod.refusals.last()) else { continue };
-        if last > attempt_began(history, pod, node, last) + history.settings.guard_timeout + TOLERANCE {
+        let limit = history.settings.guard_timeout + history.workloads[pod.workload].finish_first.unwrap_or(0);
+        if last > attempt_began(history, pod, node, last) + limit + TOLERANCE {
             let text = format!("the eviction of {} was held past the guard's timeout", pod.name);
             verdict.find(Rule::EvictionHeldTooLong, Subject::Pod(index), last, text);
         }

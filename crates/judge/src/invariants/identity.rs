@@ -13,7 +13,12 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
                 let text = format!("a write to {name} lacked its UID");
                 verdict.find(Rule::WriteWithoutUid, Subject::Cluster, write.at, text);
             }
-            Action::Evict { pod, .. } | Action::Delete { pod, .. } | Action::Detach { pod } | Action::Patch { pod } => {
+            Action::Evict { pod, .. }
+            | Action::Delete { pod, .. }
+            | Action::Detach { pod }
+            | Action::Patch { pod }
+            | Action::Withdraw { pod }
+            | Action::Tell { pod } => {
                 let it = &history.pods[pod];
                 let Some(node) = it.node else { continue };
                 // A pod that is left from an earlier boot is the business of that boot's drain.

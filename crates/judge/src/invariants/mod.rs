@@ -3,6 +3,7 @@
 mod budgets;
 mod costs;
 mod final_state;
+mod finishing;
 mod force;
 mod grace;
 mod guard;
@@ -27,6 +28,7 @@ pub fn judge(history: &History) -> Verdict {
         budgets::check,
         promptness::check,
         grace::check,
+        finishing::check,
         hooks::check,
         guard::check,
         replacement::check,

@@ -94,6 +94,8 @@ fn needless_wait(history: &History, node: usize, index: usize) -> Spans {
         &is_irreplaceable,
         &has_nowhere_to_go,
         &may_finish,
+        &history.time_to_finish_first(pod),
+        &pod.withdrawn,
         &pod.detached,
         &workload.budget_shut,
         &workload.evictions_hang,

@@ -37,7 +37,12 @@ fn check_hopeless_wait(history: &History, index: usize, verdict: &mut Verdict) {
 
 fn check_alerts(history: &History, index: usize, verdict: &mut Verdict) {
     let node = &history.nodes[index];
-    let has_pods: Spans = history.pods_on(index).map(|pod| pod.unasked()).collect();
+    let has_pods: Spans = history
+        .pods_on(index)
+        .flat_map(|pod| {
+            Spans::from(pod.unasked()).without(&history.time_to_finish_first(pod)).iter().collect::<Vec<_>>()
+        })
+        .collect();
     // A wait ends by itself under a deadline, and someone who pauses knows of the pause.
     let bounded = node.notices.iter().filter(|it| it.deadline.is_some() || it.kind == NoticeKind::ScaleIn);
     let known: Spans = bounded.map(|it| it.stands).chain(history.pauses.iter().map(|pause| pause.span)).collect();

@@ -316,3 +316,18 @@ fn a_job_may_wait_for_its_own_work_until_its_last_moment_with_full_grace() {
     assert_eq!(broken_by(job_evicted_at(95), |it| *it = job_evicted_at(99)), [PodKeptWaiting]);
     assert_eq!(broken_by(job_evicted_at(95), |it| it.workloads[0].kind = WorkloadKind::Other), [PodKeptWaiting]);
 }
+
+#[test]
+fn a_withdrawal_that_leaves_a_budget_below_its_floor_is_caught() {
+    let mut history = warned();
+    history.pods[OLD].ready = during(-95, 16);
+    history.pods[OLD].withdrawn = during(16, 17);
+    assert_eq!(broken_by(history, |it| it.workloads[0].below_floor = during(16, 17)), [WithdrawnPastBudget]);
+}
+
+#[test]
+fn a_pod_that_is_stopped_before_it_has_had_its_time_to_finish_is_caught() {
+    let asks_for =
+        |seconds: i64| broken_by(drained_by_hand_at(17), |it| it.workloads[0].finish_first = Some(seconds * SECOND));
+    assert_eq!((asks_for(600), asks_for(7)), (vec![WorkCutShort], vec![]));
+}

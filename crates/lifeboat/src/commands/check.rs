@@ -131,11 +131,13 @@ fn to_json(prediction: &Prediction, namespace: Option<&str>) -> Value {
 fn describe(prediction: &Prediction, all: bool) -> Vec<String> {
     let mut kinds = BTreeMap::<_, BTreeMap<_, BTreeMap<_, Vec<_>>>>::new();
     let mut doubts = BTreeMap::<_, Vec<_>>::new();
+    let mut commands = BTreeMap::<_, Vec<_>>::new();
     for ((namespace, workload), found) in &prediction.workloads {
         let name = plain(&format!("{namespace}/{workload}"));
         for risk in found.risks.values().filter(|risk| all || risk.severity == RiskSeverity::Error) {
             let fixes = kinds.entry((risk.severity, risk.kind)).or_default();
             fixes.entry(risk.fix).or_default().entry(&risk.detail).or_default().push(name.clone());
+            commands.entry((risk.severity, risk.kind)).or_default().extend(&risk.command);
         }
         found.doubts.iter().filter(|_| all).for_each(|doubt| doubts.entry(doubt).or_default().push(name.clone()));
     }
@@ -153,6 +155,8 @@ fn describe(prediction: &Prediction, all: bool) -> Vec<String> {
             lines.extend(causes.into_iter().map(cause));
             lines.push(wrap(4, &format!("fix: {fix}")));
         }
+        // A command is not wrapped, so that it can be pasted.
+        lines.extend(commands[&(severity, kind)].iter().map(|command| format!("      {}", plain(command))));
     }
     lines.extend((!doubts.is_empty()).then(|| "Not judged:".to_owned()));
     lines.into_iter().chain(doubts.into_iter().map(cause)).collect()

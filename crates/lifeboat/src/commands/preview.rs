@@ -152,13 +152,14 @@ impl Preview {
             let heading = paint(STRONG, format!("Step {number}"));
             lines.push(format!("{heading}: {} ({})", step.nodes.join(", "), count(step.pods, "pod")));
             for (workload, risks) in &step.risks {
-                lines.extend(risks.iter().map(|Risk { kind, severity, detail, fix }| {
+                lines.extend(risks.iter().map(|Risk { kind, severity, detail, fix, command }| {
                     let kind = match severity {
                         RiskSeverity::Error => paint(BAD, kind),
                         RiskSeverity::Note => paint(DOUBTFUL, format!("{kind} (note)")),
                         RiskSeverity::Accepted => format!("{kind} (accepted)"),
                     };
-                    format!("  {}: {kind}: {}\n    fix: {fix}", plain(workload), plain(detail))
+                    let command = command.as_ref().map(|it| format!("\n      {}", plain(it))).unwrap_or_default();
+                    format!("  {}: {kind}: {}\n    fix: {fix}{command}", plain(workload), plain(detail))
                 }));
             }
             for (workload, doubts) in &step.unjudged {

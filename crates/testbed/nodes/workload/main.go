@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bufio"
 	"flag"
 	"fmt"
 	"net"
@@ -18,7 +19,8 @@ var (
 	takes     = flag.Duration("takes", 0, "how long it takes to exit")
 	code      = flag.Int("code", 0, "its exit code")
 	crashes   = flag.Bool("crashes", false, "exit at once")
-	serves    = flag.Bool("serves", false, "answer on port 8080")
+	serves    = flag.Bool("serves", false, "answer on port 8080, and each line that comes to port 8081")
+	watches   = flag.String("watches", "", "a file whose content it logs once there is any")
 )
 
 func main() {
@@ -41,6 +43,10 @@ func main() {
 	}()
 	if *serves {
 		go serve(must(net.Listen("tcp", ":8080")))
+		go serveLines(must(net.Listen("tcp", ":8081")))
+	}
+	if *watches != "" {
+		go func() { say("read " + awaitContent(*watches)) }()
 	}
 	if !*crashes {
 		<-term
@@ -63,6 +69,26 @@ func serve(listener net.Listener) {
 		connection := must(listener.Accept())
 		fmt.Fprint(connection, os.Getenv("POD_NAME"))
 		connection.Close()
+	}
+}
+
+func serveLines(listener net.Listener) {
+	for {
+		go func(connection net.Conn) {
+			for lines := bufio.NewScanner(connection); lines.Scan(); {
+				fmt.Fprintln(connection, os.Getenv("POD_NAME"))
+			}
+			connection.Close()
+		}(must(listener.Accept()))
+	}
+}
+
+func awaitContent(path string) string {
+	for {
+		if content, _ := os.ReadFile(path); len(content) > 0 {
+			return string(content)
+		}
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 

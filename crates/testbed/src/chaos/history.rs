@@ -172,6 +172,8 @@ impl Evidence {
             Action::Delete { pod, grace, is_past_budget: grace > 0 && write.name.starts_with("held") }
         } else if write.body["metadata"]["labels"]["lifeboat.sh/detached"] == "true" {
             Action::Detach { pod }
+        } else if write.body["status"]["conditions"][0]["reason"] == "WithdrawnByLifeboat" {
+            Action::Withdraw { pod }
         } else {
             Action::Patch { pod }
         })

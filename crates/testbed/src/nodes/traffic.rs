@@ -1,4 +1,4 @@
-//! Ten new connections a second to a Service, through a node's kube-proxy.
+//! Clients of a Service, through a node's kube-proxy. Each makes ten requests a second.
 
 use std::{
     collections::BTreeMap,
@@ -8,10 +8,17 @@ use std::{
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use tokio::{io::AsyncReadExt, net::TcpStream, sync::Notify, task::JoinSet, time::MissedTickBehavior};
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    sync::Notify,
+    task::JoinSet,
+    time::MissedTickBehavior,
+};
 
 use super::{Cluster, until};
-use crate::{api::text, pause};
+use crate::{api::text, manifests::object, pause};
 
 const SPACING: Duration = Duration::from_millis(100);
 /// A request that takes longer has failed.
@@ -24,7 +31,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Begins once the address answers.
+    /// Makes each request on a new connection. It begins once the address answers.
     pub async fn start(address: String) -> Result<Self> {
         until(&format!("{address} answers"), async || request(address.clone()).await.is_ok()).await?;
         let (enough, mut client) = (Arc::new(Notify::new()), JoinSet::new());
@@ -47,6 +54,23 @@ impl Traffic {
         Ok(Self { enough, answered_at, client })
     }
 
+    /// Keeps so many connections open, and opens one again only when a request on it has failed.
+    pub fn keep_alive(address: &str, connections: usize) -> Self {
+        let (enough, mut client) = (Arc::new(Notify::new()), JoinSet::new());
+        let (stop, address) = (enough.clone(), address.replace(":80", ":81"));
+        client.spawn(async move {
+            let (mut open, mut answers) = (Vec::from_iter((0..connections).map(|_| None)), Vec::new());
+            loop {
+                tokio::select! {
+                    () = tokio::time::sleep(SPACING) => {}
+                    () = stop.notified() => return answers,
+                }
+                answers.push(request_on(&mut open[answers.len() % connections], &address).await);
+            }
+        });
+        Self { enough, answered_at: Arc::default(), client }
+    }
+
     /// The longest time between two answers. To count failures would leave out the requests that only waited.
     pub fn longest_silence(&self) -> Duration {
         self.answered_at.lock().windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
@@ -64,6 +88,24 @@ impl Cluster {
     pub async fn service_address(&self, app: &str) -> Result<String> {
         let service = self.get(&format!("/api/v1/namespaces/default/services/{app}")).await?;
         Ok(format!("{}:80", text(&service["spec"]["clusterIP"])))
+    }
+
+    /// Changes another Service's endpoints three times a second, as in any busy cluster, for as long as the result is
+    /// kept. kube-proxy is then at its limit of one sync a second. An idle one follows a change before a pod can exit.
+    pub async fn keep_kube_proxy_busy(&self) -> Result<JoinSet<()>> {
+        const PATH: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+        let endpoints = |number: u8| json!([{"addresses": [format!("10.250.0.{}", number % 200 + 1)]}]);
+        self.apply(object("v1", "Service", "busy", json!({"ports": [{"port": 80}]}))).await?;
+        let metadata = json!({"name": "busy", "labels": {"kubernetes.io/service-name": "busy"}});
+        let slice = json!({"metadata": metadata, "addressType": "IPv4", "ports": [{"name": "", "port": 80}], "endpoints": endpoints(0)});
+        self.post(PATH, &slice).await?;
+        let api = self.fleet.api.clone();
+        Ok(JoinSet::from_iter([async move {
+            for number in (0..=u8::MAX).cycle() {
+                let _busy_anyway = api.patch(&format!("{PATH}/busy"), json!({"endpoints": endpoints(number)})).await;
+                pause(0.3).await;
+            }
+        }]))
     }
 
     /// How many requests to each app's Service fail while `kubectl drain` empties the node.
@@ -95,6 +137,21 @@ pub fn report_failures(name: &str, answers: &[Result<String>]) -> usize {
         println!("  {count}: {cause}");
     }
     failed
+}
+
+async fn request_on(connection: &mut Option<BufReader<TcpStream>>, address: &str) -> Result<String> {
+    let ask = async {
+        let mut stream = match connection.take() {
+            Some(stream) => stream,
+            None => BufReader::new(TcpStream::connect(address).await?),
+        };
+        let mut pod = String::new();
+        stream.write_all(b"\n").await?;
+        ensure!(stream.read_line(&mut pod).await? > 0, "the connection closed without an answer");
+        *connection = Some(stream);
+        Ok(pod)
+    };
+    tokio::time::timeout(TIMEOUT, ask).await?
 }
 
 /// Returns the name of the pod that answers.

@@ -16,6 +16,8 @@ pub struct Run {
     pub started_at: Instant,
     /// When it got SIGTERM.
     pub told_at: Option<Instant>,
+    /// When it found content in the file that it watches, and that content.
+    pub read: Option<(Instant, String)>,
     /// It began to take all the memory that it could.
     pub allocated: bool,
     /// `None` if it still runs, or was killed.
@@ -31,13 +33,24 @@ impl Truth {
         let [uid, pod, container, event, ref detail @ ..] = words[..] else { return };
         if event == "start" {
             let (pod_uid, pod, container) = (uid.to_owned(), pod.to_owned(), container.to_owned());
-            let (told_at, allocated, exit_code) = Default::default();
-            runs.push(Run { pod_uid, pod, container, started_at: now, told_at, allocated, exit_code, last_heard: now });
+            let (told_at, read, allocated, exit_code) = Default::default();
+            runs.push(Run {
+                pod_uid,
+                pod,
+                container,
+                started_at: now,
+                told_at,
+                read,
+                allocated,
+                exit_code,
+                last_heard: now,
+            });
         }
         let Some(run) = runs.iter_mut().rfind(|run| run.pod_uid == uid && run.container == container) else { return };
         run.last_heard = now;
         match event {
             "term" => run.told_at = Some(now),
+            "read" => run.read = Some((now, detail.join(" "))),
             "allocate" => run.allocated = true,
             "exit" => run.exit_code = detail.first().and_then(|code| code.parse().ok()),
             _ => {}

@@ -6,6 +6,7 @@ use crate::manifests::{With, service};
 
 pub const IMAGE: &str = "localhost/workload:1";
 const SERVER_PORT: u16 = 8080;
+const LINES_PORT: u16 = 8081;
 
 /// A container that logs under this name, and behaves as the program's flags say.
 pub fn container(name: &str, flags: &[&str]) -> Value {
@@ -34,9 +35,10 @@ pub fn pausing_server() -> Value {
     with_pre_stop(server(), 10)
 }
 
-/// A Service on port 80 for this app's servers.
+/// A Service for this app's servers. Port 80 answers once for each connection, and port 81 once for each line.
 pub fn server_service(app: &str) -> Value {
-    service(app).with(json!({"spec": {"ports": [{"port": 80, "targetPort": SERVER_PORT}]}}))
+    let port = |name, port, target| json!({"name": name, "port": port, "targetPort": target});
+    service(app).with(json!({"spec": {"ports": [port("once", 80, SERVER_PORT), port("lines", 81, LINES_PORT)]}}))
 }
 
 /// Gives a pod, or a workload's pods, this container.

@@ -1,6 +1,7 @@
 //! Reads a whole cluster for `check` and `drain --dry-run`, in a few lists. It changes nothing.
 
 pub mod accepted;
+mod balancers;
 mod needs;
 mod volume_limits;
 
@@ -80,6 +81,7 @@ pub async fn take(
             started_in: pod.started_in(),
             local_data: needs::local_data(&spec, pod.annotations()),
             view,
+            ..PlacedPod::default()
         };
         let (number, leaves) = (leaving.len(), may_go(pod.node_name()) && !placed.view.stays());
         leaving.push(leaves);
@@ -106,6 +108,7 @@ pub async fn take(
     let claims = claims.into_iter().map(|(key, it)| (Read::Claim(key), it.map(Value::Claim)));
     let answers = workloads.chain(claims).chain(quotas).chain(jobs).collect();
     let mut cluster = Cluster { hosts, pods, budgets, answers, is_one_namespace: only.is_some() };
+    balancers::add(kube, &mut cluster, only, may_go).await?;
     if moves_volumes && only.is_none() {
         volume_limits::add(kube, &mut cluster, &mounts).await?;
     }

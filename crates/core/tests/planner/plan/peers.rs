@@ -111,7 +111,7 @@ fn a_node_leaves_the_load_balancers_only_if_a_peer_is_on_a_node_that_keeps_servi
 #[test]
 fn a_peer_on_a_node_that_someone_else_drains_does_not_carry_a_local_services_traffic() {
     let pod = PodView { mirror: true, ..pod_of("DaemonSet", "edge") };
-    let service = ServiceView { namespace: String::new(), selector: pod.labels.clone() };
+    let service = ServiceView { selector: pod.labels.clone(), ..ServiceView::default() };
     let is_excluded = |outlook: Outlook| {
         let peer = ReadyPod { name: "peer".into(), node: "other".into(), ..ReadyPod::default() };
         let example = Example { outlooks: [("other".into(), outlook)].into(), ..Example::new("", warning()) }

@@ -35,11 +35,13 @@ const WHILE_MANY_ARE_SLOW: usize = 4;
 const MOST_IN_FLIGHT: usize = 160;
 /// How long pod writes wait for another node's cordon.
 const HOLD_LIMIT: Duration = Duration::from_secs(2);
-/// How long the last two classes give way to pod writes, after which they trickle out.
+/// How long the last three classes give way to pod writes, after which they trickle out.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(5);
 
 const MOST_BACKGROUND: usize = 8;
+/// News that hangs gives its place to other namespaces' news, up to this many requests in all.
+const MOST_NEWS: usize = 32;
 const PAUSE_WHEN_SHED: Duration = Duration::from_millis(200);
 
 /// In order of priority.
@@ -58,6 +60,8 @@ pub enum Class {
     /// A read that only brings an earlier answer up to date.
     Refresh,
     Background,
+    /// What pods and Nodes are told of a drain.
+    News,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,6 +116,9 @@ struct Load<'a> {
     is_rationed: bool,
     slow_pod_writes: Vec<(&'a Part, &'a str)>,
     recent_pod_writes: Vec<(&'a Part, &'a str)>,
+    recent_news: usize,
+    /// The namespace of each slow write of a pod's annotations.
+    slow_news: Vec<&'a str>,
 }
 
 impl Outbox {
@@ -207,11 +214,17 @@ impl Outbox {
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.running.values().all(|entry| entry.lane.class == Class::Provider) && self.background_waiting() == 0
+        self.running.values().all(|entry| entry.lane.class == Class::Provider)
+            && self.waiting_in(Class::Background) == 0
     }
 
-    pub fn background_waiting(&self) -> usize {
-        self.lanes.get(&Lane { class: Class::Background, budget: None }).map_or(0, BTreeMap::len)
+    pub fn waiting_in(&self, class: Class) -> usize {
+        self.lanes.get(&Lane { class, budget: None }).map_or(0, BTreeMap::len)
+    }
+
+    /// Whether the request is waiting or under way.
+    pub fn has(&self, id: RequestId) -> bool {
+        self.places.contains_key(&id) || self.running.contains_key(&id)
     }
 
     /// The request that may go now. `is_valid` is asked at this last moment; one that fails comes back as an error.
@@ -296,8 +309,10 @@ impl Outbox {
                 load.recent += 1;
                 load.recent_lists += usize::from(is_list(entry));
                 load.recent_pod_writes.extend(webhook_scope(entry));
+                load.recent_news += usize::from(entry.lane.class == Class::News);
                 load.is_urgent |= entry.lane.class < Class::Refresh;
             } else {
+                load.slow_news.extend(told_namespace(entry));
                 load.slow_pod_writes.extend(webhook_scope(entry));
             }
         }
@@ -314,7 +329,8 @@ impl Outbox {
             load.slow_pod_writes.contains(&own)
                 || load.recent_pod_writes.iter().filter(|other| **other == own).count() >= WHILE_MANY_ARE_SLOW
         };
-        (self.leaving && entry.request.impact() == Impact::Disruption)
+        (self.leaving && (entry.request.impact() == Impact::Disruption || entry.lane.class == Class::News))
+            || told_namespace(entry).is_some_and(|namespace| load.slow_news.contains(&namespace))
             || (load.recent_lists >= MOST_LISTS && is_list(entry))
             || (load.is_rationed && webhook_scope(entry).is_some_and(has_its_share))
     }
@@ -335,8 +351,9 @@ impl Outbox {
             Class::NewEntries => has_room && in_lane() < MOST_BACKGROUND,
             Class::Pod => has_room && !is_held(id) && (entry.lane.budget.is_none() || in_lane() < PER_BUDGET),
             Class::Refresh => has_room && in_lane() < self.window(now) / 2,
-            Class::Background if is_busy() => has_room && is_overdue(entry, now) && in_lane() == 0,
+            Class::Background | Class::News if is_busy() => has_room && is_overdue(entry, now) && in_lane() == 0,
             Class::Background => has_room && in_lane() < MOST_BACKGROUND,
+            Class::News => has_room && load.recent_news < MOST_BACKGROUND && in_lane() < MOST_NEWS,
         }
     }
 }
@@ -347,6 +364,10 @@ fn webhook_scope(entry: &Submitted) -> Option<(&Part, &str)> {
     (entry.lane.class == Class::Pod).then_some((&entry.part, &pod.namespace))
 }
 
+fn told_namespace(entry: &Submitted) -> Option<&str> {
+    if let Request::TellPod { pod, .. } = &*entry.request { Some(&pod.namespace) } else { None }
+}
+
 fn is_list(entry: &Submitted) -> bool {
     matches!(*entry.request, Request::Watch(Watched::Node(_)))
 }
@@ -354,7 +375,7 @@ fn is_list(entry: &Submitted) -> bool {
 fn patience(class: Class) -> Option<Duration> {
     match class {
         Class::Refresh => Some(REFRESH_PATIENCE),
-        Class::Background => Some(BACKGROUND_PATIENCE),
+        Class::Background | Class::News => Some(BACKGROUND_PATIENCE),
         Class::Provider
         | Class::Cordon
         | Class::Record

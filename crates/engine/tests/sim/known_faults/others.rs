@@ -22,6 +22,27 @@ pub(super) static FAULTS: &[KnownFault] = &[
             case.pods().any(is_early) && (is_stateful || case.met_in_shortage(Obstacle::NoRoom))
         },
     },
+    // A withdrawal puts the pod's eviction off by some seconds, and with that its replacement and whatever its budget holds.
+    // A machine of the same workload that fails without notice meanwhile finds it that much less far on.
+    KnownFault {
+        name: "machine fails while a withdrawal delays a move",
+        rules: &[Rule::MoreDowntime, Rule::LessTimeToStop],
+        is_cause: |case| {
+            let shortage = Span::new(case.shortage().from - TOLERANCE, case.at + TOLERANCE);
+            let has_failed = |pod: &Pod| {
+                let Some(node) = pod.node.map(|node| &case.history.nodes[node]) else { return false };
+                let is_unannounced = |at| node.notices_of_boot(at).all(|notice| notice.deadline.is_none());
+                let failures = node.out_of_reach().within(pod.on_node());
+                failures.iter().any(|failure| failure.overlaps(shortage) && is_unannounced(failure.from))
+            };
+            let was_put_off = |pod: &Pod| {
+                let was_held_for_it =
+                    !pod.withdrawn.is_empty() || (!pod.refusals.is_empty() && pod.detached.is_empty());
+                was_held_for_it && pod.stop.is_some_and(|stop| shortage.contains(stop.at))
+            };
+            case.pods().any(was_put_off) && case.pods().any(has_failed)
+        },
+    },
     // A false message that a machine is going down moves its pods, and the node is given back when it outlives that. If
     // the machine then dies for another reason, the pods that have landed on it meanwhile move too.
     KnownFault {

@@ -2,7 +2,7 @@
 //! end-to-end tests hold it to a real API server.
 
 use lifeboat_core::{
-    model::{node::NodeView, notice, pod_entry::PodAction, receipts::Digest},
+    model::{news::NodeNews, node::NodeView, notice, pod_entry::PodAction, receipts::Digest},
     plan::PodStep,
     replace::PodChange,
     util::time::SignedDuration,
@@ -86,6 +86,21 @@ impl Call<'_, '_> {
                 }
             }),
             Request::PatchMarks { from, to } => self.mark(from, to),
+            Request::PatchNews { from, to } => self.publish(from, to),
+            Request::ListPods { node, .. } => Ok(Reply::Pods(reads::all_pods_on(self.world, node))),
+            Request::TellPod { pod, notice } => {
+                let pod = self.pod(&pod.uid)?;
+                let action = if notice.is_some() { Action::Tell { pod } } else { Action::Untell { pod } };
+                self.update_pod(pod, action, |pod| pod.told.clone_from(notice))
+            }
+            Request::Restore { pod } => {
+                let pod = self.pod(&pod.uid)?;
+                if self.world.pods[pod].object.is_active() && self.world.pods[pod].object.withdrawn_at.is_some() {
+                    self.write()?;
+                    self.world.change_pod(pod, |pod| pod.withdrawn_at = None);
+                }
+                Ok(Reply::Done)
+            }
             Request::Step { pod, step, version } => self.step(pod, step, version.as_ref()),
             Request::HandBack { pod } => self.hand_back(pod_with(&pod.uid)),
             Request::DeleteHolder(holder) => self.delete_holder(pod_with(&holder.pod_uid)),
@@ -215,6 +230,28 @@ impl Call<'_, '_> {
         Ok(Reply::Marked { node: Box::new(objects::node_now(self.world, node)), patched })
     }
 
+    fn publish(&mut self, from: &NodeView, to: &NodeNews) -> Answer {
+        let node = Some(host_named(&from.name)).filter(|host| self.world.hosts[*host].node.exists).ok_or_else(gone)?;
+        let patched = self.world.hosts[node].node.version.to_string() == from.version;
+        if patched {
+            self.write()?;
+            let conditions = to.conditions.iter().filter(|it| it.own_message.is_some()).cloned().collect();
+            self.world.change_node(node, |node| node.news = NodeNews { conditions, ..to.clone() });
+        }
+        Ok(Reply::Marked { node: Box::new(objects::node_now(self.world, node)), patched })
+    }
+
+    fn withdraw(&mut self, pod: usize) -> Answer {
+        if self.world.pods[pod].object.is_active() && !self.world.passes_a_dry_run(pod) {
+            return Err(Fault::new(FaultKind::Budget, "it would violate the budget"));
+        }
+        self.write()?;
+        let now = self.world.now;
+        self.trace.wrote(now, Action::Withdraw { pod });
+        self.world.change_pod(pod, |pod| pod.withdrawn_at = Some(now));
+        Ok(Reply::Withdrawn { version: self.world.pods[pod].object.version.to_string() })
+    }
+
     fn step(&mut self, named: &PodRef, step: &PodStep, version: Option<&String>) -> Answer {
         let (pod, at, now) = (self.pod(&named.uid)?, stamp(self.sent_at), self.world.now);
         let may_evict = self.world.may_evict(pod);
@@ -224,6 +261,7 @@ impl Call<'_, '_> {
             }
             PodStep::Change(PodChange::Renew(protection)) => return self.renew(pod, protection.do_not_disrupt),
             PodStep::Change(PodChange::HandBack(_)) => return self.hand_back(pod),
+            PodStep::Withdraw { .. } => return self.withdraw(pod),
             PodStep::Force { .. } => return self.force(pod, version),
             PodStep::Evict { .. } if !may_evict => {
                 return Err(Fault::new(FaultKind::Budget, "it would violate the budget"));

@@ -4,13 +4,14 @@ use lifeboat_core::model::workload::Owner;
 use lifeboat_core::{
     model::{
         containers::{ContainerEnd, FinalState},
+        news::{LifecycleCondition, LifecycleKind},
         node::{Condition, Machine, NodeView, Taint, Truth},
         pod::{BudgetView, PodView, Termination},
         pod_entry::PodAction,
         selector::{Labels, Selector},
     },
     policy::Policy,
-    util::time::Timestamp,
+    util::time::{SignedDuration, Timestamp},
 };
 use lifeboat_judge::history::End;
 
@@ -85,8 +86,19 @@ pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
         Instance::Successor => provider_id(story, host) + "b",
         Instance::OfHost(other) => provider_id(story, other),
     };
+    let mut news = node.news.clone();
+    if node.has_others_drain_condition {
+        news.conditions.retain(|it| it.kind != LifecycleKind::DrainInProgress);
+        news.conditions.push(LifecycleCondition {
+            kind: LifecycleKind::DrainInProgress,
+            is_true: true,
+            own_message: None,
+        });
+        news.conditions.sort_by_key(|it| it.kind);
+    }
     NodeView {
         name: node_name(host),
+        news,
         version: node.version.to_string(),
         created: whole(node.created),
         machine: Machine {
@@ -164,6 +176,9 @@ pub fn pod(story: &Story, index: usize, pod: &PodObject) -> PodView {
         guarded: pod.guarded.clone(),
         grace: spec.grace / SECOND,
         ready: pod.ready_since.is_some(),
+        withdrawn_at: pod.withdrawn_at.filter(|_| pod.ready_since.is_some()).map(whole),
+        told: pod.told.clone(),
+        finish_first: spec.finish_first.map(SignedDuration::from_millis),
         is_unschedulable: pod.unschedulable.is_some(),
         finished: pod.is_finished,
         termination,
@@ -189,14 +204,16 @@ fn final_state(report: Report) -> FinalState {
 }
 
 pub fn budget(world: &World, workload: usize) -> Option<BudgetView> {
-    let (allowed, version) = world.controllers[workload].budget?;
+    let (spare, version) = world.controllers[workload].budget?;
+    let desired_healthy = world.controllers[workload].min_available? as i32;
     Some(BudgetView {
         namespace: world.story.workloads[workload].namespace.into(),
         name: format!("w{workload}"),
         version: version.to_string(),
         selector: Some(Selector { match_labels: labels(workload), ..Selector::default() }),
-        allowed,
+        allowed: spare.max(0),
         expected: world.controllers[workload].replicas as i32,
-        desired_healthy: world.controllers[workload].min_available? as i32,
+        desired_healthy,
+        current_healthy: desired_healthy + spare,
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lifeboat_core::model::{
-    pod::{PodView, ServiceView},
+    pod::{Balancer, PodView, ServiceView},
     reads::{AdmissionView, ClaimView, JobView, PodQuery, QuotaView, Read, Value},
     workload::{
         DetachedPod, Obstacle, Reach, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef, WorkloadState,
@@ -66,8 +66,8 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
         }
         Read::RefusalOfEviction(_) => Value::RefusalOfEviction(None),
         Read::HasBalancers(()) => Value::HasBalancers(world.story.has_node_ports || world.story.seed.is_multiple_of(4)),
-        Read::BalancedServices(_) => Value::BalancedServices(balanced_services(world)),
-        Read::LocalServices(()) => Value::LocalServices(balanced_services(world)),
+        Read::Services(_) => Value::Services(services(world).collect()),
+        Read::LocalServices(()) => Value::LocalServices(services(world).filter(|it| it.balancer.is_some()).collect()),
         Read::ReadyPods(query) => {
             let is_counted = |pod: &PodObject| query.workload.is_none() || pod.detached_at.is_none();
             Value::ReadyPods(ready_pods(world, selected_workload(query), is_counted))
@@ -113,7 +113,9 @@ pub fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadStat
     let is_deleted = controller.is_orphaned && key.kind == "Deployment";
     // As on a real cluster, the pods of a deleted workload are looked for only on behalf of a turn.
     let pods = || world.objects().filter(|pod| pod.workload == workload && (!is_deleted || key.api_version.is_none()));
-    let unready = || pods().filter(|pod| pod.is_active() && !pod.is_ready() && pod.detached_at.is_none());
+    let is_own = |pod: &&PodObject| pod.is_active() && pod.detached_at.is_none();
+    let unready = || pods().filter(is_own).filter(|pod| pod.ready_since.is_none());
+    let withdrawn = pods().filter(is_own).filter(|pod| pod.ready_since.is_some() && !pod.is_ready()).count();
     let has_run_for = |pod: &PodObject| pod.running_since.map(|at| SignedDuration::from_millis(sent_at - at));
     let detached = |pod: &PodObject| {
         Some(DetachedPod {
@@ -133,7 +135,7 @@ pub fn workload(world: &World, key: &WorkloadRef, sent_at: Time) -> WorkloadStat
         ready: pods().filter(|pod| pod.is_ready() && pod.detached_at.is_none()).map(as_ready).collect(),
         unready: unready().map(|pod| UnreadyPod { node: node_of(pod), has_run_for: has_run_for(pod) }).collect(),
         detached: pods().filter(|pod| pod.is_active()).filter_map(detached).collect(),
-        stopping: pods().filter(|pod| pod.deletion.is_some()).count(),
+        stopping: pods().filter(|pod| pod.deletion.is_some()).count() + withdrawn,
         last_stopped_at: pods().filter_map(|pod| pod.deletion).map(|deletion| whole(deletion.at)).max(),
         refused_by: controller
             .refused_for
@@ -160,9 +162,18 @@ fn as_ready(pod: &PodObject) -> ReadyPod {
     ReadyPod { name, node: node_of(pod), since, has_gate: false, is_leaving: pod.guarded.is_some() }
 }
 
-fn balanced_services(world: &World) -> Vec<ServiceView> {
-    let balanced = (0..world.story.workloads.len()).filter(|it| world.story.workloads[*it].is_balanced);
-    balanced.map(|it| ServiceView { namespace: NAMESPACE.into(), selector: objects::labels(it) }).collect()
+fn services(world: &World) -> impl Iterator<Item = ServiceView> {
+    let selected = world.story.workloads.iter().enumerate().filter(|(_, spec)| spec.has_service || spec.is_balanced);
+    selected.map(|(workload, spec)| ServiceView {
+        namespace: NAMESPACE.into(),
+        selector: objects::labels(workload),
+        ignores_readiness: false,
+        balancer: spec.is_balanced.then_some(Balancer::ThroughEndpoints),
+    })
+}
+
+pub fn all_pods_on(world: &World, node: &str) -> Vec<PodView> {
+    views(world, |pod| pod.host == Some(host_named(node)))
 }
 
 pub fn pods_on(world: &World, node: &str) -> Vec<PodView> {

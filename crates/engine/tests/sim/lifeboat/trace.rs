@@ -91,7 +91,11 @@ pub fn scopes(world: &World, records: &Records, request: &Request) -> Vec<Scope>
         Request::Step { pod, .. } | Request::GetPod { pod } | Request::SetGuard { pod, .. } => {
             vec![Scope::Pod(pod_with(&pod.uid))]
         }
-        Request::HandBack { pod } => vec![Scope::Pod(pod_with(&pod.uid))],
+        Request::HandBack { pod } | Request::Restore { pod } => vec![Scope::Pod(pod_with(&pod.uid))],
+        Request::Read(Read::Services(_)) => {
+            let is_replicated = |it: &usize| world.story.workloads[*it].is_replicated();
+            (0..world.controllers.len()).filter(is_replicated).map(Scope::Workload).collect()
+        }
         Request::Read(Read::QuotaLeft(_)) => (0..world.controllers.len()).map(Scope::Workload).collect(),
         Request::Read(Read::Workload(WorkloadRef { name, .. }) | Read::Claim((_, name)) | Read::Pod((_, name)))
         | Request::Read(Read::Job((_, name)))
@@ -150,12 +154,20 @@ pub fn describe(request: &Request) -> Option<String> {
                 PodStep::Evict { .. } => "evict",
                 PodStep::Override { .. } => "override",
                 PodStep::Delete { .. } => "delete",
+                PodStep::Withdraw { .. } => "withdraw",
                 PodStep::Change(PodChange::Detach { .. }) => "detach",
                 PodStep::Change(PodChange::Renew(_)) => "protect",
                 PodStep::Change(PodChange::HandBack(_)) => return Some(format!("hand {} back", pod.name)),
                 PodStep::Force { .. } => "force",
             };
             format!("{verb} {} (uid {})", pod.name, pod.uid)
+        }
+        Request::Restore { pod } => format!("readmit {} to its Services", pod.name),
+        Request::TellPod { pod, notice: Some(notice) } => format!("tell {} of {notice:?}", pod.name),
+        Request::TellPod { pod, notice: None } => format!("untell {}", pod.name),
+        Request::PatchNews { from, to } => {
+            let conditions: Vec<_> = to.conditions.iter().filter(|it| it.is_true).map(|it| it.kind).collect();
+            format!("publish {conditions:?} on {}, pods told {}", from.name, to.pods_told.is_some())
         }
         Request::EndTurn { record, .. } => format!("end the turn of {}", record.name),
         Request::HandBack { pod } => format!("hand {} back", pod.name),

@@ -7,12 +7,14 @@ mod dead_nodes;
 mod drains;
 mod dry_run;
 mod fences;
+mod finish_first;
 mod grace;
 mod guard;
 mod health;
 mod hooks;
 mod lost_notices;
 mod moving;
+mod news;
 mod notifications;
 mod pausing;
 mod records;
@@ -21,6 +23,7 @@ mod rolls;
 mod running_work;
 mod turns;
 mod waits;
+mod withdrawal;
 mod witnesses;
 
 use crate::{

@@ -90,7 +90,7 @@ fn a_cancel_hands_a_detached_pod_back_though_another_cause_keeps_the_node_cordon
     let story = story.at(50, 0, DRAIN).at(60, 0, Event::RebalanceRecommendation).at(70, 0, Event::ManualDrainDeleted);
     let played = story.play_until(100);
     assert_eq!([played.time_of("detach w0-0"), played.time_of("hand w0-0 back")], [50, 70]);
-    assert!(played.history.pods[0].marks.is_empty() && played.history.pods[0].stop.is_none());
+    assert!(played.history.pods[0].marks == ["notice"] && played.history.pods[0].stop.is_none());
     played.status_in(0, "Cordoned");
     played.assert_never("cordon false");
 }

@@ -20,7 +20,7 @@ fn a_pause_hands_a_detached_pod_back_and_the_drain_replaces_it_afterwards() {
     assert_eq!([paused.time_of("detach w0-0"), paused.time_of("hand w0-0 back")], [50, 70]);
     let left: Vec<_> = paused.history.pods.iter().map(|pod| pod.gone_at.is_none()).collect();
     assert_eq!(left, [true, false], "only the old pod is left");
-    assert!(paused.history.pods[0].marks.is_empty() && paused.history.nodes[0].at_end.is_cordoned);
+    assert!(paused.history.pods[0].marks == ["notice"] && paused.history.nodes[0].at_end.is_cordoned);
 
     let played = story.play_until(150);
     played.status_in(0, "Drained");

@@ -115,7 +115,7 @@ fn a_pod_that_is_tied_to_its_node_is_evicted() {
 fn a_tied_pod_on_a_warned_node_serves_for_as_long_as_it_can_have_its_grace() {
     let story = cluster(2).with(WorkloadSpec { placement: Placement::OnlyOn(0), ..deployment(1) }).at(50, 0, WARNING);
     let played = story.at(170, 0, Event::Destroy).play();
-    assert_eq!((played.time_of("w0-0 (uid 0), "), played.graces(0)), (135, vec![30]));
+    assert_eq!((played.time_of("w0-0 (uid 0), "), played.graces(0)), (134, vec![30]));
 }
 
 #[test]

@@ -128,7 +128,7 @@ fn a_last_replica_goes_at_once_when_the_cordon_of_its_peers_node_is_called_off()
     story.events.extend([(77_000, 1, Event::ShutdownMessage), (81_400, 1, Event::RecordsDeleted)]);
     let played = story.play_until(100);
     let last_eviction = played.history.pods.iter().filter_map(|pod| pod.stop).map(|stop| stop.at).max();
-    assert!(last_eviction.is_some_and(|at| (81_400..81_500).contains(&at)), "{}", played.report());
+    assert!(last_eviction.is_some_and(|at| (81_400..81_700).contains(&at)), "{}", played.report());
 }
 
 /// Lifeboat cordons the node again at 150 s, because it is silent.

@@ -19,7 +19,7 @@ fn a_job_that_finishes_within_a_spot_warning_does_not_start_over() {
 #[test]
 fn a_job_that_does_not_finish_still_has_all_its_grace() {
     let played = job_that_ends_at(900).at(50, 0, WARNING).at(170, 0, Event::Destroy).play();
-    assert_eq!((played.history.pods[0].stop.map(|it| it.at / SECOND), played.graces(0)), (Some(135), vec![30]));
+    assert_eq!((played.history.pods[0].stop.map(|it| it.at / SECOND), played.graces(0)), (Some(134), vec![30]));
 }
 
 #[test]

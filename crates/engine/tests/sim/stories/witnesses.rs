@@ -20,7 +20,7 @@ fn a_404_and_next_weeks_maintenance_leave_a_heartbeating_node_alone() {
     assert_read_since(&played, 50);
     played.status_in(0, "Pending");
     played.assert_never("Lifeboat: mark");
-    assert!(played.history.writes.is_empty(), "{}", played.report());
+    assert_eq!(played.history.first_moved_at(0), None, "{}", played.report());
 }
 
 #[test]

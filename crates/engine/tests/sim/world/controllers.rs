@@ -13,7 +13,7 @@ pub struct Controller {
     pub min_available: Option<usize>,
     /// The host to which its next pods are bound whatever its state, and for how many pods that holds.
     pub(super) blind_bindings: (usize, usize),
-    /// What its budget's status allows, and that status's version.
+    /// How many more pods its budget's status has as healthy than it asks for, and that status's version.
     pub budget: Option<(i32, u64)>,
     /// What its `ReplicaFailure` condition says.
     pub refused_for: Option<Obstacle>,
@@ -51,6 +51,7 @@ impl Controller {
                 min_ready: spec.min_ready,
                 wants_zones,
                 is_tied,
+                finish_first: spec.finish_first,
                 ..Default::default()
             },
         }
@@ -174,9 +175,9 @@ fn create(world: &mut World, workload: usize) {
 }
 
 fn update_budget(world: &mut World, workload: usize) {
-    let Some(allowed) = world.spare_pods(workload).map(|spare| spare.max(0)) else { return };
-    if world.controllers[workload].budget.is_none_or(|(stored, _)| stored != allowed) {
-        world.controllers[workload].budget = Some((allowed, world.next_version()));
+    let Some(spare) = world.spare_pods(workload) else { return };
+    if world.controllers[workload].budget.is_none_or(|(stored, _)| stored != spare) {
+        world.controllers[workload].budget = Some((spare, world.next_version()));
         world.changes.push(Change::Budget(workload));
     }
 }

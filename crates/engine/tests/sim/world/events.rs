@@ -71,6 +71,9 @@ impl World<'_> {
                 self.end_notices(host, |kind| kind == NoticeKind::OtherDrainer);
                 drainers::uncordon(self, host);
             }
+            Event::SomeoneReportsADrain(is_so) => {
+                self.change_node(host, |node| node.has_others_drain_condition = is_so)
+            }
             Event::AutoscalerRemoves => drainers::begin_removal(self, host),
             Event::Descheduler { limit } => drainers::deschedule(self, host, limit),
             Event::SomeoneEvicts { workload } => {

@@ -11,6 +11,8 @@ const NODE_GRACE: Time = 50 * SECOND;
 const WARM_UP: Time = 5 * SECOND;
 /// From a machine's destruction until the cloud's controller deletes its Node.
 const NODE_LINGERS: Time = 70 * SECOND;
+/// How often a kubelet writes its own status of a pod back, where someone has changed that.
+const RECONCILE_EVERY: Time = 10 * SECOND;
 /// How long a pod tolerates an unreachable node.
 const TOLERATION: Time = 300 * SECOND;
 /// The kubelet's `shutdownGracePeriod`.
@@ -169,8 +171,12 @@ fn probe(world: &mut World, index: usize) {
     let leader = if spec.is_ready_only_as_leader && has_started { leader() } else { None };
     let is_ready = has_started && leader.is_none();
     let leader_is_detached = leader.map(|it| it.object.is_active() && it.object.detached_at.is_some());
+    let is_reconciled = (now + pod.object.host.unwrap_or(0) as Time * 3 * SECOND) % RECONCILE_EVERY == 0;
     if is_ready != pod.object.ready_since.is_some() {
-        world.change_pod(index, |pod| pod.ready_since = is_ready.then_some(now));
+        world.change_pod(index, |pod| (pod.ready_since, pod.withdrawn_at) = (is_ready.then_some(now), None));
+    } else if is_reconciled && pod.object.withdrawn_at.is_some() {
+        world.change_pod(index, |pod| pod.withdrawn_at = None);
+        world.log(format_args!("the kubelet marks uid {index} as Ready again"));
     }
     if let Some(is_detached) = leader_is_detached {
         world.controllers[workload].note_obstacle(Obstacle::NotLeader, is_detached);

@@ -1,6 +1,6 @@
 //! The simulated cluster, its cloud and its people. It runs with or without Lifeboat, and notes the truth as it goes.
 //!
-//! It uses no type of the product's, apart from the three that the API server stores for Lifeboat without reading them.
+//! It uses no type of the product's, apart from those that the API server stores for Lifeboat without reading them.
 
 pub mod cloud;
 mod controllers;
@@ -20,7 +20,7 @@ use self::{
     drainers::Drainers,
 };
 use crate::{
-    lifeboat::stored::{GuardMark, Marks, Taint},
+    lifeboat::stored::{GuardMark, Marks, NodeNews, PodNotice, Taint},
     story::{Ailment, SECOND, SET_UP_AT, Story, Time, WorkloadSpec, WrongAnswer},
 };
 
@@ -106,6 +106,8 @@ pub struct NodeObject {
     /// Only Lifeboat sets these.
     pub taints: Vec<Taint>,
     pub marks: Option<Box<Marks>>,
+    pub news: NodeNews,
+    pub has_others_drain_condition: bool,
 }
 
 /// The instance that a Node's providerID names.
@@ -134,6 +136,9 @@ pub struct PodObject {
     pub created: Time,
     pub running_since: Option<Time>,
     pub ready_since: Option<Time>,
+    /// When Lifeboat overwrote the condition that says so.
+    pub withdrawn_at: Option<Time>,
+    pub told: Option<Box<PodNotice>>,
     /// Why the scheduler has found no node for it, if it has not.
     pub unschedulable: Option<Obstacle>,
     pub is_finished: bool,
@@ -203,7 +208,7 @@ impl PodObject {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_active() && self.ready_since.is_some()
+        self.is_active() && self.ready_since.is_some() && self.withdrawn_at.is_none()
     }
 
     pub fn is_protected(&self, now: Time) -> bool {
@@ -341,6 +346,15 @@ impl<'a> World<'a> {
         !pod.is_active()
             || is_pending
             || self.spare_pods(pod.workload).is_none_or(|spare| spare >= i32::from(pod.is_ready()))
+    }
+
+    /// A dry run goes by the budget's status, which shows a withdrawal only from the controller's next round.
+    pub fn passes_a_dry_run(&self, index: usize) -> bool {
+        let (pod, last_round) = (&self.pods[index].object, self.now - self.now.rem_euclid(SECOND));
+        let is_unseen =
+            |it: &&PodObject| it.workload == pod.workload && it.is_active() && it.withdrawn_at >= Some(last_round);
+        let unseen = self.objects().filter(is_unseen).count() as i32;
+        self.spare_pods(pod.workload).is_none_or(|spare| spare + unseen >= i32::from(pod.is_ready()))
     }
 
     /// How many more pods are Ready than the workload's budget asks for.

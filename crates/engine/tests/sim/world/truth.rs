@@ -30,6 +30,7 @@ impl World<'_> {
             let is_awake = pod.object.host.is_some_and(|host| self.hosts[host].power == Power::On);
             pod.truth.ready.set(now, pod.object.is_ready());
             pod.truth.serving.set(now, pod.object.is_ready() && is_running && is_awake);
+            pod.truth.withdrawn.set(now, pod.object.is_active() && pod.object.withdrawn_at.is_some());
             pod.truth.detached.set(now, pod.object.exists && pod.object.detached_at.is_some());
         }
         let spare_quota = self.quota_left().map(|left| left.saturating_sub(self.cpus_still_to_be_made()));
@@ -37,7 +38,9 @@ impl World<'_> {
         for (index, spec) in self.story.workloads.iter().enumerate() {
             let (is_shut, is_full) =
                 (self.spare_pods(index).is_some_and(|spare| spare < 1), is_quota_spoken_for(spec.cpus));
+            let is_below_floor = self.spare_pods(index).is_some_and(|spare| spare < 0);
             let truth = &mut self.controllers[index].truth;
+            truth.below_floor.set(now, is_below_floor);
             truth.budget_shut.set(now, is_shut);
             truth.quota_full.set(now, is_full);
             truth.evictions_hang.set(now, spec.admission == Admission::HangsOnEvictions && is_troubled(now));
@@ -49,7 +52,10 @@ impl World<'_> {
     /// Those of the pods that workloads want, and have not been able to make yet.
     fn cpus_still_to_be_made(&self) -> usize {
         let of = |(index, spec): (usize, &WorkloadSpec)| {
-            let made = self.objects().filter(|pod| pod.workload == index && pod.is_active()).count();
+            let made = self
+                .objects()
+                .filter(|pod| pod.workload == index && pod.is_active() && pod.detached_at.is_none())
+                .count();
             self.controllers[index].replicas.saturating_sub(made) * spec.cpus
         };
         self.story.workloads.iter().enumerate().map(of).sum()
@@ -76,7 +82,12 @@ impl World<'_> {
         let story = self.story;
         let node = |(index, host): (usize, &super::Host)| {
             let node = &host.node;
-            let flags = [("note", node.marks.is_some()), ("exclusion", node.is_excluded_from_balancers)];
+            let flags = [
+                ("note", node.marks.is_some()),
+                ("exclusion", node.is_excluded_from_balancers),
+                ("conditions", !node.news.conditions.is_empty()),
+                ("note of its pods", node.news.pods_told.is_some()),
+            ];
             let at_end = NodeState {
                 is_cordoned: node.is_cordoned,
                 is_cordoned_by_others: host.is_cordoned_by_others,
@@ -88,6 +99,8 @@ impl World<'_> {
         let pod = |(index, pod): (usize, &super::Pod)| {
             let flags = [
                 ("detachment", pod.object.detached_at.is_some()),
+                ("notice", pod.object.told.is_some()),
+                ("withdrawal", pod.object.withdrawn_at.is_some()),
                 ("holder", self.holders.contains_key(&index)),
                 ("guard", pod.object.guarded.as_ref().is_some_and(|mark| mark.gave_up_at.is_none())),
             ];

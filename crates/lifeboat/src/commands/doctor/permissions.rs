@@ -38,8 +38,9 @@ const NEEDED: [(&str, &str, &str); 17] = [
     ("lifeboat.sh", "podholders", "get list"),
 ];
 /// The chart gives a dry run none of these.
-const NEEDED_LIVE: [(&str, &str, &str); 5] = [
+const NEEDED_LIVE: [(&str, &str, &str); 6] = [
     ("lifeboat.sh", "podholders", "create delete"),
+    ("", "nodes/status", "patch"),
     ("", "nodes", "patch"),
     ("", "pods", "patch delete"),
     ("", "pods/eviction", "create"),

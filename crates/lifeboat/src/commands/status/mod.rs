@@ -11,10 +11,10 @@ use kube::{ResourceExt, core::DeserializeGuard};
 use lifeboat_api::{NodeDrain, names};
 use lifeboat_cluster::{kube::Kube, objects::Lease, store::leases};
 use lifeboat_core::{
-    model::{notice::Cause, pause::Pause, pod_entry::PodEntry, status::Phase},
+    model::{notice::Cause, pause::Pause, pod_entry::PodEntry, reason::Code, status::Phase},
     util::time::Timestamp,
 };
-use lifeboat_engine::{Roll, SilentNode};
+use lifeboat_engine::{FinishingPod, Roll, SilentNode};
 use serde::Serialize;
 use serde_json::json;
 
@@ -48,6 +48,9 @@ struct Overview {
     /// The waits of planned work that only a person can end, each with what to do.
     stalls: Vec<String>,
     rolls: Vec<Roll>,
+    /// The first of the pods whose evictions the guard holds so that they can finish their work, and how many there are.
+    finishing: Vec<FinishingPod>,
+    finishing_count: usize,
     /// Those that need a person come first.
     drains: Vec<DrainRow>,
     /// The nearest deadline comes first, as it does when turns are given.
@@ -182,6 +185,8 @@ impl Overview {
             brake: notes.brake,
             stalls: notes.stalls,
             rolls: notes.rolls,
+            finishing: notes.finishing,
+            finishing_count: notes.finishing_count.unwrap_or(0),
             ..Self::default()
         })
     }
@@ -207,8 +212,10 @@ impl Replica {
 impl DrainRow {
     fn of(record: &NodeDrain, status: lifeboat_core::model::status::Status) -> Self {
         let waits = |pod: &&PodEntry| pod.gone_at.is_none() && !pod.reason.is_empty();
-        let waiting =
-            status.pods.iter().filter(waits).map(|pod| WaitingPod { pod: pod.full_name(), reason: pod.reason.clone() });
+        let mut waiting: Vec<_> = status.pods.iter().filter(waits).collect();
+        // The screen has room for a few, and these only wait for the others.
+        waiting.sort_by_key(|pod| pod.code() == Some(Code::AfterOtherPods));
+        let waiting = waiting.into_iter().map(|pod| WaitingPod { pod: pod.full_name(), reason: pod.reason.clone() });
         // Under a deadline, a pod's wait ends by itself.
         let is_held = status.deadline.is_none() && status.held_too_long_at().is_some_and(|at| at <= Kube::now());
         let needs_a_person = is_held

@@ -2,9 +2,9 @@
 
 use lifeboat_core::util::{
     text::{count, span},
-    time::Timestamp,
+    time::{Timestamp, to_second},
 };
-use lifeboat_engine::{Roll, SilentNode};
+use lifeboat_engine::{FinishingPod, Roll, SilentNode};
 
 use super::{DrainRow, Overview, Provider, Replica};
 use crate::{
@@ -43,8 +43,10 @@ pub fn draw(overview: &Overview, now: Timestamp) -> String {
     }
     lines.extend(silent(overview, now));
     lines.extend(overview.rolls.iter().flat_map(roll));
+    lines.extend(finishing(overview));
     let lists = [("Under way", &overview.drains), ("Waiting for a turn", &overview.queue), ("Ahead", &overview.ahead)];
-    if lists.iter().all(|(_, drains)| drains.is_empty()) && overview.silent.is_empty() {
+    if lists.iter().all(|(_, drains)| drains.is_empty()) && overview.silent.is_empty() && overview.finishing.is_empty()
+    {
         lines.push("\nNo node is being drained, and none is due to be.".to_owned());
     }
     for (heading, drains) in lists.into_iter().filter(|(_, drains)| !drains.is_empty()) {
@@ -86,6 +88,18 @@ fn silent(overview: &Overview, now: Timestamp) -> Option<String> {
     (!named.is_empty()).then(|| {
         format!("\n{}\n{}", paint(DOUBTFUL, heading), wrap(2, &(named.join(", ") + &more.unwrap_or_default())))
     })
+}
+
+fn finishing(overview: &Overview) -> Vec<String> {
+    let describe = |FinishingPod { until, pod, node, evicted_by }: &FinishingPod| {
+        wrap(2, &plain(&format!("{pod} on {node}: {evicted_by} waits until it ends, or until {}", to_second(*until))))
+    };
+    let mut lines: Vec<_> = overview.finishing.iter().take(NODES_SHOWN).map(describe).collect();
+    if overview.finishing_count > lines.len() {
+        lines.push(format!("  and {} more", overview.finishing_count - lines.len()));
+    }
+    let heading = format!("Left to finish in other people's drains: {}", count(overview.finishing_count, "pod"));
+    (!lines.is_empty()).then(|| format!("\n{}", paint(STRONG, heading))).into_iter().chain(lines).collect()
 }
 
 fn roll(Roll { requested, progress, given_up_nodes, .. }: &Roll) -> Vec<String> {

@@ -18,16 +18,17 @@ use crate::{
 
 /// How long the engine waits before it repeats a request that failed.
 const RETRY_PAUSE: Time = SECOND;
+const WITHDRAWAL_TIMEOUT: Time = 3 * SECOND;
 const FAILOVER: Time = 7 * SECOND;
 
 impl Run<'_> {
     fn hangs(&self, request: &Request) -> bool {
         let admission = |uid: &str| self.world.spec_of(pod_with(uid)).admission;
         let hangs = match request {
-            Request::Step { pod, step: PodStep::Evict { .. }, .. } => {
+            Request::Step { pod, step: PodStep::Evict { .. } | PodStep::Withdraw { .. }, .. } => {
                 admission(&pod.uid) == story::Admission::HangsOnEvictions
             }
-            Request::Step { pod, step: PodStep::Change(_), .. } => {
+            Request::Step { pod, step: PodStep::Change(_), .. } | Request::TellPod { pod, .. } => {
                 admission(&pod.uid) == story::Admission::HangsOnUpdates
             }
             Request::AddNotice { .. } | Request::WriteStatus { .. } | Request::CloseRecord { .. } => {
@@ -44,6 +45,8 @@ impl Run<'_> {
         let call = match request {
             Request::ListHolders => CallKind::ListHolders,
             Request::PatchMarks { .. } => CallKind::PatchNode,
+            Request::Step { step: PodStep::Withdraw { .. }, .. } => CallKind::Withdraw,
+            Request::Step { step: PodStep::Evict { .. }, .. } => CallKind::Evict,
             Request::Read(Read::Claim(_)) => CallKind::ReadClaim,
             Request::Provider(ProviderRequest::ReadPower { .. }) => CallKind::ReadPower,
             Request::Provider(ProviderRequest::ReadHookTimeout(_)) => CallKind::ReadHookTimeout,
@@ -80,9 +83,11 @@ impl Run<'_> {
         if let Some((call, _)) = failure {
             self.world.log(format_args!("{call:?} fails"));
         }
+        let is_withdrawal = matches!(*request, Request::Step { step: PodStep::Withdraw { .. }, .. });
+        let times_out_at = now + if is_withdrawal { WITHDRAWAL_TIMEOUT } else { REQUEST_TIMEOUT };
         let fault = match fails.then(|| self.rng.u8(..3)) {
             _ if hangs || matches!(failure, Some((_, FaultKind::TimedOut))) => {
-                Some((now + REQUEST_TIMEOUT, FaultKind::TimedOut))
+                Some((times_out_at, FaultKind::TimedOut))
             }
             _ if failure.is_some() => failure.map(|(_, kind)| (arrives_at, kind)),
             _ if is_scripted => Some((arrives_at, FaultKind::Other)),

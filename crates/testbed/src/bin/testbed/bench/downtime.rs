@@ -21,7 +21,7 @@ pub struct Downtime {
     pub workloads_down: usize,
     /// Of all workloads together.
     pub seconds_down: f64,
-    /// From a replacement's readiness to the old pod being asked to stop, for the workloads that stayed up.
+    /// From a replacement's readiness to the old pod being withdrawn or asked to stop, for the workloads that stayed up.
     pub delays: Samples,
     /// Until every workload had moved, or the time was up.
     pub took: f64,
@@ -45,7 +45,7 @@ pub async fn follow(bed: &Testbed, apps: &[String], victims: &[String]) -> Downt
             *is_up |= serves;
             *is_replaced |= serves && !is_old;
             *remains |= is_old && pod.asked_at.is_none();
-            moved.asked_at = moved.asked_at.max(pod.asked_at.filter(|_| is_old));
+            moved.asked_at = moved.asked_at.max(pod.withdrawals.first().copied().or(pod.asked_at).filter(|_| is_old));
         }
         let mut unmoved = 0;
         for (app, moved) in &mut moves {
@@ -78,7 +78,7 @@ impl std::fmt::Display for Downtime {
         }
         if !self.delays.0.is_empty() {
             let (median, worst) = (self.delays.median(), self.delays.worst());
-            write!(f, "; evicted {median:.2} s after the replacement was Ready, at worst {worst:.2} s")?;
+            write!(f, "; withdrawn or evicted {median:.2} s after the replacement was Ready, at worst {worst:.2} s")?;
         }
         Ok(())
     }

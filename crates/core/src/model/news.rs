@@ -1,0 +1,94 @@
+//! What pods and other controllers are told of a node's departure: two annotations on each pod, and Kubernetes's lifecycle
+//! conditions on the Node.
+
+use serde::{Deserialize, Serialize};
+
+use super::notice::Cause;
+use crate::util::time::{Timestamp, to_second};
+
+/// The values of a pod's annotations `lifeboat.sh/cause` and `lifeboat.sh/deadline`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodNotice {
+    pub cause: String,
+    pub deadline: Option<String>,
+}
+
+/// Stored as JSON in a Node annotation before any of its pods is told, and removed after the last has lost its annotations.
+/// So any leader finds those without a label on the pods, which would change their identity for a network plugin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodsTold {
+    /// Advice to rebalance that is only reported has no open record, so this says for how long it stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+pub enum LifecycleKind {
+    MaintenancePlanned,
+    DrainInProgress,
+    Drained,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LifecycleCondition {
+    pub kind: LifecycleKind,
+    pub is_true: bool,
+    /// It is `None` if someone else has set the condition.
+    pub own_message: Option<String>,
+}
+
+/// What a Node says of its own departure.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeNews {
+    /// In the order of their kinds.
+    pub conditions: Vec<LifecycleCondition>,
+    pub pods_told: Option<PodsTold>,
+}
+
+impl PodNotice {
+    pub fn new(cause: Cause, deadline: Option<Timestamp>) -> Self {
+        Self { cause: cause.to_string(), deadline: deadline.map(to_second) }
+    }
+
+    /// For the pod's Event.
+    pub fn describe(&self, node: &str) -> String {
+        let Self { cause, deadline } = self;
+        match deadline {
+            Some(at) => format!("this pod has to leave node {node} by {at}. The cause is {cause}"),
+            None if *cause == Cause::Rebalance.to_string() => {
+                format!(
+                    "the cloud may take node {node} soon, and this pod would have to leave it. The cause is {cause}"
+                )
+            }
+            None => format!("this pod will have to leave node {node}, and no deadline is stated. The cause is {cause}"),
+        }
+    }
+}
+
+impl NodeNews {
+    pub fn condition(&self, kind: LifecycleKind) -> Option<&LifecycleCondition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn has_own_conditions(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.own_message.is_some())
+    }
+
+    /// Someone else says that they are draining the node.
+    pub fn is_drained_by_another(&self) -> bool {
+        self.condition(LifecycleKind::DrainInProgress).is_some_and(|it| it.is_true && it.own_message.is_none())
+    }
+
+    /// With `wanted` in place of Lifeboat's own conditions. One that someone else holds true is left alone. One that they
+    /// have left false says no more than a missing one, and must not keep Lifeboat from ever setting it.
+    pub fn with(&self, wanted: &[LifecycleCondition], pods_told: Option<PodsTold>) -> Self {
+        let stays = |it: &&LifecycleCondition| {
+            it.own_message.is_none() && (it.is_true || wanted.iter().all(|own| own.kind != it.kind || !own.is_true))
+        };
+        let mut conditions: Vec<_> = self.conditions.iter().filter(stays).chain(wanted).cloned().collect();
+        conditions.sort_by_key(|condition| condition.kind);
+        conditions.dedup_by_key(|condition| condition.kind);
+        Self { conditions, pods_told }
+    }
+}
