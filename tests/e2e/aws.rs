@@ -44,7 +44,7 @@ rules:
     assert_eq!(lifeboat.metric(r#"notices_total{source="sqs",result="stale"}"#).await, 1.0);
     for node in &nodes[3..] {
         let is_marked = ["hibernate", "cordoned"].contains(node);
-        assert_eq!((bed.fleet.asked_on(node), bed.is_marked(node).await), (0, is_marked), "{node}");
+        assert_eq!((bed.fleet.asked_on(node), bed.is_held_back(node).await), (0, is_marked), "{node}");
     }
     Ok(())
 }
@@ -77,7 +77,7 @@ async fn maintenance_goes_one_node_at_a_time_and_a_withdrawal_leaves_no_mark_in_
     bed.aws.send(&notices::health(&ids[..3], from_now(-60), far));
     for node in &nodes[..3] {
         assert_has(text(&bed.record_in(node, "Pending").await?["status"]["message"]), "begins at");
-        assert!(!bed.is_marked(node).await);
+        assert!(!bed.is_held_back(node).await);
     }
     // Of two nodes with one deadline, either may be first. `c` would hold the queue, so it hears after them.
     bed.aws.send(&notices::health(&ids[..2], from_now(-50), near));

@@ -44,7 +44,7 @@ async fn advice_drains_nothing_until_it_becomes_a_preemption() -> Result<()> {
     announce(&bed, "spot", "SpotRebalanceRecommendation Advisory", None).await?;
     until("it is recorded", async || bed.records("spot").await.is_ok_and(|all| !all.is_empty())).await?;
     pause(2.0).await;
-    assert_eq!((bed.is_marked("spot").await, bed.fleet.asked_on("spot")), (false, 0));
+    assert_eq!((bed.is_held_back("spot").await, bed.fleet.asked_on("spot")), (false, 0));
 
     is_preempted(&bed, "spot").await
 }

@@ -310,6 +310,11 @@ mod prelude {
         bed.patch(&format!("{NODES}/{node}"), json!({"metadata": {"labels": {"pool": pool}}})).await
     }
 
+    pub async fn no_pod_is_told(bed: &Testbed) -> Result<()> {
+        let is_untold = |pod: &Value| pod["metadata"]["annotations"]["lifeboat.sh/cause"].is_null();
+        until("no pod is told", async || bed.list(PODS).await.is_ok_and(|all| all.iter().all(is_untold))).await
+    }
+
     /// Waits until no pod is detached and no holder exists.
     pub async fn nothing_is_held(bed: &Testbed) -> Result<()> {
         detached(bed, 0).await?;

@@ -21,7 +21,7 @@ async fn a_pause_holds_planned_work_across_a_change_of_leader_and_lets_a_warning
 
     bed.record_in("warned", "Drained").await?;
     blocked(&bed, "planned", "Paused", "planned work is paused by admin").await?;
-    assert!(!bed.is_marked("planned").await);
+    assert!(!bed.is_held_back("planned").await);
     bed.cli(&["resume"]).await?.success()?;
     bed.record_in("planned", "Drained").await.map(drop)
 }

@@ -185,7 +185,9 @@ async fn a_detached_pod_keeps_its_labels_and_autoscalers_away_until_it_is_handed
     const HOLD: &str = "karpenter.sh/do-not-disrupt";
     const DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
     let bed = Testbed::with_nodes(&["victim"]).await?;
-    bed.fleet.place(&["victim"], 2, [deployment("plain", 1), deployment("own", 1).annotated(HOLD, "false")]).await?;
+    bed.fleet
+        .place(&["victim"], 2, [slow_starting("plain", 1), slow_starting("own", 1).annotated(HOLD, "false")])
+        .await?;
     let _lifeboat = bed.lifeboat().leading().await?;
     let metadata = async |app: &str| anyhow::Ok(bed.pod(&bed.fleet.first(app).name).await?["metadata"].clone());
     let before = [metadata("plain").await?, metadata("own").await?];
@@ -204,6 +206,7 @@ async fn a_detached_pod_keeps_its_labels_and_autoscalers_away_until_it_is_handed
 
     bed.delete(&format!("{RECORDS}/drain")).await?;
     nothing_is_held(&bed).await?;
+    no_pod_is_told(&bed).await?;
 
     for (app, before) in ["plain", "own"].into_iter().zip(before) {
         let after = metadata(app).await?;

@@ -72,6 +72,7 @@ async fn a_cancelled_drain_gives_the_pod_back_to_its_replica_set() -> Result<()>
     bed.cli(&["cancel", "victim"]).await?.success()?;
 
     nothing_is_held(&bed).await?;
+    no_pod_is_told(&bed).await?;
     let after = bed.pod(&pod).await?;
     for field in ["ownerReferences", "labels", "annotations", "deletionTimestamp"] {
         assert_eq!(after["metadata"][field], before["metadata"][field], "{field}");

@@ -129,7 +129,7 @@ async fn a_drain_whose_limit_cannot_be_read_waits_until_it_is_corrected() -> Res
     bed.apply(node_drain("a", "a").with(limit("1O%"))).await?;
 
     blocked(&bed, "a", "UnreadableLimit", "`1O%` is not a limit").await?;
-    assert!(!bed.is_marked("a").await);
+    assert!(!bed.is_held_back("a").await);
 
     bed.patch(&format!("{RECORDS}/a"), limit("10%")).await?;
     bed.record_in("a", "Drained").await.map(drop)

@@ -54,8 +54,8 @@ spec:
         - kind: ServiceAccount
           serviceAccount: {name: {{ include "lifeboat.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}
       resourceRules:
-        - apiGroups: ["", apps, argoproj.io]
-          resources: [pods, nodes, persistentvolumeclaims, resourcequotas, deployments, replicasets, rollouts]
+        - apiGroups: ["", apps, argoproj.io, networking.k8s.io]
+          resources: [pods, nodes, persistentvolumeclaims, resourcequotas, services, ingresses, deployments, replicasets, rollouts]
           verbs: [get, list]
           namespaces: ["*"]
           clusterScope: true

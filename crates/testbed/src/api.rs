@@ -100,12 +100,16 @@ impl Api {
 
     /// Whether the node has a cordon, an exclusion, or a taint or a note of Lifeboat's.
     pub async fn is_marked(&self, node: &str) -> bool {
-        let Ok(node) = self.node(node).await else { return true };
-        node["spec"]["unschedulable"] == true
-            || node["spec"]["taints"].to_string().contains("out-of-service")
-            || node["spec"]["taints"].to_string().contains("lifeboat.sh")
-            || node["metadata"]["labels"].to_string().contains("exclude-from")
-            || node["metadata"]["annotations"].to_string().contains("lifeboat.sh")
+        self.node(node).await.map_or(true, |node| has_marks(&node))
+    }
+
+    /// The same, leaving out the note that the node's pods have been told of a notice.
+    pub async fn is_held_back(&self, node: &str) -> bool {
+        let Ok(mut node) = self.node(node).await else { return true };
+        if let Some(annotations) = node["metadata"]["annotations"].as_object_mut() {
+            annotations.remove("lifeboat.sh/pods-told");
+        }
+        has_marks(&node)
     }
 
     pub async fn records(&self, node: &str) -> Result<Vec<Value>> {
@@ -144,4 +148,12 @@ pub fn text(value: &Value) -> &str {
 
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn has_marks(node: &Value) -> bool {
+    node["spec"]["unschedulable"] == true
+        || node["spec"]["taints"].to_string().contains("out-of-service")
+        || node["spec"]["taints"].to_string().contains("lifeboat.sh")
+        || node["metadata"]["labels"].to_string().contains("exclude-from")
+        || node["metadata"]["annotations"].to_string().contains("lifeboat.sh")
 }

@@ -12,9 +12,9 @@ use kube::{
 use lifeboat_api::names;
 use lifeboat_core::model::{
     grace::Grace,
-    news::PodNotice,
     pod::{GuardMark, Key, PodView},
     pod_entry::PodAction,
+    pod_notice::PodNotice,
     workload::MOST_LISTED_REPLICAS,
 };
 use lifeboat_engine::{PodRef, Reply};

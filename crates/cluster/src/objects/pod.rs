@@ -9,9 +9,9 @@ use lifeboat_api::names;
 use lifeboat_core::{
     model::{
         containers::FinalState,
-        news::PodNotice,
         pod::{PodView, Termination},
         pod_entry::PodAction,
+        pod_notice::PodNotice,
         workload::ReadyPod,
     },
     util::{

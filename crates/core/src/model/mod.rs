@@ -15,6 +15,7 @@ pub mod notice;
 pub mod pause;
 pub mod pod;
 pub mod pod_entry;
+pub mod pod_notice;
 pub mod provider_id;
 pub mod reads;
 pub mod reason;

@@ -1,17 +1,8 @@
-//! What pods and other controllers are told of a node's departure: two annotations on each pod, and Kubernetes's lifecycle
-//! conditions on the Node.
+//! What a Node says of its own departure: Kubernetes's lifecycle conditions, and a note that its pods have been told.
 
 use serde::{Deserialize, Serialize};
 
-use super::notice::Cause;
-use crate::util::time::{Timestamp, to_second};
-
-/// The values of a pod's annotations `lifeboat.sh/cause` and `lifeboat.sh/deadline`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodNotice {
-    pub cause: String,
-    pub deadline: Option<String>,
-}
+use crate::util::time::Timestamp;
 
 /// Stored as JSON in a Node annotation before any of its pods is told, and removed after the last has lost its annotations.
 /// So any leader finds those without a label on the pods, which would change their identity for a network plugin.
@@ -44,26 +35,6 @@ pub struct NodeNews {
     /// In the order of their kinds.
     pub conditions: Vec<LifecycleCondition>,
     pub pods_told: Option<PodsTold>,
-}
-
-impl PodNotice {
-    pub fn new(cause: Cause, deadline: Option<Timestamp>) -> Self {
-        Self { cause: cause.to_string(), deadline: deadline.map(to_second) }
-    }
-
-    /// For the pod's Event.
-    pub fn describe(&self, node: &str) -> String {
-        let Self { cause, deadline } = self;
-        match deadline {
-            Some(at) => format!("this pod has to leave node {node} by {at}. The cause is {cause}"),
-            None if *cause == Cause::Rebalance.to_string() => {
-                format!(
-                    "the cloud may take node {node} soon, and this pod would have to leave it. The cause is {cause}"
-                )
-            }
-            None => format!("this pod will have to leave node {node}, and no deadline is stated. The cause is {cause}"),
-        }
-    }
 }
 
 impl NodeNews {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     containers::FinalState,
-    news::PodNotice,
     pod_entry::PodAction,
+    pod_notice::PodNotice,
     selector::{Labels, Selector},
     workload::{Owner, WorkloadRef},
 };

@@ -3,8 +3,9 @@
 use super::{course::Course, decision::Judgement, work::State};
 use crate::{
     model::{
-        news::{LifecycleCondition, LifecycleKind, PodNotice},
+        news::{LifecycleCondition, LifecycleKind},
         notice::Cause,
+        pod_notice::PodNotice,
         status::{Ending, Phase},
     },
     schedule::Hold,

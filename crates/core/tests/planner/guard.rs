@@ -102,6 +102,7 @@ impl Review {
         let fresh_node = NodeView { unschedulable: self.is_just_cordoned, ..node(&pod.node) };
         let values = [
             (Read::QuotaLeft(pod.namespace.clone()), Value::QuotaLeft(Default::default())),
+            (Read::Services(pod.namespace.clone()), Value::Services(Vec::new())),
             (Read::Pod(pod.key()), Value::Pod(Some(Box::new(pod.clone())))),
             (Read::Node(pod.node.clone()), Value::Node(Some(Box::new(fresh_node)))),
             (Read::ReadyPods(PodQuery::like(pod)), Value::ReadyPods(state.ready.clone())),
@@ -304,7 +305,10 @@ fn behind_a_load_balancer_it_outlasts_its_replacements_readiness() {
         ..ServiceView::default()
     }];
     let held = HeldPod { balanced, ..HeldPod::new() };
-    assert_eq!([25, 26].map(|second| held.step(second)), [GuardStep::Wait, evict()]);
+    assert_eq!(
+        [25, 26].map(|second| held.step(second)),
+        [GuardStep::Wait, GuardStep::Withdraw(lifeboat_core::util::time::secs(3))]
+    );
 }
 
 #[test]

@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use lifeboat_core::{
     model::{
-        news::{NodeNews, PodNotice},
+        news::NodeNews,
         node::{Machine, NodeView},
         notice::{Hook, Notice},
         pod::{GuardMark, PodView},
+        pod_notice::PodNotice,
         reads::Read,
         receipts::Digest,
         status::Status,

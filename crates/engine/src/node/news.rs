@@ -9,11 +9,7 @@ use std::{
 };
 
 use lifeboat_core::{
-    model::{
-        news::{PodNotice, PodsTold},
-        notice::Cause,
-        pod::PodView,
-    },
+    model::{news::PodsTold, notice::Cause, pod::PodView, pod_notice::PodNotice},
     plan::NewsPlan,
     util::time::Timestamp,
 };

@@ -14,10 +14,5 @@ pub use driver::Run;
 
 /// What the API server stores for Lifeboat without reading it.
 pub mod stored {
-    pub use lifeboat_core::model::{
-        marks::Marks,
-        news::{NodeNews, PodNotice},
-        node::Taint,
-        pod::GuardMark,
-    };
+    pub use lifeboat_core::model::{marks::Marks, news::NodeNews, node::Taint, pod::GuardMark, pod_notice::PodNotice};
 }
