@@ -78,18 +78,19 @@ impl TouchedPods<'_> {
         self.touched().filter_map(|pod| ends_at(&pod)).max().map(|at| at.plus(COUNTED_WITHIN))
     }
 
-    /// Whether the workload lost anything with it. Kubernetes takes `Ready` from every pod of a node that it gives up.
+    /// Whether the workload lost anything with it.
     fn counts(&self, pod: &PodEntry) -> bool {
         match pod.runs_once {
             true => !(pod.code() == Some(Code::EndedByItself) && pod.has_ended_cleanly()),
-            false => {
-                let was_ready_until = |at: Timestamp| pod.unready_since.is_none_or(|since| since >= at.minus(secs(2)));
-                pod.ready
-                    || (self.lost_at(pod).is_some_and(was_ready_until)
-                        && pod.code() != Some(Code::NeverStarted)
-                        && !pod.late)
-            }
+            false => self.was_at_work(pod),
         }
+    }
+
+    /// Kubernetes takes `Ready` from every pod of a node that it gives up.
+    fn was_at_work(&self, pod: &PodEntry) -> bool {
+        let was_ready_until = |at: Timestamp| pod.unready_since.is_none_or(|since| since >= at.minus(secs(2)));
+        pod.ready
+            || (self.lost_at(pod).is_some_and(was_ready_until) && pod.code() != Some(Code::NeverStarted) && !pod.late)
     }
 
     fn lost_at(&self, pod: &PodEntry) -> Option<Timestamp> {
@@ -206,7 +207,8 @@ impl Following {
 
     /// Ends the entry of a Job, which is `None` if that could not be read.
     pub fn conclude_job(&mut self, touched: &TouchedPods, job: Option<JobView>, now: Timestamp) {
-        let has_worked = |pod: &PodEntry| pod.final_state.as_ref().map_or(pod.ready, |state| !state.never_started);
+        let has_worked =
+            |pod: &PodEntry| pod.final_state.as_ref().map_or(touched.was_at_work(pod), |state| !state.never_started);
         // A pod that exits with 0 when it is told to stop counts as a success, and is not run again.
         // A Job that is read long afterwards may have been completed by another pod.
         let is_timely = |pod: &PodEntry| {
@@ -215,12 +217,13 @@ impl Following {
         let has_succeeded = |pod: &PodEntry, job: JobView| {
             pod.has_ended_cleanly() && (!job.has_lost_a_pod || (job.is_complete && is_timely(pod)))
         };
+        // A new leader may put the drain's start later than the one that began this entry did.
+        let asked_since = touched.pods.iter().copied().filter(|pod| pod.asked_at >= Some(self.entry.since));
+        let mut taken = touched.touched().chain(asked_since);
         self.entry.outcome = match job {
             None => WorkloadOutcome::Unknown,
             Some(job) if job.has_failed => WorkloadOutcome::JobFailed,
-            Some(job) if touched.touched().any(|pod| has_worked(pod) && !has_succeeded(pod, job)) => {
-                WorkloadOutcome::StartedOver
-            }
+            Some(job) if taken.any(|pod| has_worked(pod) && !has_succeeded(pod, job)) => WorkloadOutcome::StartedOver,
             Some(_) => WorkloadOutcome::Unharmed,
         };
         self.entry.seen_until = to_millisecond(now);

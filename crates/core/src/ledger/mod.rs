@@ -223,7 +223,9 @@ fn copy_in(entry: &mut PodEntry, pod: &PodView, started_at: Option<Timestamp>) {
     entry.runs_once = pod.runs_once;
     if pod.termination.is_none() && !pod.finished && entry.asked_at.is_none() {
         entry.ready = is_at_work(pod);
-        entry.withdrawn_at = pod.withdrawn_at;
+        // A kubelet that writes `Ready` back is overruled at once, so the pod has not served since the first time.
+        let is_still_withdrawn = pod.withdrawn_at.is_some() || entry.code() == Some(Code::Withdrawn);
+        entry.withdrawn_at = entry.withdrawn_at.filter(|_| is_still_withdrawn).or(pod.withdrawn_at);
     }
     // Other controllers overwrite the condition that says why the pod was stopped, so that is never taken back.
     let has_restarted = entry.final_state.as_ref().is_some_and(|state| pod.running_since > state.at);

@@ -71,6 +71,8 @@ struct ServingRun {
     /// When a drain saw it Ready, if that told of it before any reading did.
     told_of_at: Option<Timestamp>,
     to: Option<Timestamp>,
+    /// A reading has ended it, so a later one that lists the pod is news. A withdrawn pod can be Ready again at once.
+    is_seen_to_end: bool,
     /// Until when its kubelet is known to have been alive.
     heard_at: Option<Timestamp>,
     unsure: Periods,
@@ -257,15 +259,18 @@ impl ServingLog {
                 run.unsure.add(Period::new(at.minus(OVERDUE_AFTER), at));
             }
             let is_gone = self.latest.is_some() && listed.is_none();
+            run.is_seen_to_end |= is_gone;
             run.to = ended_at.or(run.to).or(is_gone.then_some(lost_at));
             run.hear(signs, now);
         }
         ready.retain(|(pod, node), _| !self.runs.iter().any(|run| run.to.is_none() && run.is_of(pod, node)));
         for ((pod, node), since) in ready {
             let signs = signs_of(node);
-            let last_end = self.runs.iter().filter(|run| run.is_of(pod, node)).filter_map(|run| run.to).max();
+            let last = self.runs.iter().filter(|run| run.is_of(pod, node)).max_by_key(|run| run.to);
+            let last_end = last.and_then(|run| run.to);
             // The reading may be from just before a stop that its drain has told of.
-            let is_outdated = last_end.is_some_and(|at| since < Some(at) && now < at.plus(READING_REACHES_BACK));
+            let is_outdated = last.is_some_and(|run| !run.is_seen_to_end)
+                && last_end.is_some_and(|at| since < Some(at) && now < at.plus(READING_REACHES_BACK));
             let ended_at = signs.ended(since, now);
             let from = match self.first_read_at {
                 None if last_end.is_none() => since.filter(|at| *at <= now).unwrap_or(Timestamp::MIN),
@@ -378,8 +383,18 @@ impl ServingLog {
 
 impl ServingRun {
     fn new(pod: &str, node: &str, from: Option<Timestamp>) -> Self {
-        let (told_of_at, to, heard_at, unsure, is_on_a_quiet_node) = Default::default();
-        Self { pod: pod.to_owned(), node: node.to_owned(), from, told_of_at, to, heard_at, unsure, is_on_a_quiet_node }
+        let (told_of_at, to, is_seen_to_end, heard_at, unsure, is_on_a_quiet_node) = Default::default();
+        Self {
+            pod: pod.to_owned(),
+            node: node.to_owned(),
+            from,
+            told_of_at,
+            to,
+            is_seen_to_end,
+            heard_at,
+            unsure,
+            is_on_a_quiet_node,
+        }
     }
 
     fn is_of(&self, pod: &str, node: &str) -> bool {

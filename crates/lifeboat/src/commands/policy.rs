@@ -80,6 +80,7 @@ fn settings(policy: &Policy, cause: Cause, labels: &Labels) -> Vec<(&'static str
             ("replaceFirst", Some(it.replace_first.to_string())),
             ("replaceTimeout", it.replace_timeout.map(span)),
             ("balancerDelay", Some(span(it.balancer_delay))),
+            ("withdrawFor", Some(span(it.withdraw_for))),
             ("guardTimeout", (cause == Cause::Manual).then(|| span(it.guard_timeout))),
             ("reserveCapacity", Some(it.reserve_capacity.to_string())),
             ("releaseAfter", Some(span(it.release_after))),

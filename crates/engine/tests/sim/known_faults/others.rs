@@ -38,7 +38,8 @@ pub(super) static FAULTS: &[KnownFault] = &[
             let was_put_off = |pod: &Pod| {
                 let was_held_for_it =
                     !pod.withdrawn.is_empty() || (!pod.refusals.is_empty() && pod.detached.is_empty());
-                was_held_for_it && pod.stop.is_some_and(|stop| shortage.contains(stop.at))
+                pod.withdrawn.overlaps(shortage)
+                    || (was_held_for_it && pod.stop.is_some_and(|stop| shortage.contains(stop.at)))
             };
             case.pods().any(was_put_off) && case.pods().any(has_failed)
         },
