@@ -7,6 +7,24 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
+# Source: lifeboat/templates/quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: lifeboat
+  namespace: lifeboat
+  labels:
+    app.kubernetes.io/instance: lifeboat
+    app.kubernetes.io/name: lifeboat
+    app.kubernetes.io/version: 0.1.0
+spec:
+  hard:
+    pods: 1M
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-cluster-critical"]}
+
+---
 # Source: lifeboat/templates/pdb.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -221,8 +239,8 @@ spec:
                         processes may come back.
                       type: boolean
                     source:
-                      description: 'Where it came from: sqs, pubsub, ec2-status, node,
-                        reading or operator.'
+                      description: 'Where it came from: sqs, pubsub, agent, ec2-status,
+                        node, reading or operator.'
                       maxLength: 32
                       type: string
                     summary:
@@ -951,6 +969,7 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
 ---
 # Source: lifeboat/templates/rbac-people.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1106,6 +1125,7 @@ spec:
         app.kubernetes.io/instance: lifeboat
         app.kubernetes.io/name: lifeboat
         app.kubernetes.io/version: 0.1.0
+        lifeboat.sh/controller: "true"
       annotations:
         checksum/config: 055539df4a0b804c58caf46c0cd2941af10d64c1395ddd8e50b5f55d945841e6
         checksum/identity: 0e2fe2ae321b93a21d3de20df2366c5585baade8f781a730ab8911b5fe4b9511

@@ -26,6 +26,26 @@ replicas: 2
 # Report what would be done, and change nothing. A dry run needs a queue of its own, and refuses a live one's.
 dryRun: false
 
+agent:
+  # Runs a small pod on each node, which relays what the cloud tells that machine. It needs no queue and no cloud role.
+  enabled: false
+  # aws, gcp or azure. By default, each agent goes by its Node's providerID.
+  cloud: ""
+  # On Google Cloud, how long a preempted machine has left. Set 120s only if every spot machine was created with that notice.
+  preemptionNotice: 30s
+  # The metadata service's base URL, if it is not at the usual address.
+  metadataEndpoint: ""
+  # EC2 and GKE answer only a pod on the host's network, and so does AKS with its IMDS restriction.
+  hostNetwork: true
+  # The nodes that get an agent. It tolerates every taint.
+  nodeSelector:
+    kubernetes.io/os: linux
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 64Mi}
+  extraEnv: []
+
 aws:
   # The SQS queue to read. It also enables EC2 power readings.
   queueUrl: ""
@@ -72,7 +92,8 @@ webhook:
 evictionGuard:
   # Holds anyone's eviction of a workload's last Ready pod, and replaces the pod first. See docs/eviction-guard.md.
   enabled: false
-  # The API server must be able to reach the pods on this port. A private GKE cluster's firewall admits 10250.
+  # The API server must be able to reach the pods on this port. A private GKE cluster's firewall admits 10250. With
+  # hostNetwork that is the kubelet's port, and 10270 takes its place.
   port: 10250
   # The namespaces whose evictions the guard is asked about.
   namespaceSelector:
@@ -101,7 +122,8 @@ log:
   level: info
 
 crd:
-  # The CRDs are upgraded with the chart and kept on uninstall. Turn this off for a second release, such as a dry run.
+  # The CRDs are upgraded with the chart, and all but the agents' are kept on uninstall.
+  # Turn this off for a second release, such as a dry run.
   install: true
 flowSchema:
   # Gives the leader's Lease renewals the API server's leader-election priority, apart from evictions. With the guard, it
@@ -141,7 +163,7 @@ topologySpreadConstraints: []
 # These two go on the pods of the chart's Jobs too.
 podLabels: {}
 podAnnotations: {}
-# For the pod. On OpenShift, set runAsUser and runAsGroup to null.
+# For the pod. On OpenShift the chart leaves these two ids out, so that the namespace's own apply.
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -151,6 +173,11 @@ containerSecurityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+# Puts the controller on the host's network. The guard needs that where the API server cannot reach pods, as on EKS with
+# Calico or Cilium as an overlay.
+hostNetwork: false
+# The port of /metrics and the probes. 0 stands for 8080 or, with hostNetwork, for 10271.
+metricsPort: 0
 # `Default` uses the node's resolver, so that Lifeboat can reach the cloud while the cluster's DNS pods are down.
 dnsPolicy: ""
 dnsConfig: {}

@@ -184,12 +184,13 @@ Resources:
                 Action: [ec2:DescribeInstances, ec2:DescribeInstanceStatus, autoscaling:DescribeLifecycleHooks]
                 Resource: "*"
 
-  # The groups that have one of the cluster's tags. A tag's key cannot be substituted except as text.
-  HookPolicy:
-    Type: AWS::IAM::RolePolicy
+  # The groups that have one of the cluster's tags. A tag's key cannot be substituted except as text, and only
+  # AWS::IAM::Policy is known to take its document as text.
+  TaggedGroupsPolicy:
+    Type: AWS::IAM::Policy
     Properties:
-      RoleName: !Ref Role
-      PolicyName: lifeboat-hooks
+      Roles: [!Ref Role]
+      PolicyName: lifeboat-tagged-groups
       PolicyDocument: !Sub
         - |
           {"Version": "2012-10-17", "Statement": [{
@@ -217,12 +218,12 @@ Resources:
             Action: [autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat]
             Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${AutoScalingGroupName}
 
-  RepairPolicy:
-    Type: AWS::IAM::RolePolicy
+  TaggedInstancesPolicy:
+    Type: AWS::IAM::Policy
     Condition: Repairs
     Properties:
-      RoleName: !Ref Role
-      PolicyName: lifeboat-repair
+      Roles: [!Ref Role]
+      PolicyName: lifeboat-tagged-instances
       PolicyDocument: !Sub
         - |
           {"Version": "2012-10-17", "Statement": [{

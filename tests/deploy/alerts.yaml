@@ -116,6 +116,18 @@ tests:
               runbook_url: docs/runbook.md#lifeboatwitnessdistrusted
   - interval: 1m
     input_series:
+      - {series: 'lifeboat_node_problems{node="node-1",problem="AgentMissing"}', values: 1x14}
+    alert_rule_test:
+      - {alertname: LifeboatAgentDown, eval_time: 9m, exp_alerts: []}
+      - alertname: LifeboatAgentDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: node-1, problem: AgentMissing}
+            exp_annotations:
+              summary: "No agent relays the notices of node-1 (AgentMissing). Run: lifeboat doctor"
+              runbook_url: docs/runbook.md#lifeboatagentdown
+  - interval: 1m
+    input_series:
       - {series: 'lifeboat_blocked_turns{namespace="shop",workload="StatefulSet/db"}', values: 0x5 1x20}
     alert_rule_test:
       - {alertname: LifeboatTurnBlocked, eval_time: 15m, exp_alerts: []}

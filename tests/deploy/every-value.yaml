@@ -26,3 +26,5 @@ affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeS
 extraArgs: [--gce-endpoint=https://compute.example.com]
 extraVolumes: [{name: authorities, configMap: {name: authorities}}]
 extraVolumeMounts: [{name: authorities, mountPath: /etc/ssl/certs}]
+agent: {enabled: true, cloud: gcp, preemptionNotice: 120s, metadataEndpoint: "http://127.0.0.1:1338", nodeSelector: {pool: spot}}
+hostNetwork: true

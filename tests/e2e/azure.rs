@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use lifeboat_testbed::cloud::azure::{ACCESS_TOKEN, Azure, MACHINES, announce};
+use lifeboat_testbed::cloud::azure::{ACCESS_TOKEN, Azure, MACHINES, TOKEN_SECONDS, announce};
 
 use crate::prelude::*;
 
@@ -124,4 +124,44 @@ async fn repair_powers_a_hung_machine_off_and_frees_it() -> Result<()> {
     assert_eq!(outcomes(&bed.record_in("hung", "Completed").await?, "Lost"), 1);
     assert_eq!(azure.calls.count("powerOff"), 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn with_power_on_the_machine_that_repair_stopped_is_started_again() -> Result<()> {
+    let bed = on_azure(&["hung", "other"]).await?;
+    let azure = Azure::start(&bed).await?;
+    let policy = REPAIR.replace("repair: true", "repair: true, powerOn: true");
+    let _lifeboat = bed.lifeboat().cloud(azure.environment()).policy(&policy)?.leading().await?;
+
+    bed.fleet.stop_kubelet("hung");
+
+    assert_eq!(bed.record_in("hung", "Completed").await?["status"]["ending"], "Restarted");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_token_that_is_still_good_gives_proof_while_entra_id_fails() -> Result<()> {
+    let bed = on_azure(&["off"]).await?;
+    let azure = Azure::start(&bed).await?;
+    let lifeboat = bed.lifeboat().cloud(azure.environment()).policy(NO_BRAKE)?.leading().await?;
+    until("it has a token", async || azure.calls.count("read") > 0).await?;
+    azure.calls.set_fault("token", Some(Fault::Error));
+    pause(TOKEN_SECONDS as f64 / 2.0 - 12.0).await;
+
+    bed.fleet.set_power("off", Power::Stopped);
+    until("a renewal has failed", async || azure.calls.count("token") > 1).await?;
+
+    bed.record_in("off", "Completed").await?;
+    assert!(!lifeboat.log().contains("Entra ID gave no token"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deny_assignment_is_not_taken_for_a_right_that_the_role_lacks() -> Result<()> {
+    let bed = on_azure(&["a"]).await?;
+    let azure = Azure::start(&bed).await?;
+    azure.calls.set_fault("read", Some(Fault::Locked));
+    let _lifeboat = bed.lifeboat().cloud(azure.environment()).leading().await?;
+
+    doctor_says(&bed, "a deny assignment forbids it, as in a locked node resource group").await.map(drop)
 }

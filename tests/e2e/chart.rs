@@ -78,7 +78,8 @@ fn values_kept_from_the_first_release_give_the_same_security_contexts() -> Resul
 fn the_cleanup_job_has_the_pods_labels_and_placement_and_is_no_replica() -> Result<()> {
     let (mut controller, job) = (pod_of("Deployment", &[EVERY_VALUE])?, pod_of("Job", &[EVERY_VALUE])?);
     let labels = controller["metadata"]["labels"].as_object_mut().expect("labels");
-    labels.retain(|key, _| !["app.kubernetes.io/instance", "azure.workload.identity/use"].contains(&key.as_str()));
+    let own = ["app.kubernetes.io/instance", "lifeboat.sh/controller", "azure.workload.identity/use"];
+    labels.retain(|key, _| !own.contains(&key.as_str()));
     for part in ["/metadata/labels", "/spec/affinity", "/spec/nodeSelector", "/spec/tolerations/0", "/spec/dnsPolicy"] {
         assert_eq!(job.pointer(part).expect(part), controller.pointer(part).expect(part));
     }

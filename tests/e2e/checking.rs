@@ -196,3 +196,19 @@ async fn a_rollout_is_judged_by_the_controllers_rights_and_not_by_the_users() ->
     assert_has(&bed.cli(&["check", "node"]).await?.stdout, "Downtime");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_gpu_that_no_node_lists_is_a_doubt_and_no_lack_of_room() -> Result<()> {
+    let bed = Testbed::with_nodes(&["node", "spare"]).await?;
+    let gpu = json!({"containers": [{"name": "app", "image": "app", "resources": {"limits": {"example.com/gpu": 1}}}]});
+    // A kubelet admits such a pod only where a DRA driver serves the resource.
+    bed.fleet
+        .place(&["node"], 1, [deployment("train", 1).with_spec(gpu).with_spec(json!({"nodeName": "node"}))])
+        .await?;
+
+    let output = bed.cli(&["check", "node", "--all"]).await?;
+
+    assert_has(&words(&output.stdout), "a device that a DRA driver may serve");
+    assert!(!output.stdout.contains("NoRoom"), "{}", output.stdout);
+    Ok(())
+}

@@ -66,6 +66,7 @@ fn every_flag_is_documented_and_each_of_runs_has_a_variable() -> Result<()> {
         "policy",
         "doctor",
         "guard-certificate",
+        "agent",
     ] {
         let help = output(&[command, "--help"])?;
         let declared =
@@ -137,7 +138,10 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() -> Result<()> {
         heading.trim().to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")
     };
     let pages = std::fs::read_dir(repository().join("docs"))?.map(|entry| anyhow::Ok(entry?.path()));
-    for page in pages.chain(["README.md", "CONTRIBUTING.md"].map(|name| Ok(repository().join(name)))) {
+    for page in pages.chain(
+        ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "charts/lifeboat/README.md"]
+            .map(|name| Ok(repository().join(name))),
+    ) {
         let page = page?;
         let content =
             if page.extension().is_some_and(|it| it == "md") { std::fs::read_to_string(&page)? } else { continue };

@@ -147,7 +147,12 @@ async fn doctor_fails_a_webhook_without_a_token_and_never_shows_one() -> Result<
     let bed = without_controllers(ENABLED).await?;
     run_hook(&bed, &install(&bed, &[]).await?).await?;
     let _lifeboat = Guard::new(&bed).await?.lifeboat(&bed).leading().await?;
-    assert!(!doctor_says(&bed, "ok    eviction guard").await?.stdout.contains(&token(&bed, SECRET).await?));
+    assert!(
+        !doctor_says(&bed, "eviction guard: lifeboat-guard is registered")
+            .await?
+            .stdout
+            .contains(&token(&bed, SECRET).await?)
+    );
 
     let reset = json!([{"op": "replace", "path": "/webhooks/0/clientConfig/service/path", "value": "/evictions"}]);
     bed.send("PATCH", CONFIGURATION, "application/json-patch+json", &reset).await?;
@@ -296,4 +301,17 @@ async fn doctor_warns_of_local_traffic_only_where_karpenter_has_nodes() -> Resul
 
     let expected = "warn  Karpenter and balancers: externalTrafficPolicy is Local on 1 Service, such as default/edge";
     doctor_says(&bed, expected).await.map(drop)
+}
+
+#[tokio::test]
+async fn doctor_tells_a_guard_that_answers_from_one_that_the_api_server_cannot_reach() -> Result<()> {
+    let bed = without_controllers(ENABLED).await?;
+    let _guard = Guard::start(&bed, "{}").await?;
+    doctor_says(&bed, "ok    eviction guard: lifeboat-guard is registered, and answered a dry-run eviction").await?;
+
+    let nowhere = format!("https://127.0.0.1:1{}", lifeboat_testbed::guard::PATH);
+    let change = json!([{"op": "replace", "path": "/webhooks/0/clientConfig/url", "value": nowhere}]);
+    bed.send("PATCH", CONFIGURATION, "application/json-patch+json", &change).await?;
+
+    doctor_says(&bed, "FAIL  eviction guard: lifeboat-guard is registered, but did not answer").await.map(drop)
 }

@@ -34,3 +34,14 @@ async fn maintenance_that_was_announced_before_the_install_is_found_unless_it_is
     assert!(bed.records("done").await?.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn an_instance_that_auto_mode_manages_is_not_hidden_from_the_checks() -> Result<()> {
+    let bed = with_pods(&["a", "b", "c"]).await?;
+    bed.fleet.add("managed", ec2_machine(|machine| machine.service_managed = true)).await?;
+    bed.aws.fail_check(&bed.fleet.instance_id("managed"), "systemStatus", from_now(-300));
+
+    let _lifeboat = bed.lifeboat().policy("healthPresets: [ec2-status]")?.leading().await?;
+
+    bed.record_in("managed", "Drained").await.map(drop)
+}

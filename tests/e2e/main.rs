@@ -1,5 +1,6 @@
 //! The real binary on a real control plane, with the chart's service account. Each test has a testbed to itself.
 
+mod agent;
 mod aws;
 mod azure;
 mod balancers;
@@ -12,6 +13,7 @@ mod commands;
 mod conditions;
 mod connections;
 mod costs;
+mod credentials;
 mod dead_nodes;
 mod docs;
 mod drain;
@@ -41,6 +43,7 @@ mod outcomes;
 mod overview;
 mod pausing;
 mod placeholders;
+mod platforms;
 mod reads;
 mod redfish;
 mod released;

@@ -268,3 +268,23 @@ async fn one_controller_frees_the_nodes_of_three_clouds_and_a_bmc() -> Result<()
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn proof_comes_from_a_bmc_with_a_failing_system_and_from_one_that_takes_no_second_request() -> Result<()> {
+    let quirks = [("dgx", Quirk::HasAFailingSystem), ("ilo", Quirk::WantsEachConnectionClosed)];
+    let bed = with_metal_nodes(&["dgx", "ilo"]).await?;
+    let mut bmcs = Vec::new();
+    for (node, quirk) in quirks {
+        bmcs.push(Bmc::start(&bed, node).await?);
+        *bmcs[bmcs.len() - 1].quirk.lock() = quirk;
+    }
+    let _lifeboat = start(&bed, bmcs.iter().map(Bmc::entry)).await?;
+
+    for node in ["dgx", "ilo"] {
+        is_bound(&bed, node).await?;
+        bed.fleet.set_power(node, Power::Stopped);
+    }
+
+    bed.record_in("dgx", "Completed").await?;
+    bed.record_in("ilo", "Completed").await.map(drop)
+}

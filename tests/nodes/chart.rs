@@ -2,19 +2,18 @@
 
 use lifeboat_testbed::{
     guard::{ENABLED, leader_guards},
-    nodes::Image,
-    replica::binary,
+    nodes::{Image, image},
 };
 
 use crate::prelude::*;
 
-const CHART: &str = "charts/lifeboat";
+pub const CHART: &str = "charts/lifeboat";
 
 async fn two_nodes(images: &[Image<'_>]) -> Result<Cluster> {
     Cluster::start_with(Options { real_nodes: 2, chart: false, ..Options::default() }, images).await
 }
 
-async fn helm(cluster: &Cluster, arguments: &[&str]) -> Result<()> {
+pub async fn helm(cluster: &Cluster, arguments: &[&str]) -> Result<()> {
     let arguments = [arguments, &["--namespace", NAMESPACE, "--wait", "--timeout=280s"]].concat();
     let result = cluster.plane.run("helm", &arguments).await?.success();
     let Err(error) = result else { return Ok(()) };
@@ -35,7 +34,7 @@ async fn leader(cluster: &Cluster) -> Result<Value> {
 
 #[tokio::test]
 async fn the_leader_drains_its_own_node_and_an_uninstall_leaves_no_mark() -> Result<()> {
-    let cluster = two_nodes(&[(binary(), "localhost/lifeboat:0.1.0")]).await?;
+    let cluster = two_nodes(&[image()]).await?;
     helm(&cluster, &["install", "lifeboat", CHART]).await?;
     let first = leader(&cluster).await?;
     let node = text(&first["spec"]["nodeName"]);
@@ -57,7 +56,7 @@ async fn the_leader_drains_its_own_node_and_an_uninstall_leaves_no_mark() -> Res
 
 #[tokio::test]
 async fn the_guard_answers_from_its_pod_with_the_certificate_that_the_hook_made() -> Result<()> {
-    let cluster = two_nodes(&[(binary(), "localhost/lifeboat:0.1.0")]).await?;
+    let cluster = two_nodes(&[image()]).await?;
     let on_m2 = r"--set-string=nodeSelector.kubernetes\.io/hostname=m2";
     helm(&cluster, &["install", "lifeboat", CHART, on_m2, "--set=replicas=1", ENABLED[0]]).await?;
     cluster.place("m1", 1, [app(deployment("web", 1), &[]), budget("web", "web", json!({"minAvailable": 1}))]).await?;

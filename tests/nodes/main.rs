@@ -1,5 +1,6 @@
 //! The real binary on real nodes, held to the containers' own log. `make test-nodes` runs these.
 
+mod agent;
 mod chart;
 mod dead_nodes;
 mod guard;

@@ -83,6 +83,13 @@ groups:
         annotations:
           summary: "{{ $labels.node }} runs, and a cloud or fence device reports its machine as off or absent."
           runbook_url: "docs/runbook.md#lifeboatwitnessdistrusted"
+      - alert: LifeboatAgentDown
+        expr: max by (node, problem) (lifeboat_node_problems{problem=~"AgentMissing|AgentCannotRead"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No agent relays the notices of {{ $labels.node }} ({{ $labels.problem }}). Run: lifeboat doctor"
+          runbook_url: "docs/runbook.md#lifeboatagentdown"
       - alert: LifeboatWorkloadHarmed
         expr: sum by (kind) (increase(lifeboat_harm_total[30m])) > 0
         labels: {severity: info}

@@ -154,7 +154,7 @@ spec:
                       description: The machine is frozen rather than stopped, so its processes may come back.
                       type: boolean
                     source:
-                      description: "Where it came from: sqs, pubsub, ec2-status, node, reading or operator."
+                      description: "Where it came from: sqs, pubsub, agent, ec2-status, node, reading or operator."
                       maxLength: 32
                       type: string
                     summary:
@@ -821,3 +821,160 @@ spec:
       scale:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: agentreports.lifeboat.sh
+spec:
+  group: lifeboat.sh
+  names:
+    kind: AgentReport
+    plural: agentreports
+    singular: agentreport
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.events[0].topic
+      name: Event
+      type: string
+    - jsonPath: .spec.unread[0].problem
+      name: Problem
+      type: string
+    - jsonPath: .spec.stopped
+      name: Stopped
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What the metadata service of one node's machine announces.
+        properties:
+          spec:
+            description: >-
+              What the metadata service of one node's machine announces. It has the node's
+              name, and only that node's agent writes it.
+            properties:
+              events:
+                description: What the machine's metadata service announced when it was last read.
+                items:
+                  properties:
+                    action:
+                      description: The cloud's word for what happens, such as terminate or Preempt.
+                      maxLength: 64
+                      type: string
+                    at:
+                      description: The time that the cloud gives, on its own clock.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    clockAheadSeconds:
+                      description: How far the cloud's clock was ahead of the API server's.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    noticeSeconds:
+                      description: "Where the cloud gives no time: how long after its first announcement the machine goes."
+                      format: uint16
+                      maximum: 3600.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    seenAt:
+                      description: When the agent first saw it, on the API server's clock.
+                      format: date-time
+                      type: string
+                    seenLate:
+                      description: >-
+                        The agent had not been able to look just before, so the event may be older than
+                        that.
+                      type: boolean
+                    status:
+                      description: The cloud's word for how far that has come, such as Scheduled.
+                      maxLength: 64
+                      type: string
+                    topic:
+                      description: One thing that a metadata service can be asked.
+                      enum:
+                      - Ec2Spot
+                      - Ec2Rebalance
+                      - Ec2Maintenance
+                      - Ec2Lifecycle
+                      - GcePreempted
+                      - GceMaintenanceEvent
+                      - GceUpcomingMaintenance
+                      - AzureEvents
+                      type: string
+                    until:
+                      description: The end of a maintenance window, on the cloud's clock.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - seenAt
+                  - topic
+                  type: object
+                maxItems: 32
+                type: array
+              machine:
+                description: The boot that the events are about.
+                nullable: true
+                properties:
+                  bootID:
+                    nullable: true
+                    type: string
+                  instanceID:
+                    description: The cloud's id for the machine, where its name can be reused.
+                    nullable: true
+                    type: string
+                  nodeUID:
+                    nullable: true
+                    type: string
+                  providerID:
+                    nullable: true
+                    type: string
+                  replacedAt:
+                    description: "Set when the notice came late: a later machine or boot took the name at this time."
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              stopped:
+                description: The agent was told to exit, and none has started since.
+                type: boolean
+              unread:
+                description: >-
+                  What the agent cannot read. The events of these topics are the last that it did
+                  read.
+                items:
+                  properties:
+                    problem:
+                      maxLength: 256
+                      type: string
+                    topic:
+                      description: One thing that a metadata service can be asked.
+                      enum:
+                      - Ec2Spot
+                      - Ec2Rebalance
+                      - Ec2Maintenance
+                      - Ec2Lifecycle
+                      - GcePreempted
+                      - GceMaintenanceEvent
+                      - GceUpcomingMaintenance
+                      - AzureEvents
+                      type: string
+                  required:
+                  - problem
+                  - topic
+                  type: object
+                maxItems: 8
+                type: array
+            type: object
+        required:
+        - spec
+        title: AgentReport
+        type: object
+    served: true
+    storage: true

@@ -40,17 +40,20 @@ labels:
   {{- include "lifeboat.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* OpenShift gives each namespace its own range of users, and refuses a pod that asks for the image's. */}}
+{{- define "lifeboat.podSecurity" -}}
+{{- $default := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $context := deepCopy (.Values.securityContext | default $default) }}
+{{- range $key := list "runAsUser" "runAsGroup" }}
+{{- if and (include "lifeboat.isOpenShift" $) (eq (get $context $key | int) 65532) }}{{ $context = omit $context $key }}{{ end }}
+{{- end -}}
+securityContext:
+  {{- toYaml $context | nindent 2 }}
+{{- end }}
+
 {{/* What the controller's pod and the Jobs' share. `helm upgrade --reuse-values` can leave out the security contexts. */}}
 {{- define "lifeboat.pod" -}}
-securityContext:
-  {{- with .Values.securityContext }}
-  {{- toYaml . | nindent 2 }}
-  {{- else }}
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
-  {{- end }}
+{{ include "lifeboat.podSecurity" . }}
 {{- with .Values.dnsPolicy }}
 dnsPolicy: {{ . }}
 {{- end }}
@@ -80,7 +83,33 @@ resources:
   {{- toYaml .Values.resources | nindent 2 }}
 {{- end }}
 
-{{/* Each of these three is "true" or empty. `helm upgrade --reuse-values` can leave out the values that they read. */}}
+{{/* On the host's network, 8080 is often taken, and 10250 is the kubelet's. */}}
+{{- define "lifeboat.metricsPort" -}}
+{{ .Values.metricsPort | default (empty .Values.hostNetwork | ternary 8080 10271) }}
+{{- end }}
+
+{{- define "lifeboat.guardPort" -}}
+{{- $port := (.Values.evictionGuard).port | default 10250 | int }}
+{{- and (not (empty .Values.hostNetwork)) (eq $port 10250) | ternary 10270 $port }}
+{{- end }}
+
+{{/* The agent's values with their defaults, which `helm upgrade --reuse-values` leaves out. */}}
+{{- define "lifeboat.agentValues" -}}
+{{- $resources := dict "requests" (dict "cpu" "5m" "memory" "16Mi") "limits" (dict "memory" "64Mi") }}
+{{- $values := dict "hostNetwork" true "priorityClassName" "system-node-critical" "resources" $resources }}
+{{- range $key, $value := .Values.agent }}{{ $_ := set $values $key $value }}{{ end }}
+{{- set $values "nodeSelector" (merge (deepCopy ($values.nodeSelector | default dict)) (dict "kubernetes.io/os" "linux")) | toYaml }}
+{{- end }}
+
+{{/* Each of the rest is "true" or empty. `helm upgrade --reuse-values` can leave out the values that they read. */}}
+{{- define "lifeboat.hasAgents" -}}
+{{- if (.Values.agent).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "lifeboat.isOpenShift" -}}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
+{{- end }}
+
 {{- define "lifeboat.guards" -}}
 {{- if and (.Values.evictionGuard).enabled (not .Values.dryRun) }}true{{ end }}
 {{- end }}

@@ -84,7 +84,7 @@ spec:
       {{- /* Every node that it could run on may be one that Lifeboat cordoned. */}}
       {{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule" }}
       {{- $values := set (deepCopy .Values) "tolerations" (append .Values.tolerations $cordon) }}
-      {{- include "lifeboat.pod" (dict "Values" $values) | nindent 6 }}
+      {{- include "lifeboat.pod" (dict "Values" $values "Capabilities" .Capabilities) | nindent 6 }}
       containers:
         - {{ include "lifeboat.container" . | nindent 10 | trim }}
           args: [release, {{ if not .Values.dryRun }}--all, --reason=Lifeboat was uninstalled, {{ end }}--remove-leases={{ .Release.Namespace }}/{{ $lease }}]

@@ -6,7 +6,8 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- /* On the host's network a further replica needs a further node, which a small cluster may lack. */}}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: {{ empty .Values.hostNetwork | ternary 0 1 }}}
   selector:
     matchLabels:
       {{- include "lifeboat.selector" . | nindent 6 }}
@@ -14,7 +15,7 @@ spec:
     metadata:
       labels:
         {{- $azure := empty (.Values.azure).clientId | ternary dict (dict "azure.workload.identity/use" "true") }}
-        {{- include "lifeboat.labelsWith" (list . (merge $azure (.Values.podLabels | default dict))) | nindent 8 }}
+        {{- include "lifeboat.labelsWith" (list . (merge (dict "lifeboat.sh/controller" "true") $azure (.Values.podLabels | default dict))) | nindent 8 }}
       annotations:
         {{- /* The policy is left out, since a running replica reloads it. */}}
         checksum/config: {{ list .Values.webhook.template | toJson | sha256sum }}
@@ -29,6 +30,12 @@ spec:
       priorityClassName: {{ . }}
       {{- end }}
       terminationGracePeriodSeconds: 10
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- if not .Values.dnsPolicy }}
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- end }}
       {{- include "lifeboat.pod" . | nindent 6 }}
       {{- if not .Values.affinity }}
       affinity:
@@ -71,6 +78,14 @@ spec:
             - --policy=/etc/lifeboat/policy.yaml
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
+            {{- if ne (include "lifeboat.metricsPort" .) "8080" }}
+            - "--listen=[::]:{{ include "lifeboat.metricsPort" . }}"
+            {{- end }}
+            {{- if include "lifeboat.hasAgents" . }}
+            {{- $pairs := list }}
+            {{- range $key, $value := (include "lifeboat.agentValues" . | fromYaml).nodeSelector }}{{ $pairs = append $pairs (printf "%s=%s" $key $value) }}{{ end }}
+            - {{ printf "--expect-agents=%s" (join "," $pairs) | quote }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}
@@ -97,7 +112,7 @@ spec:
             {{- end }}
             {{- end }}
             {{- if include "lifeboat.guards" . }}
-            - "--guard-listen=[::]:{{ .Values.evictionGuard.port | default 10250 }}"
+            - "--guard-listen=[::]:{{ include "lifeboat.guardPort" . }}"
             - --guard-tls-dir=/etc/lifeboat-guard
             {{- end }}
             {{- if include "lifeboat.reserves" . }}
@@ -141,9 +156,9 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: http, containerPort: {{ include "lifeboat.metricsPort" . }}}
             {{- if include "lifeboat.guards" . }}
-            - {name: guard, containerPort: {{ .Values.evictionGuard.port | default 10250 }}}
+            - {name: guard, containerPort: {{ include "lifeboat.guardPort" . }}}
             {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: http}

@@ -35,10 +35,10 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction], scope: Namespaced}
     namespaceSelector: {{ toJson ($guard.namespaceSelector | default dict) }}
-    {{- /* The guard would allow these anyway, and a storm has thousands. */}}
+    {{- /* The guard would allow these anyway, and a storm has thousands. The probe is that of `lifeboat doctor`. */}}
     matchConditions:
       - name: not-lifeboats-own
-        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "lifeboat.serviceAccount" . }}'
+        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "lifeboat.serviceAccount" . }}' || request.name == 'lifeboat-doctor-probe'
     failurePolicy: Ignore
     timeoutSeconds: 2
     sideEffects: NoneOnDryRun

@@ -11,6 +11,9 @@ rules:
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
+  {{- if include "lifeboat.hasAgents" $ }}
+  - {apiGroups: [lifeboat.sh], resources: [agentreports], verbs: [get, list]}
+  {{- end }}
   {{- if eq $role "drain" }}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [create, patch, update, delete]}
   {{- /* These are for `drain --dry-run` and `check`. */}}
@@ -21,6 +24,7 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
   {{- else if eq $role "fence" }}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [create]}
   - {apiGroups: [lifeboat.sh], resources: [nodedrains/status], verbs: [patch]}

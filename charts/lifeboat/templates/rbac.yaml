@@ -23,6 +23,9 @@ rules:
   - {apiGroups: [lifeboat.sh], resources: [podholders], verbs: [get, list]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+  {{- if include "lifeboat.hasAgents" . }}
+  - {apiGroups: [lifeboat.sh], resources: [agentreports], verbs: [list, watch]}
+  {{- end }}
   {{- range .Values.rbac.otherOwners }}
   - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ printf "%s/scale" .resource | quote }}], verbs: [get]}
   {{- end }}
@@ -48,6 +51,9 @@ metadata:
 rules:
   {{- if include "lifeboat.reserves" . }}
   - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
+  {{- if and .Values.hostNetwork (include "lifeboat.isOpenShift" .) }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [hostnetwork-v2], verbs: [use]}
   {{- end }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]

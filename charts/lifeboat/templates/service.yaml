@@ -8,3 +8,7 @@ spec:
     - {name: http, port: 8080, targetPort: http}
   selector:
     {{- include "lifeboat.selector" . | nindent 4 }}
+    {{- if include "lifeboat.guards" . }}
+    {{- /* AKS's safeguards refuse two Services with the same selector, and the guard has the other. */}}
+    lifeboat.sh/controller: "true"
+    {{- end }}

@@ -1,5 +1,6 @@
-//! The NodeDrain and PodHolder resources, and every label and annotation that Lifeboat writes.
+//! The NodeDrain, PodHolder and AgentReport resources, and every label and annotation that Lifeboat writes.
 
+mod agent_report;
 mod holder;
 pub mod names;
 
@@ -15,6 +16,8 @@ use lifeboat_core::{
     util::{is_false, time::Timestamp},
 };
 use serde::{Deserialize, Serialize};
+
+pub use self::agent_report::AgentReport;
 
 /// Gets the pods off one boot of one machine, and records what happened to each.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,7 +112,7 @@ impl NodeDrain {
     }
 }
 
-/// Every CRD that the controller needs.
-pub fn crds() -> serde_json::Result<[CustomResourceDefinition; 2]> {
-    Ok([NodeDrain::crd(), serde_json::from_value(holder::crd())?])
+/// Every CRD of Lifeboat's. Only an installation with agents needs the last.
+pub fn crds() -> serde_json::Result<[CustomResourceDefinition; 3]> {
+    Ok([NodeDrain::crd(), serde_json::from_value(holder::crd())?, AgentReport::crd()])
 }

@@ -4,6 +4,8 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "lifeboat";
 /// Deployment label: it runs the controller, whatever it is called.
 pub const CONTROLLER: &str = "lifeboat.sh/controller";
+/// Label of the agents' DaemonSet and of its pods.
+pub const AGENT: &str = "lifeboat.sh/agent";
 
 /// Record label: the record is closed, and only its metadata is cached.
 pub const FINISHED: &str = "lifeboat.sh/finished";

@@ -1,6 +1,7 @@
 //! Turns an SQS message body into notices.
 
 use lifeboat_core::{
+    detect::agent::EC2_WARNING,
     model::notice::{Cause, Hook, Notice},
     util::time::{Shift, SignedDuration, Timestamp, secs},
 };
@@ -12,8 +13,6 @@ use crate::health;
 
 pub const SOURCE: &str = "sqs";
 
-/// How long before it takes an instance back EC2 warns.
-const WARNING: SignedDuration = secs(120);
 /// How long before a Capacity Block's end EC2 begins to terminate its instances.
 const BLOCK_TERMINATIONS: SignedDuration = secs(30 * 60);
 const ULTRASERVER_TERMINATIONS: SignedDuration = secs(60 * 60);
@@ -76,9 +75,9 @@ fn event(event: &Event, sent: Timestamp) -> Result<Decoded, Undecodable> {
             let warning = notice("spot", Cause::Interruption, &format!("EC2 spot interruption ({action})"));
             let warning = Notice { resumable: !matches!(action, "terminate" | "stop"), ..warning };
             match (stated_time, action) {
-                (Some(time), "terminate" | "stop") => warning.by(time.plus(WARNING)),
+                (Some(time), "terminate" | "stop") => warning.by(time.plus(EC2_WARNING)),
                 (Some(time), "hibernate") => warning.by(time),
-                _ => warning.probably_by(time.plus(WARNING)),
+                _ => warning.probably_by(time.plus(EC2_WARNING)),
             }
         }
         (
@@ -87,7 +86,7 @@ fn event(event: &Event, sent: Timestamp) -> Result<Decoded, Undecodable> {
             | "EC2 Interruptible Capacity Reservation Instance Interruption Warning",
         ) => {
             let warning = notice("reservation", Cause::Interruption, "EC2 is taking reserved capacity back");
-            by_or_probably(warning, optional_time(&detail["instance-termination-time"]), time.plus(WARNING))
+            by_or_probably(warning, optional_time(&detail["instance-termination-time"]), time.plus(EC2_WARNING))
         }
         ("aws.ec2", "EC2 Instance Rebalance Recommendation") => {
             notice("rebalance", Cause::Rebalance, "EC2 recommends rebalancing: an interruption is likely")

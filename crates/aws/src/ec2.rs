@@ -66,10 +66,13 @@ impl Power for Ec2 {
         else {
             return Ok(());
         };
+        let found = self.describe("instance-id", [id]).await.unwrap_or_default();
+        if found.iter().any(|it| it.operator().and_then(|operator| operator.managed()) == Some(true)) {
+            let why = "EC2 lets nobody stop an instance that EKS Auto Mode manages: leave its repair to Auto Mode";
+            return Err(Error::Denied(why.to_owned()));
+        }
         // A one-time spot instance cannot be stopped, and is disposable by its nature.
-        if error.code() != Some("UnsupportedOperation")
-            || !self.describe("instance-id", [id]).await?.iter().any(is_spot)
-        {
+        if error.code() != Some("UnsupportedOperation") || !found.iter().any(is_spot) {
             return Err(describe("ec2:StopInstances", &error));
         }
         let terminated = self.0.terminate_instances().instance_ids(id).skip_os_shutdown(true).send().await;

@@ -31,7 +31,8 @@ pub async fn read(client: &Client) -> Result<BTreeMap<String, MachineStatus>, Er
         let filter = Filter::builder().name(name).set_values(Some(values.iter().map(ToString::to_string).collect()));
         // An instance keeps its events while it is stopped.
         let request = client.describe_instance_status().filters(filter.build()).include_all_instances(true);
-        let mut pages = request.max_results(1000).into_paginator().send();
+        // Instances that a service manages, such as those of EKS Auto Mode, are otherwise hidden.
+        let mut pages = request.include_managed_resources(true).max_results(1000).into_paginator().send();
         for _ in 0..MOST_PAGES {
             let Some(page) = pages.next().await else { break };
             let page = page.map_err(|error| describe("ec2:DescribeInstanceStatus", &error))?;

@@ -16,14 +16,22 @@ use tokio::sync::Mutex;
 use url::Url;
 
 const MOST_ANSWER_BYTES: usize = 64 * 1024;
+/// While the old token is good, a renewal may hold a reading up for this long, and is tried again after the pause.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
+const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct WorkloadIdentity {
     token_url: Url,
     client_id: String,
     token_file: PathBuf,
     scope: String,
-    /// The token, and when to get another.
-    cached: Mutex<Option<(String, Instant)>>,
+    cached: Mutex<Option<Token>>,
+}
+
+struct Token {
+    value: String,
+    renew_at: Instant,
+    expires_at: Instant,
 }
 
 impl WorkloadIdentity {
@@ -49,11 +57,23 @@ impl WorkloadIdentity {
         }))
     }
 
+    /// A token is renewed at half its life. If Entra ID fails then, the old one serves until it expires.
     pub async fn token(&self, client: &Client) -> Result<String, Error> {
         let mut cached = self.cached.lock().await;
-        if let Some((token, _)) = cached.as_ref().filter(|(_, renew_at)| Instant::now() < *renew_at) {
-            return Ok(token.clone());
+        let Some(token) = cached.as_mut().filter(|token| Instant::now() < token.expires_at) else {
+            return Ok(cached.insert(self.fetch(client).await?).value.clone());
+        };
+        if Instant::now() >= token.renew_at {
+            token.renew_at = Instant::now() + RENEWAL_PAUSE;
+            if let Ok(Ok(fresh)) = tokio::time::timeout(RENEWAL_TIMEOUT, self.fetch(client)).await {
+                *token = fresh;
+            }
         }
+        Ok(token.value.clone())
+    }
+
+    async fn fetch(&self, client: &Client) -> Result<Token, Error> {
+        let asked_at = Instant::now();
         let assertion = tokio::fs::read_to_string(&self.token_file).await;
         let assertion =
             assertion.map_err(|error| Error::failed(format!("cannot read AZURE_FEDERATED_TOKEN_FILE: {error}")))?;
@@ -73,7 +93,6 @@ impl WorkloadIdentity {
             return Err(Error::failed(format!("Entra ID gave no token ({status}): {why}")));
         };
         let lasts = Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(0).min(24 * 3600));
-        *cached = Some((token.to_owned(), Instant::now() + lasts / 2));
-        Ok(token.to_owned())
+        Ok(Token { value: token.to_owned(), renew_at: asked_at + lasts / 2, expires_at: asked_at + lasts })
     }
 }

@@ -7,12 +7,19 @@ mod fuzz;
 mod identity;
 mod machine;
 
-use std::time::{Duration, Instant};
+use std::{
+    num::NonZeroU32,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use lifeboat_core::{model::status::Witness, proof::PowerReport, util::uuid::SystemUuid};
+use lifeboat_core::{
+    model::status::Witness,
+    proof::PowerReport,
+    util::{text, uuid::SystemUuid},
+};
 use lifeboat_provider::{
     Abilities, Error, Power, Subject,
     clock::{CloudClock, DatedReply},
@@ -25,7 +32,11 @@ use url::Url;
 
 use crate::{allowance::Allowance, identity::WorkloadIdentity};
 
-const API_VERSION: &str = "api-version=2026-04-01";
+/// The version that Azure's own cloud controller asks for, so every cloud that runs Kubernetes has it.
+const API_VERSION: &str = "api-version=2025-04-01";
+/// A principal may read 25 times a second, and all the readers of a region's scale sets share 2,000 reads a minute. The
+/// disk driver needs its share most in the very outage that makes Lifeboat read.
+const READS_PER_MINUTE: u32 = 600;
 /// A reading counts as proof for 10 s, so a later answer would be of no use.
 const TIMEOUT: Duration = Duration::from_secs(9);
 const MOST_ANSWER_BYTES: usize = 512 * 1024;
@@ -59,7 +70,7 @@ impl Power for ResourceManager {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { has_few_reads: true, ..Abilities::default() }
+        Abilities { has_few_reads: true, can_power_on: true, reads_per_minute: NonZeroU32::new(READS_PER_MINUTE) }
     }
 
     fn batch(&self, subject: &Subject) -> Option<String> {
@@ -75,15 +86,11 @@ impl Power for ResourceManager {
     }
 
     async fn cut_power(&self, subject: &Subject) -> Result<(), Error> {
-        let path = locate(subject)?;
-        let ManagerReply::Found(found) = self.get(path).await? else { return Ok(()) };
-        // A scale set gives a deleted machine's id to a new one.
-        let uuids =
-            [found["properties"]["vmId"].as_str(), subject.system_uuid.as_deref()].map(|it| SystemUuid::parse(it?));
-        if matches!(uuids, [Some(machines), Some(nodes)] if machines != nodes) {
-            return Err(Error::failed("the machine's vmId is not the node's system UUID, so it is not powered off"));
-        }
-        self.call(Method::POST, path, "/powerOff?skipShutdown=true", "powerOff/action").await.map(drop)
+        self.change_power(subject, "/powerOff?skipShutdown=true", "powerOff/action").await
+    }
+
+    async fn restore_power(&self, subject: &Subject) -> Result<(), Error> {
+        self.change_power(subject, "/start", "start/action").await
     }
 }
 
@@ -103,6 +110,18 @@ impl ResourceManager {
         Ok(Self { client, endpoint, identity, allowance, clock: CloudClock::new() })
     }
 
+    async fn change_power(&self, subject: &Subject, action: &str, permission: &str) -> Result<(), Error> {
+        let path = locate(subject)?;
+        let ManagerReply::Found(found) = self.get(path).await? else { return Ok(()) };
+        // A scale set gives a deleted machine's id to a new one.
+        let uuids =
+            [found["properties"]["vmId"].as_str(), subject.system_uuid.as_deref()].map(|it| SystemUuid::parse(it?));
+        if matches!(uuids, [Some(machines), Some(nodes)] if machines != nodes) {
+            return Err(Error::failed("the machine's vmId is not the node's system UUID, so its power is left alone"));
+        }
+        self.call(Method::POST, path, action, permission).await.map(drop)
+    }
+
     async fn get(&self, path: &str) -> Result<ManagerReply, Error> {
         if !self.allowance.lock().take(&path.to_lowercase(), Instant::now()) {
             return Err(Error::failed("the machine has been read as often as Azure allows for now"));
@@ -112,7 +131,8 @@ impl ResourceManager {
 
     async fn call(&self, method: Method, path: &str, rest: &str, permission: &str) -> Result<ManagerReply, Error> {
         let call = async {
-            let url = format!("{}{path}{rest}&{API_VERSION}", self.endpoint.origin().ascii_serialization());
+            let joint = if rest.contains('?') { '&' } else { '?' };
+            let url = format!("{}{path}{rest}{joint}{API_VERSION}", self.endpoint.origin().ascii_serialization());
             let mut request = self.client.request(method, url).header("content-length", 0);
             if let Some(identity) = &self.identity {
                 request = request.bearer_auth(identity.token(&self.client).await?);
@@ -136,12 +156,23 @@ impl ResourceManager {
                 _ if status.is_success() => Ok(ManagerReply::Found(answer)),
                 StatusCode::NOT_FOUND => Ok(ManagerReply::NotFound(code.to_owned())),
                 StatusCode::FORBIDDEN => {
-                    Err(Error::Denied(format!("Azure refused virtualMachines/{permission}: add it to Lifeboat's role")))
+                    Err(Error::Denied(format!("Azure refused virtualMachines/{permission}: {}", remedy(code, message))))
                 }
                 _ => Err(Error::failed(format!("Azure answered {status}: {code}: {message}"))),
             }
         };
         tokio::time::timeout(TIMEOUT, call).await.map_err(|_| Error::failed("Azure did not answer in time"))?
+    }
+}
+
+/// What to do about a 403. Only one of its causes is a right that the role lacks.
+fn remedy(code: &str, message: &str) -> String {
+    match code {
+        _ if code.contains("DenyAssignment") || message.contains("deny assignment") => {
+            "a deny assignment forbids it, as in a locked node resource group, and no role can allow it".to_owned()
+        }
+        "" | "AuthorizationFailed" | "LinkedAuthorizationFailed" => "add it to Lifeboat's role".to_owned(),
+        _ => text::line(&format!("{code}: {message}"), 300),
     }
 }
 

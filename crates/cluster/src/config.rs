@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use lifeboat_api::names;
 use lifeboat_core::{
-    model::provider_id::{AWS_SCHEME, GCE_SCHEME},
+    model::{
+        provider_id::{AWS_SCHEME, GCE_SCHEME},
+        selector::Labels,
+    },
     policy::Policy,
 };
 use lifeboat_engine::{EngineConfig, WitnessConfig};
@@ -20,6 +23,8 @@ pub struct Config {
     pub policy: Policy,
     /// Whether the eviction guard is served. If so, the leader replaces the pods that the guard holds.
     pub guards: bool,
+    /// If agents are meant to run, the labels of the nodes that should have one.
+    pub agent_labels: Option<Labels>,
     pub placeholder_image: String,
     pub placeholder_priority_class: String,
 }
@@ -56,6 +61,7 @@ impl Config {
             dry_run: self.dry_run,
             guards: self.guards,
             heard_clouds: providers.sources.iter().filter_map(|source| scheme_of(source.name())).collect(),
+            expects_agents: self.agent_labels.is_some(),
             own_pod: self.pod_name.clone().map(|name| (self.namespace.clone(), name)),
             witnesses: providers.power.iter().map(witness).collect(),
             hook_provider: providers.hooks.is_some().then_some("autoscaling"),

@@ -70,15 +70,15 @@ impl Controller {
         notifications: Option<Outlet>,
     ) -> anyhow::Result<Arc<Self>> {
         let metrics = Arc::new(Metrics::new(&providers));
-        let health =
-            Arc::new(Health::new(config.node_name.clone(), config.guards && !config.dry_run, &providers.sources));
+        let health = Arc::new(Health::new(&config, &providers.sources));
         let telemetry = Telemetry { metrics, health, notifications };
         let leadership = Leadership::default();
-        let kube = Kube::for_leader(kube_config.clone(), leadership.clone(), telemetry.on_call_failure())?;
+        let for_leases = Kube::connect(kube_config)?;
+        let kube = for_leases.for_leader(leadership.clone(), telemetry.on_call_failure())?;
         let executor = Arc::new(Executor {
-            guard_kube: if config.guards { Kube::connect(kube_config.clone())? } else { kube.clone() },
+            guard_kube: if config.guards { for_leases.apart()? } else { kube.clone() },
             kube,
-            policy: LivePolicy::new(&config.policy),
+            policy: LivePolicy::new(&config),
             config,
             providers,
             leadership,
@@ -86,7 +86,7 @@ impl Controller {
         Ok(Arc::new(Self {
             guards_reads: RecentReads::new(GuardClient::new(executor.clone())),
             executor,
-            lease_client: Kube::connect(kube_config)?.client(),
+            lease_client: for_leases.client(),
             telemetry,
             engine: OnceLock::new(),
             election_inputs: Arc::default(),

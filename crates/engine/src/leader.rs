@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use lifeboat_core::{
-    model::{pod::PodView, receipts, workload::WorkloadState},
+    model::{agent::AgentProblem, node::NodeView, pod::PodView, receipts, workload::WorkloadState},
     plan::PodStep,
     util::time::Timestamp,
 };
@@ -325,6 +325,7 @@ impl Leader {
         cx.shared.notes.silent_count = Some(silent.len()).filter(|count| *count > 0);
         gauges.distrusted = cx.trust.distrusted().count();
         gauges.node_problems.extend(cx.trust.distrusted().map(|node| (NodeProblem::WitnessDistrusted, node.clone())));
+        gauges.node_problems.extend(agent_problems(cx));
         if std::mem::replace(&mut self.gauges, gauges) != self.gauges {
             cx.effects.announce(Announcement::Gauges(self.gauges.clone()));
         }
@@ -354,6 +355,17 @@ impl Leader {
         cx.shared.withdrawals.forget_the_old(cx.effects.now.steady);
         cx.shared.instances.forget_the_old(cx.effects.now.steady);
     }
+}
+
+fn agent_problems(cx: &Context) -> Vec<(NodeProblem, String)> {
+    if !cx.config.expects_agents && !cx.cache.has_agents() {
+        return Vec::new();
+    }
+    let problem = |node: &NodeView| match AgentProblem::of(node, cx.cache.agent(&node.name))? {
+        AgentProblem::Missing => Some((NodeProblem::AgentMissing, node.name.clone())),
+        AgentProblem::CannotRead(_) => Some((NodeProblem::AgentCannotRead, node.name.clone())),
+    };
+    cx.cache.nodes().filter_map(|known| problem(known.live()?)).collect()
 }
 
 /// This must not wait for a review: a leader that hands over before one would take its distrust with it.

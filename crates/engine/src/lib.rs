@@ -117,6 +117,7 @@ impl Engine {
     pub fn handle(&mut self, now: Now, input: Input) {
         match input {
             Input::Node(change) => self.cache.node_changed(change, now.wall),
+            Input::Agent(change) => self.cache.agent_changed(change),
             Input::Record(change) => self.cache.record_changed(change, self.config.dry_run, now.wall),
             Input::Closed(change) => self.cache.closed_changed(change),
             Input::Heartbeat(node, heartbeat) => {

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use lifeboat_api::names;
 use lifeboat_cluster::{Occasion, kube::Kube};
 use lifeboat_core::{
-    model::{notice::Cause, pause::Author},
+    model::{notice::Cause, pause::Author, provider_id::Cloud, selector::Labels},
     policy::MaxUnavailable,
     predict::RiskKind,
     util::time::{Shift, SignedDuration, Timestamp, parse_any_duration, parse_duration},
@@ -63,9 +63,11 @@ pub enum Command {
     Policy(ShowPolicyArgs),
     /// Test the installation and its wiring
     Doctor(DoctorArgs),
+    /// Relay the notices that the cloud gives inside this machine. The chart runs this on each node
+    Agent(AgentArgs),
     /// Give the eviction guard a certificate and a token, and have the API server use them. The chart runs this
     GuardCertificate(GuardCertificateArgs),
-    /// Print the CRDs that the controller needs: NodeDrain and PodHolder
+    /// Print Lifeboat's CRDs: NodeDrain, PodHolder and AgentReport
     Crd,
     /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
@@ -105,6 +107,9 @@ pub struct RunArgs {
     /// Folder with the guard's tls.crt, tls.key and token, which are read again when they change
     #[arg(long, env = "LIFEBOAT_GUARD_TLS_DIR", value_name = "DIR", requires = "guard_listen")]
     pub guard_tls_dir: Option<PathBuf>,
+    /// Report each cloud machine that has no agent, or only those with these labels. Agents are heard without this too
+    #[arg(long, env = "LIFEBOAT_EXPECT_AGENTS", value_name = "KEY=VALUE,...", num_args = 0..=1, default_missing_value = "", value_parser = labels)]
+    pub expect_agents: Option<Labels>,
     /// Image of the placeholder pods that the rule key reserveCapacity makes
     #[arg(
         long,
@@ -143,6 +148,30 @@ pub struct RunArgs {
     pub fence_webhook_ca_file: Option<PathBuf>,
     #[command(flatten)]
     pub webhook: WebhookArgs,
+    #[command(flatten)]
+    pub log: LogArgs,
+}
+
+#[derive(Args)]
+pub struct AgentArgs {
+    /// The node that it runs on
+    #[arg(long, env = "LIFEBOAT_NODE_NAME", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub node_name: String,
+    /// aws, gcp or azure [default: what the Node's providerID says]
+    #[arg(long, env = "LIFEBOAT_CLOUD", value_parser = one_of::<Cloud>)]
+    pub cloud: Option<Cloud>,
+    /// Base URL of the machine's metadata service
+    #[arg(long, env = "LIFEBOAT_METADATA_ENDPOINT", value_name = "URL", default_value = lifeboat_metadata::DEFAULT_ENDPOINT)]
+    pub metadata_endpoint: String,
+    /// On Google Cloud, the time from a preemption's notice to its end: 120s for a machine that was created with that notice
+    #[arg(long, env = "LIFEBOAT_PREEMPTION_NOTICE", value_name = "DURATION", default_value = "30s", value_parser = notice_seconds)]
+    pub preemption_notice: u16,
+    #[command(flatten)]
+    pub log: LogArgs,
+}
+
+#[derive(Args)]
+pub struct LogArgs {
     #[arg(long, env = "LIFEBOAT_LOG_FORMAT", default_value = "text")]
     pub log_format: Format,
     /// error, warn, info or debug
@@ -462,6 +491,18 @@ impl ClusterArgs {
 fn short_reason(text: &str) -> Result<String, String> {
     let limit = Author::LONGEST_REASON;
     (text.trim().len() <= limit).then(|| text.trim().to_owned()).ok_or(format!("keep it to {limit} bytes"))
+}
+
+fn labels(text: &str) -> Result<Labels, String> {
+    let pair = |pair: &str| pair.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
+    let is_plain = |(key, value): &(String, String)| !key.is_empty() && !key.ends_with('!') && !value.contains('=');
+    let pairs = text.split(',').filter(|it| !it.trim().is_empty()).map(|it| pair(it).filter(is_plain));
+    pairs.collect::<Option<_>>().ok_or_else(|| "write labels such as kubernetes.io/os=linux,pool=spot".to_owned())
+}
+
+fn notice_seconds(text: &str) -> Result<u16, String> {
+    let seconds = u16::try_from(parse_duration(text)?.as_secs()).ok().filter(|seconds| (30..=3600).contains(seconds));
+    seconds.ok_or_else(|| "Google gives 30s, or 120s to a machine that was created with that notice".to_owned())
 }
 
 fn one_of<T: strum::VariantArray + Display + Copy>(text: &str) -> Result<T, String> {

@@ -10,6 +10,7 @@ mod fuzz;
 mod guard;
 mod notify;
 mod policy_file;
+mod process;
 mod providers;
 mod terminal;
 

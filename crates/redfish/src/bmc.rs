@@ -102,30 +102,42 @@ impl Bmc {
     pub async fn survey(&self) {
         let result = self.list_systems().await;
         let mut known = self.known.lock();
-        known.next_survey = Some(Instant::now() + if result.is_ok() { SURVEY_EVERY } else { RETRY_SURVEY_AFTER });
-        known.problem = result.as_ref().err().map(ToString::to_string);
-        if let Ok(systems) = result {
-            known.problem = systems.is_empty().then(|| "it has no system with a usable UUID".to_owned());
-            known.systems = systems;
-        }
+        let is_whole = result.as_ref().is_ok_and(|(_, failed)| failed.is_empty());
+        known.next_survey = Some(Instant::now() + if is_whole { SURVEY_EVERY } else { RETRY_SURVEY_AFTER });
+        known.problem = match result {
+            Ok((mut systems, failed)) => {
+                let why_none =
+                    failed.first().map_or("it has no system with a usable UUID".to_owned(), |it| it.1.to_string());
+                let problem = systems.is_empty().then_some(why_none);
+                systems.extend(known.systems.drain(..).filter(|it| failed.iter().any(|(link, _)| *link == it.link)));
+                known.systems = systems;
+                problem
+            }
+            Err(error) => Some(error.to_string()),
+        };
     }
 
-    async fn list_systems(&self) -> Result<Vec<System>, Error> {
+    /// The systems that answer, and the link of each that does not. A GPU baseboard fails for as long as its host is off,
+    /// which must not hide that host.
+    async fn list_systems(&self) -> Result<(Vec<System>, Vec<(String, Error)>), Error> {
         let root = self.connection.call("/redfish/v1/", None).await?;
         let first = root["Systems"]["@odata.id"].as_str().ok_or_else(|| Error::failed("it names no Systems"))?;
         let (mut systems, mut next, mut requests) = (Vec::new(), Some(first.to_owned()), 0..MOST_SYSTEMS);
-        let mut get = async |link: &str| match requests.next() {
-            Some(_) => self.connection.call(link, None).await,
-            None => Err(Error::failed("it has too many systems")),
-        };
+        let mut failed = Vec::new();
+        let mut count = || requests.next().ok_or_else(|| Error::failed("it has too many systems"));
         while let Some(link) = next {
-            let page = get(&link).await?;
+            count()?;
+            let page = self.connection.call(&link, None).await?;
             for link in page["Members"].as_array().into_iter().flatten().filter_map(|it| it["@odata.id"].as_str()) {
-                systems.extend(System::of(link, &get(link).await?));
+                count()?;
+                match self.connection.call(link, None).await {
+                    Ok(answer) => systems.extend(System::of(link, &answer)),
+                    Err(error) => failed.push((link.to_owned(), error)),
+                }
             }
             next = page["Members@odata.nextLink"].as_str().map(str::to_owned);
         }
-        Ok(systems)
+        Ok((systems, failed))
     }
 
     /// Reads a system afresh, and checks that it is still the same machine.

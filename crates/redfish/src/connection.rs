@@ -30,8 +30,8 @@ impl BmcClient {
     pub fn new(entry: InventoryEntry) -> anyhow::Result<Self> {
         let (tls, verifier) = entry.trust.client_config()?;
         let client = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none()).no_proxy();
-        // A BMC has few connections to give.
-        let client = client.timeout(TIMEOUT).pool_idle_timeout(Duration::from_secs(8)).build()?;
+        // A BMC has few connections to give, and some reset one that is used a second time.
+        let client = client.timeout(TIMEOUT).pool_max_idle_per_host(0).build()?;
         Ok(Self { entry, client, verifier, refused: Mutex::default() })
     }
 
@@ -61,7 +61,8 @@ impl BmcClient {
         }
         let request =
             body.map_or_else(|| self.client.get(url.clone()), |body| self.client.post(url.clone()).json(&body));
-        let request = request.header("accept", "application/json").header("odata-version", "4.0");
+        let request =
+            request.header("accept", "application/json").header("odata-version", "4.0").header("connection", "close");
         let response =
             request.basic_auth(&self.entry.username, Some(password)).send().await.map_err(|it| self.unsent(it))?;
         let status = response.status();

@@ -125,3 +125,12 @@ pub(crate) fn replace_file(path: &Path, content: &str) -> Result<()> {
     std::fs::write(path.with_extension("new"), content)?;
     Ok(std::fs::rename(path.with_extension("new"), path)?)
 }
+
+/// Makes a self-signed certificate of X.509 version 1, as older `openssl` commands do. Returns its path and its key's.
+pub async fn version_1_certificate(folder: &Path, subject: &str) -> Result<[String; 2]> {
+    let [certificate, key] = ["v1.crt", "v1.key"].map(|name| folder.join(name).display().to_string());
+    let mut openssl = Command::new(crate::tool("openssl")?);
+    openssl.args("req -x509v1 -config /dev/null -newkey rsa:2048 -nodes -subj".split(' '));
+    openssl.args([subject, "-keyout", &key, "-out", &certificate]);
+    run(openssl).await?.success().map(|_| [certificate, key])
+}

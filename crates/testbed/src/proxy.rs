@@ -25,6 +25,7 @@ enum Manner {
     Plain,
     Late(Duration),
     Tunnel,
+    Socks,
     Redating(Clock),
 }
 
@@ -41,6 +42,11 @@ impl Proxy {
     /// An HTTP proxy, as `proxy-url` names one. Whatever a `CONNECT` asks for, it leads to the target.
     pub async fn tunnel(target: u16) -> Result<Self> {
         Self::listen(target, Manner::Tunnel).await
+    }
+
+    /// The same as a SOCKS5 proxy, for a client that asks for a host by its name.
+    pub async fn socks(target: u16) -> Result<Self> {
+        Self::listen(target, Manner::Socks).await
     }
 
     /// For a target that speaks plain HTTP/1.1. Its replies are dated by this clock instead.
@@ -114,6 +120,18 @@ async fn both_ways(client: &mut TcpStream, server: &mut TcpStream, manner: Manne
                 head.push(client.read_u8().await?);
             }
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            tokio::io::copy_bidirectional(client, server).await.map(drop)
+        }
+        Manner::Socks => {
+            let mut bytes = [0; 264];
+            client.read_exact(&mut bytes[..2]).await?;
+            let methods = usize::from(bytes[1]);
+            client.read_exact(&mut bytes[..methods]).await?;
+            client.write_all(&[5, 0]).await?;
+            client.read_exact(&mut bytes[..5]).await?;
+            let name_and_port = usize::from(bytes[4]) + 2;
+            client.read_exact(&mut bytes[..name_and_port]).await?;
+            client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
             tokio::io::copy_bidirectional(client, server).await.map(drop)
         }
         Manner::Redating(clock) => {

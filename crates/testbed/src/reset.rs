@@ -33,6 +33,7 @@ const REMOVABLE: &[(&str, &str)] = &[
     ("ipaddresses", "/apis/networking.k8s.io/v1/ipaddresses"),
     ("jobs", "/apis/batch/v1/jobs"),
     ("leases", "/apis/coordination.k8s.io/v1/leases"),
+    ("lifeboat.sh/agentreports", crate::cloud::metadata::REPORTS),
     ("lifeboat.sh/nodedrains", crate::api::RECORDS),
     ("lifeboat.sh/podholders", crate::api::HOLDERS),
     ("minions", crate::api::NODES),

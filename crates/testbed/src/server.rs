@@ -31,6 +31,8 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Denied,
+    /// It is denied in a way that no role can mend.
+    Locked,
     Error,
     Hang,
 }
@@ -61,7 +63,19 @@ impl Server {
     where
         F: Future<Output: IntoResponse> + Send + 'static,
     {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        Self::listen("127.0.0.1", clock, handle).await
+    }
+
+    /// Real nodes cannot reach loopback, so a server of theirs is on their bridge.
+    pub async fn listen<F>(
+        address: &str,
+        clock: Clock,
+        handle: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output: IntoResponse> + Send + 'static,
+    {
+        let listener = TcpListener::bind((address, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let router = Router::new().fallback(move |uri, headers, body| {
             let (answer, clock) = (handle(Request { uri, headers, body }), clock.clone());

@@ -19,9 +19,20 @@ variable "service_account" {
 }
 
 variable "allow_repair" {
-  description = "Lets Lifeboat power off the cluster's machines."
+  description = "Lets Lifeboat power the cluster's machines off, and start them again."
   type        = bool
   default     = false
+}
+
+variable "node_group_restriction" {
+  description = "The cluster's nodeResourceGroupProfile.restrictionLevel, which is empty or Unrestricted unless the node resource group is locked."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = lower(var.node_group_restriction) != "readonly"
+    error_message = "This cluster's node resource group is locked, as on AKS Automatic, so no role can be assigned in it. Lifeboat drains nodes without one. It frees a dead node's pods only after `lifeboat fence`, and repairs no machine."
+  }
 }
 
 output "client_id" {

@@ -18,7 +18,7 @@ data "azurerm_kubernetes_cluster" "this" {
 
 locals {
   kinds = ["Microsoft.Compute/virtualMachines", "Microsoft.Compute/virtualMachineScaleSets/virtualMachines"]
-  verbs = concat(["read", "instanceView/read"], var.allow_repair ? ["powerOff/action"] : [])
+  verbs = concat(["read", "instanceView/read"], var.allow_repair ? ["powerOff/action", "start/action"] : [])
   nodes = data.azurerm_kubernetes_cluster.this.node_resource_group_id
 }
 

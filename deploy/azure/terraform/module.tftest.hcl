@@ -29,3 +29,11 @@ run "the_role_covers_only_the_nodes_and_repair_is_opt_in" {
     error_message = "By default, the role only reads."
   }
 }
+
+run "a_locked_node_group_is_refused_before_anything_is_made" {
+  command = plan
+  variables {
+    node_group_restriction = "ReadOnly"
+  }
+  expect_failures = [var.node_group_restriction]
+}

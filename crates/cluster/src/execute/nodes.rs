@@ -27,7 +27,7 @@ pub async fn reply(
         Err(failure) if failure.is_conflict() => (kube.read(kube.all::<Node>().get(&from.name)).await?, false),
         result => (result?, true),
     };
-    Ok(Reply::Marked { node: Box::new(node.into_view(&policy.for_nodes())), patched })
+    Ok(Reply::Marked { node: Box::new(policy.view_of(node)), patched })
 }
 
 /// Changes a Node's marks in one patch. It conflicts if the Node has changed, since ownership follows from what it was.

@@ -46,7 +46,7 @@ pub async fn read(kube: &Kube, read: &Read, policy: &LivePolicy) -> Result<Value
         Read::Pod(key) => pods::read(kube, key).await.map(|pod| Value::Pod(pod.map(Box::new))),
         Read::Node(name) => {
             let node = kube.get(&kube.all::<Node>(), name).await?;
-            Ok(Value::Node(node.map(|node| Box::new(node.into_view(&policy.for_nodes())))))
+            Ok(Value::Node(node.map(|node| Box::new(policy.view_of(node)))))
         }
     }
 }

@@ -31,19 +31,27 @@ struct LeaderOnly {
 
 impl Kube {
     pub fn connect(config: kube::Config) -> anyhow::Result<Self> {
-        let connections = Connections::new(config, 1)?;
-        Ok(Self { client: connections.client(), connections, leader_only: None })
+        Connections::new(config).map(Self::over)
+    }
+
+    /// A client with the same credentials, and connections of its own.
+    pub fn apart(&self) -> anyhow::Result<Self> {
+        self.connections.apart(1).map(Self::over)
+    }
+
+    fn over(connections: Connections) -> Self {
+        Self { client: connections.client(), connections, leader_only: None }
     }
 
     /// The client for the engine's requests. It writes only while this replica leads, and tells `on_failure` of each
     /// call that fails. It keeps two connections open, which have enough streams for the most requests that the engine
     /// sends at once.
     pub(crate) fn for_leader(
-        config: kube::Config,
+        &self,
         leadership: Leadership,
         on_failure: impl Fn(&Failure) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let connections = Connections::new(config, 2)?;
+        let connections = self.connections.apart(2)?;
         let leader_only = LeaderOnly { leadership, on_failure: Box::new(on_failure) };
         Ok(Self { client: connections.client(), connections, leader_only: Some(Arc::new(leader_only)) })
     }

@@ -78,7 +78,7 @@ fn lenient_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Tim
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
-pub(crate) fn selector(selector: LabelSelector) -> Selector {
+pub fn selector(selector: LabelSelector) -> Selector {
     let requirements = selector.match_expressions.into_iter().flatten().map(|requirement| Requirement {
         operator: match requirement.operator.as_str() {
             "In" => Operator::In,

@@ -11,6 +11,8 @@ use lifeboat_core::{
             Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, Truth, ZONE_LABEL, is_control_plane,
             is_spot, pool_of,
         },
+        provider_id::Cloud,
+        selector::Labels,
         workload::Resources,
     },
     policy::Policy,
@@ -98,6 +100,14 @@ impl Node {
         self.into_view(&Policy::default())
     }
 
+    /// For an installation whose agents run only on the nodes that have all of `agent_labels`.
+    pub fn into_view_among_agents(self, policy: &Policy, agent_labels: Option<&Labels>) -> NodeView {
+        let own = |key: &String| self.metadata.labels.as_ref()?.get(key);
+        let is_selected = agent_labels.into_iter().flatten().all(|(key, value)| own(key) == Some(value));
+        let view = self.into_view(policy);
+        NodeView { wants_agent: view.wants_agent && is_selected, ..view }
+    }
+
     pub fn into_view(self, policy: &Policy) -> NodeView {
         let Self { metadata, spec, status } = self;
         let (labels, mut annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
@@ -124,6 +134,7 @@ impl Node {
             name: metadata.name.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            wants_agent: machine.provider_id.as_deref().and_then(Cloud::of).is_some(),
             machine,
             system_uuid: status.node_info.system_uuid.filter(|uuid| !uuid.is_empty()),
             ready: ready.map(NodeCondition::view).unwrap_or_default(),

@@ -63,6 +63,9 @@ struct SlimPodSpec {
     priority_class_name: String,
     restart_policy: String,
     tolerations: Vec<Toleration>,
+    /// Kubernetes 1.35 calls it `workloadRef`.
+    #[serde(alias = "workloadRef")]
+    scheduling_group: Option<BTreeMap<String, String>>,
     volumes: Vec<Volume>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
@@ -372,6 +375,11 @@ impl Pod {
 
     fn condition(&self, kind: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status == "True")
+    }
+
+    /// The scheduler places it only together with the rest of its group.
+    pub(crate) fn is_in_a_group(&self) -> bool {
+        self.spec.scheduling_group.is_some()
     }
 
     fn tolerations<'a>(&'a self, key: &'a str, effect: &'a str) -> impl Iterator<Item = &'a Toleration> {

@@ -25,6 +25,9 @@ pub struct ReplicaReport {
     /// Whether the replica, when it leads, replaces the pods that the guard holds.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub guards: bool,
+    /// If agents are meant to run, the labels of the nodes that should have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_labels: Option<BTreeMap<String, String>>,
     /// Why the policy file as it is now was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_problem: Option<String>,

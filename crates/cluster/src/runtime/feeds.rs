@@ -12,7 +12,7 @@ use lifeboat_core::{policy::Policy, util::text};
 use lifeboat_engine::{Change, Input, RecordView};
 use tokio::task::JoinSet;
 
-use super::{election::ElectionInputs, handle::Handle};
+use super::{agents, election::ElectionInputs, handle::Handle};
 use crate::{
     execute::Executor,
     kube::watch::{Watch, Watchable, config},
@@ -48,6 +48,7 @@ pub fn start(
     };
     let mut tasks = JoinSet::new();
     tasks.spawn(feed.clone().run_nodes());
+    tasks.spawn(agents::follow(executor.clone(), engine.clone(), telemetry.clone()));
     // One watch covers all namespaces, so that Lifeboat's own renewals show that the watch on node Leases is live.
     tasks.spawn(feed.clone().run("leases", config().timeout(LEASE_WATCH_SECONDS), Feed::lease));
     tasks.spawn(feed.clone().run("budgets", config(), |_, change| Some(Input::Budget(change.map(Budget::into_view)))));
@@ -132,7 +133,7 @@ impl Feed {
             if let Some(problem) = node.unreadable() {
                 self.telemetry.health.complain("node", problem);
             }
-            node.into_view(&self.executor.policy.for_nodes())
+            self.executor.policy.view_of(node)
         });
         let mut draining = self.election_inputs.draining.lock();
         match &change {

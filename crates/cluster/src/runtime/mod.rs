@@ -2,6 +2,7 @@
 //!
 //! It may import every other folder but `tools`.
 
+mod agents;
 mod clocks;
 mod devices;
 pub mod driver;

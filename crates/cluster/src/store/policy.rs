@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use lifeboat_core::policy::Policy;
+use lifeboat_core::{
+    model::{node::NodeView, selector::Labels},
+    policy::Policy,
+};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -11,12 +14,14 @@ use super::leases;
 use crate::{
     config::Config,
     kube::{Failure, Kube},
+    objects::Node,
 };
 
 pub struct LivePolicy {
     pub latest: watch::Sender<LatestPolicy>,
     /// Says which labels and conditions of a Node are kept. During a reload, it reads those of both policies.
     for_nodes: Mutex<Arc<Policy>>,
+    agent_labels: Option<Labels>,
 }
 
 #[derive(Clone)]
@@ -29,9 +34,10 @@ pub struct LatestPolicy {
 }
 
 impl LivePolicy {
-    pub fn new(policy: &Policy) -> Self {
-        let policy = Arc::new(policy.clone());
+    pub fn new(config: &Config) -> Self {
+        let policy = Arc::new(config.policy.clone());
         Self {
+            agent_labels: config.agent_labels.clone(),
             for_nodes: Mutex::new(policy.clone()),
             latest: watch::Sender::new(LatestPolicy { policy, file: None, problem: None }),
         }
@@ -39,6 +45,11 @@ impl LivePolicy {
 
     pub fn for_nodes(&self) -> Arc<Policy> {
         self.for_nodes.lock().clone()
+    }
+
+    /// A Node as the engine is given it.
+    pub fn view_of(&self, node: Node) -> NodeView {
+        node.into_view_among_agents(&self.for_nodes(), self.agent_labels.as_ref())
     }
 
     /// From now on, a Node keeps the labels and conditions that either `next` or the present policy reads.

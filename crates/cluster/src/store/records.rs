@@ -210,7 +210,7 @@ pub(crate) async fn finish(
 pub async fn close(kube: &Kube, record: &NodeDrain, ending: Ending, note: String) -> Result<(), Failure> {
     let (written, now) = (record.status.clone().unwrap_or_default(), Kube::now());
     let status = ledger::ended_with(written.clone(), ending, Some(note), now);
-    let receipts = receipts::of(&record.spec.notices);
+    let receipts = receipts::of_cancelled(&record.spec.notices);
     let digest = Digest::new(&record.spec.node_name, receipts, &status, record.spec.dry_run, now);
     finish(kube, (&record.name_any(), &record.uid().unwrap_or_default()), &[Arc::new(written)], &status, &digest).await
 }

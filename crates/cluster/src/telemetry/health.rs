@@ -11,7 +11,7 @@ use lifeboat_core::util::text;
 use lifeboat_provider::Source;
 use parking_lot::Mutex;
 
-use crate::objects::ReplicaReport;
+use crate::{config::Config, objects::ReplicaReport};
 
 const REPEAT_AFTER: Duration = Duration::from_secs(300);
 /// Errors that differ only in a request id must not flood the log.
@@ -25,16 +25,17 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(node: Option<String>, guards: bool, sources: &[Arc<dyn Source>]) -> Self {
+    pub fn new(config: &Config, sources: &[Arc<dyn Source>]) -> Self {
         let report = ReplicaReport {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            node,
+            node: config.node_name.clone(),
             providers: sources.iter().map(|it| (it.name().to_owned(), "it has not answered yet".to_owned())).collect(),
             plans_work: true,
             queues: sources.iter().filter_map(|source| source.queue()).collect(),
             has_published_policy: false,
             has_devices: false,
-            guards,
+            guards: config.guards && !config.dry_run,
+            agent_labels: config.agent_labels.clone(),
             policy_problem: None,
             webhook_problem: None,
         };

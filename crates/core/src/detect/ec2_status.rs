@@ -47,11 +47,7 @@ pub fn changes(mut current: Vec<Notice>, recorded: &[Notice], now: Timestamp) ->
     // AWS Health announces the same maintenance under another id, and sooner says when it moves. The copy is still
     // recorded, as withdrawn, so that it does not start the drain anew after a cancellation.
     for notice in current.iter_mut().filter(|notice| notice.cause == Cause::Maintenance) {
-        let start = |it: &Notice| it.source_deadline().map(Timestamp::as_second);
-        let is_twin = |other: &Notice| {
-            other.origin() != Origin::Ec2Status && other.cause == Cause::Maintenance && start(other) == start(notice)
-        };
-        notice.withdrawn = recorded.iter().any(is_twin);
+        notice.withdrawn = recorded.iter().any(|it| it.origin() == Origin::Queue && it.has_the_window_of(notice));
     }
     let has_ceased = |notice: &Notice| {
         notice.origin() == Origin::Ec2Status && current.iter().all(|it| it.withdrawn || it.id != notice.id)

@@ -30,6 +30,8 @@ pub struct Site<'a> {
     pub drained_since: Option<Timestamp>,
     /// The schemes of the `providerID`s for which Lifeboat has a source of notices.
     pub heard_clouds: &'a [&'static str],
+    /// An agent would relay a notice inside its machine.
+    pub has_agent: bool,
 }
 
 impl Site<'_> {
@@ -94,7 +96,11 @@ impl Site<'_> {
     fn assumed_deadline(&self, mark: &GuardMark) -> Option<Timestamp> {
         let id = self.node.machine.provider_id.as_deref().unwrap_or_default();
         let is_heard = self.heard_clouds.iter().any(|scheme| id.starts_with(scheme) || !is_from_a_cloud(id));
-        if !self.node.is_spot || is_heard || Outlook::without_notices(self.node, self.liveness).stays() {
+        if !self.node.is_spot
+            || is_heard
+            || self.has_agent
+            || Outlook::without_notices(self.node, self.liveness).stays()
+        {
             return None;
         }
         let notice = secs(if id.starts_with(GCE_SCHEME) || id.starts_with(AZURE_SCHEME) { 30 } else { 120 });

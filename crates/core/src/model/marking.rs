@@ -65,6 +65,31 @@ pub fn with_queue_taint(node: &NodeView) -> NodeView {
     next
 }
 
+/// One of the changes between a Node and how it is `wanted`, for a cluster whose admission allows only some of them. AKS's
+/// safeguards allow a cordon, and no change to a label or a taint. Each `turn` picks the next, so that none is starved.
+pub fn one_change(node: &NodeView, wanted: &NodeView, turn: usize) -> NodeView {
+    let (owned, goal) = (node.marks.as_deref(), wanted.marks.as_deref().cloned().unwrap_or_default());
+    let unchanged = Marks { record: goal.record.clone(), receipts: goal.receipts.clone(), ..Marks::default() };
+    let owned = owned.cloned().unwrap_or(unchanged);
+    let noted = |marks: Marks| NodeView { marks: Some(Box::new(marks)), ..node.clone() };
+    let mut changes = Vec::new();
+    if node.unschedulable != wanted.unschedulable {
+        changes.push(NodeView {
+            unschedulable: wanted.unschedulable,
+            ..noted(Marks { cordon: goal.cordon, ..owned.clone() })
+        });
+    }
+    if node.taints != wanted.taints {
+        let marks = Marks { taint: goal.taint, proven_off: goal.proven_off, ..owned.clone() };
+        changes.push(NodeView { taints: wanted.taints.clone(), ..noted(marks) });
+    }
+    if node.excluded_from_load_balancers != wanted.excluded_from_load_balancers {
+        let marks = Marks { exclusion: goal.exclusion, ..owned };
+        changes.push(NodeView { excluded_from_load_balancers: wanted.excluded_from_load_balancers, ..noted(marks) });
+    }
+    if changes.len() < 2 { wanted.clone() } else { changes.swap_remove(turn % changes.len()) }
+}
+
 /// Sets or clears one mark, and returns whether it is now ours.
 fn set_or_clear(present: &mut bool, owned: bool, wanted: bool) -> bool {
     let ours = wanted && (owned || !*present);

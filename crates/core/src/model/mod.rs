@@ -4,6 +4,7 @@
 //!
 //! It imports only `util`.
 
+pub mod agent;
 pub mod containers;
 pub mod grace;
 pub mod heartbeat;

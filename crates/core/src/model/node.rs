@@ -83,7 +83,7 @@ impl Machine {
             && agree(&self.boot_id, &other.boot_id).or(agree(&self.node_uid, &other.node_uid)).unwrap_or(true)
     }
 
-    pub(crate) fn is_same_machine(&self, other: &Self) -> bool {
+    pub fn is_same_machine(&self, other: &Self) -> bool {
         self.replaced_at == other.replaced_at
             && agree(&self.provider_id, &other.provider_id).unwrap_or(true)
             && agree(&self.instance_id, &other.instance_id).unwrap_or(true)
@@ -113,6 +113,8 @@ pub struct NodeView {
     pub zone: Option<String>,
     pub is_control_plane: bool,
     pub is_spot: bool,
+    /// In an installation with agents, one should run here.
+    pub wants_agent: bool,
     pub ready: Condition,
     /// The kubelet reports that the node is shutting down.
     pub shutting_down: bool,

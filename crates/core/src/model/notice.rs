@@ -20,6 +20,8 @@ pub const NODE_SOURCE: &str = "node";
 pub const READING_SOURCE: &str = "reading";
 /// The `source` of notices that Lifeboat asks EC2 for.
 pub const STATUS_SOURCE: &str = "ec2-status";
+/// The `source` of notices that the agent on a node relays.
+pub const AGENT_SOURCE: &str = "agent";
 /// The `source` of notices that a person gave.
 pub const OPERATOR_SOURCE: &str = "operator";
 
@@ -36,6 +38,8 @@ pub enum Origin {
     PowerReading,
     /// EC2's status checks and scheduled events, which Lifeboat polls.
     Ec2Status,
+    /// The machine's metadata service, through the agent on its node. Anyone who controls that node can forge it.
+    Agent,
     /// A person.
     Operator,
 }
@@ -48,6 +52,7 @@ impl Origin {
             NODE_SOURCE => Self::Node,
             READING_SOURCE => Self::PowerReading,
             STATUS_SOURCE => Self::Ec2Status,
+            AGENT_SOURCE => Self::Agent,
             OPERATOR_SOURCE => Self::Operator,
             _ => Self::Queue,
         }
@@ -57,7 +62,15 @@ impl Origin {
     pub fn is_given_once(self) -> bool {
         match self {
             Self::Queue => true,
-            Self::Node | Self::PowerReading | Self::Ec2Status | Self::Operator => false,
+            Self::Node | Self::PowerReading | Self::Ec2Status | Self::Agent | Self::Operator => false,
+        }
+    }
+
+    /// The notice may tell whether a machine that reads as stopped has lost its processes, and so may make a proof.
+    pub fn may_support_a_proof(self) -> bool {
+        match self {
+            Self::Queue | Self::Node | Self::PowerReading | Self::Ec2Status | Self::Operator => true,
+            Self::Agent => false,
         }
     }
 
@@ -65,7 +78,8 @@ impl Origin {
     pub fn speaks_of_the_machine(self) -> bool {
         match self {
             Self::Queue | Self::PowerReading | Self::Ec2Status => true,
-            Self::Node | Self::Operator => false,
+            // The next boot's agent says for itself what still holds.
+            Self::Node | Self::Agent | Self::Operator => false,
         }
     }
 
@@ -73,7 +87,7 @@ impl Origin {
     pub fn states_the_end_of_a_stop(self) -> bool {
         match self {
             Self::PowerReading => true,
-            Self::Queue | Self::Node | Self::Ec2Status | Self::Operator => false,
+            Self::Queue | Self::Node | Self::Ec2Status | Self::Agent | Self::Operator => false,
         }
     }
 
@@ -81,7 +95,7 @@ impl Origin {
     pub fn is_a_health_check(self) -> bool {
         match self {
             Self::Ec2Status => true,
-            Self::Queue | Self::Node | Self::PowerReading | Self::Operator => false,
+            Self::Queue | Self::Node | Self::PowerReading | Self::Agent | Self::Operator => false,
         }
     }
 
@@ -89,7 +103,7 @@ impl Origin {
     pub(crate) fn stays_cancelled(self) -> StaysCancelled {
         match self {
             Self::Node => StaysCancelled::WhileItStands,
-            Self::Ec2Status => StaysCancelled::ForGood,
+            Self::Ec2Status | Self::Agent => StaysCancelled::ForGood,
             Self::Queue | Self::PowerReading | Self::Operator => StaysCancelled::UntilRevised,
         }
     }
@@ -140,7 +154,7 @@ pub struct Notice {
     #[schemars(length(min = 1, max = 256))]
     pub id: String,
     pub cause: Cause,
-    /// Where it came from: sqs, pubsub, ec2-status, node, reading or operator.
+    /// Where it came from: sqs, pubsub, agent, ec2-status, node, reading or operator.
     #[schemars(length(max = 32))]
     pub source: String,
     /// When it was issued. Of two notices with one id, the later counts.
@@ -251,6 +265,13 @@ impl Notice {
     /// Its deadline as the source gave it.
     pub fn source_deadline(&self) -> Option<Timestamp> {
         self.deadline.map(|at| at.plus(secs(self.clock_ahead_seconds.unwrap_or(0))))
+    }
+
+    /// Whether both announce maintenance that begins in the same second.
+    pub fn has_the_window_of(&self, other: &Self) -> bool {
+        let start =
+            |it: &Self| it.source_deadline().filter(|_| it.cause == Cause::Maintenance).map(Timestamp::as_second);
+        start(self).is_some() && start(self) == start(other)
     }
 
     pub fn origin(&self) -> Origin {

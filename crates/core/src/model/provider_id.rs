@@ -5,6 +5,26 @@ pub const AWS_SCHEME: &str = "aws://";
 pub const GCE_SCHEME: &str = "gce://";
 const CLOUD_SCHEMES: [&str; 4] = [AWS_SCHEME, "eks-hybrid://", AZURE_SCHEME, GCE_SCHEME];
 
+/// A cloud whose machines have a metadata service that the agent can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Cloud {
+    Aws,
+    Gcp,
+    Azure,
+}
+
+impl Cloud {
+    /// `None` for a node that is no machine of theirs, such as Fargate's.
+    pub fn of(provider_id: &str) -> Option<Self> {
+        match provider_id {
+            id if provider_key(id) != id => Some(Self::Aws),
+            id if id.starts_with(GCE_SCHEME) => Some(Self::Gcp),
+            id => id.starts_with(AZURE_SCHEME).then_some(Self::Azure),
+        }
+    }
+}
+
 /// Distributions such as k3s set a `providerID` too, which says nothing of the cloud beneath.
 pub fn is_from_a_cloud(provider_id: &str) -> bool {
     CLOUD_SCHEMES.iter().any(|scheme| provider_id.starts_with(scheme))

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use super::{
-    notice::{Cause, Notice, StaysCancelled},
+    notice::{Cause, Notice, Origin, StaysCancelled},
     roll::RollStage,
     status::Status,
 };
@@ -12,6 +12,9 @@ use crate::util::{is_false, time::Timestamp};
 
 /// The revision of a signal that was still on the Node when its record closed. It covers every later sighting.
 const STANDING: i64 = i64::MAX;
+
+/// In milliseconds, how far apart the agent and the cloud's other channels may put the time of one event.
+const SAME_EVENT_WITHIN: i64 = 10_000;
 
 /// What is remembered of a closed record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,14 +62,27 @@ pub fn of<'a>(notices: impl IntoIterator<Item = &'a Notice>) -> String {
         .join(" ")
 }
 
+/// The same for a drain that a person has cancelled. The agent and the cloud give one event different ids, and the second
+/// of them may still be on its way, so these cover that one too.
+pub fn of_cancelled(notices: &[Notice]) -> String {
+    let standing = notices.iter().filter(|notice| !notice.withdrawn);
+    let twins = standing.flat_map(|notice| twin_hashes(notice, notice.origin() != Origin::Agent));
+    let twins = twins.map(|(hash, revision)| format!("{hash}:{revision}"));
+    Some(of(notices)).filter(|own| !own.is_empty()).into_iter().chain(twins).collect::<Vec<_>>().join(" ")
+}
+
 /// Whether this notice, or a later revision of it, has been dealt with.
 pub fn cover(receipts: &str, notice: &Notice) -> bool {
-    let wanted: Vec<_> = hashes(notice).collect();
-    let mut pairs = receipts.split(' ').filter_map(|receipt| receipt.split_once(':'));
     // A withdrawal must still reach an open record that took the notice over at a reboot.
     let is_for_good = notice.origin().stays_cancelled() == StaysCancelled::ForGood && !notice.withdrawn;
-    let time = if is_for_good { i64::MIN } else { notice.source_time().as_millisecond() };
-    pairs.any(|(id, revision)| wanted.iter().any(|hash| hash == id) && revision.parse().is_ok_and(|at: i64| at >= time))
+    let time = notice.source_time().as_millisecond();
+    let own = hashes(notice).map(|hash| (hash, if is_for_good { i64::MIN } else { time }));
+    let twins = twin_hashes(notice, notice.origin() == Origin::Agent).filter(|_| !notice.withdrawn);
+    let wanted: Vec<_> = own.chain(twins.map(|(hash, _)| (hash, time))).collect();
+    let mut pairs = receipts.split(' ').filter_map(|receipt| receipt.split_once(':'));
+    pairs.any(|(id, revision)| {
+        wanted.iter().any(|(hash, time)| hash == id && revision.parse().is_ok_and(|at: i64| at >= *time))
+    })
 }
 
 /// Whether they keep a signal cancelled that was on the Node when it was last looked at.
@@ -95,6 +111,21 @@ pub fn record_name(node: &str, seed: &str) -> String {
 
 fn hashes(notice: &Notice) -> impl Iterator<Item = String> + use<> {
     [Some(notice.id.clone()), notice.condition_id()].into_iter().flatten().map(|id| format!("{:016x}", digest(&id)))
+}
+
+/// What the agent's notice of this event and the cloud's have in common, each with the latest time that the other can have.
+/// A hash stands for the agent's notice if it is `for_the_agent`, and otherwise for the cloud's.
+fn twin_hashes(notice: &Notice, for_the_agent: bool) -> impl Iterator<Item = (String, i64)> + use<> {
+    let is_announced =
+        matches!(notice.cause, Cause::Interruption | Cause::Maintenance | Cause::Rebalance | Cause::Shutdown);
+    let has_twins = is_announced && !notice.drill && !notice.informational && notice.origin() != Origin::Operator;
+    let deadline = notice.source_deadline().filter(|_| !notice.inferred);
+    let by_deadline = deadline.map(|at| (at.as_second().to_string(), at.as_millisecond()));
+    let by_time = matches!(notice.cause, Cause::Interruption | Cause::Rebalance)
+        .then(|| ("issued".to_owned(), notice.source_time().as_millisecond() + SAME_EVENT_WITHIN));
+    let prefix = format!("twin/{for_the_agent}/{}", notice.cause);
+    let both = by_deadline.into_iter().chain(by_time).filter(move |_| has_twins);
+    both.map(move |(what, latest)| (format!("{:016x}", digest(&format!("{prefix}/{what}"))), latest))
 }
 
 fn digest(text: &str) -> u64 {

@@ -105,7 +105,7 @@ pub(super) fn consider_restart(p: &Planner, drain: &ActiveDrain, mut work: Work)
         return work;
     }
     if !s.fleet.can_power_on {
-        work.message.add("it stays off, because Lifeboat can start a machine only through Redfish");
+        work.message.add("it stays off, because Lifeboat can start a machine only through Redfish or on Azure");
     } else if s.fleet.repairs_today > MOST_RESTARTS {
         work.power.stays_off = true;
         let repairs = s.fleet.repairs_today;
@@ -131,7 +131,7 @@ pub(super) fn restart(p: &Planner, decided_at: Timestamp) -> Work {
         return Work { power, ..Work::ended(Ending::Restarted) };
     }
     if p.reached(decided_at.plus(START_PATIENCE)) {
-        let message = Message::new("it stays off, because its BMC did not start it within 5 minutes");
+        let message = Message::new("it stays off, because it did not start within 5 minutes");
         return Work { message, power: PowerPlan { stays_off: true, ..power }, ..Work::ended(Ending::MachineOff) };
     }
     p.need(Need::Power);

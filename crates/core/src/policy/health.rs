@@ -55,6 +55,9 @@ impl Preset {
             (Self::NodeProblemDetector, Truth::True, kind) => match kind {
                 "KernelDeadlock" | "ReadonlyFilesystem" | "XfsShutdown" | "CperHardwareErrorFatal" => minutes(1),
                 "ContainerRuntimeUnhealthy" | "KubeletUnhealthy" => minutes(10),
+                // These are AKS's names for the same checks.
+                "FilesystemCorruptionProblem" => minutes(1),
+                "ContainerRuntimeProblem" | "KubeletProblem" => minutes(10),
                 "FrequentKubeletRestart" | "FrequentContainerdRestart" | "FrequentUnregisterNetDevice" => {
                     Some(ConditionEffect::Reported)
                 }

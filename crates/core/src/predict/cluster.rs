@@ -75,9 +75,17 @@ pub struct PodNeeds {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: String,
-    /// `None` stands for any.
-    pub value: Option<String>,
+    pub value: ToleratedValue,
     pub effect: String,
+}
+
+/// Which values of a taint a toleration covers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ToleratedValue {
+    Any,
+    Equal(String),
+    Above(i64),
+    Below(i64),
 }
 
 /// A term of required anti-affinity: the pod keeps away from nodes that share a label's value with a selected pod's node.
@@ -130,8 +138,15 @@ impl PlacedPod {
 
 impl Toleration {
     fn covers(&self, taint: &Taint) -> bool {
+        let value = taint.value.as_deref().unwrap_or_default();
+        let covers_value = match &self.value {
+            ToleratedValue::Any => true,
+            ToleratedValue::Equal(own) => own == value,
+            ToleratedValue::Above(own) => value.parse().is_ok_and(|it: i64| it > *own),
+            ToleratedValue::Below(own) => value.parse().is_ok_and(|it: i64| it < *own),
+        };
         (self.key.is_empty() || self.key == taint.key)
             && (self.effect.is_empty() || self.effect == taint.effect)
-            && self.value.as_ref().is_none_or(|value| value == taint.value.as_deref().unwrap_or_default())
+            && covers_value
     }
 }

@@ -28,7 +28,7 @@ use crate::{
 };
 
 pub use self::{
-    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Spread, Toleration},
+    cluster::{AntiAffinityTerm, Cluster, Host, PlacedPod, PodNeeds, Spread, ToleratedValue, Toleration},
     pods::{PodForecast, look_ahead},
     requests::needs_a_sleep,
     risk::{AcceptedRisks, Risk, RiskKind, RiskSeverity},

@@ -329,7 +329,9 @@ impl RatedReading {
     fn is_frozen(&self, notices: &[Notice]) -> bool {
         let report = &self.reading.report;
         let is_warning = |notice: &&Notice| notice.cause == Cause::Interruption && !proof::predates(notice, report);
-        let latest = notices.iter().filter(is_warning).max_by_key(|notice| (notice.time, notice.resumable));
+        let is_believed = |notice: &&Notice| notice.resumable || notice.origin().may_support_a_proof();
+        let latest =
+            notices.iter().filter(is_warning).filter(is_believed).max_by_key(|notice| (notice.time, notice.resumable));
         report.state == PowerState::Stopped && latest.map_or(report.may_be_frozen, |warning| warning.resumable)
     }
 }

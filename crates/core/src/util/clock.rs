@@ -20,15 +20,20 @@ pub struct Exchange {
 pub struct Offset {
     ahead_by: Option<SignedDuration>,
     patience: SignedDuration,
-    /// Every reply since then has contradicted the estimate.
-    contradicted_since: Option<Timestamp>,
+    /// When a reply last agreed with the estimate.
+    agreed_at: Timestamp,
 }
 
 impl Offset {
     /// For several servers behind one address, whose clocks may differ. The estimate stays with the first of them until
-    /// replies have done nothing but contradict it for this long. The default follows a single reply.
+    /// no reply has agreed with it for this long. The default follows a single reply.
     pub const fn with_patience(patience: SignedDuration) -> Self {
-        Self { ahead_by: None, patience, contradicted_since: None }
+        Self { ahead_by: None, patience, agreed_at: Timestamp::MIN }
+    }
+
+    /// What one reply alone says.
+    pub fn of(exchange: Exchange) -> SignedDuration {
+        exchange.estimate()
     }
 
     /// How far the other clock is ahead, in whole seconds. It is 0 until the first reply.
@@ -38,13 +43,10 @@ impl Offset {
 
     pub fn observe(&mut self, exchange: Exchange) {
         if self.ahead_by.is_some_and(|ahead_by| exchange.allows(ahead_by)) {
-            self.contradicted_since = None;
-            return;
-        }
-        let since = *self.contradicted_since.get_or_insert(exchange.received);
-        if self.ahead_by.is_none() || exchange.received.duration_since(since).abs() >= self.patience {
+            self.agreed_at = exchange.received;
+        } else if self.ahead_by.is_none() || exchange.received.duration_since(self.agreed_at).abs() >= self.patience {
             self.ahead_by = Some(exchange.estimate());
-            self.contradicted_since = None;
+            self.agreed_at = exchange.received;
         }
     }
 }
@@ -153,7 +155,13 @@ mod tests {
         let at = |second: i64, ahead_by| exchange(ahead_by, second * 1000 + 400, 5, 5);
         let in_turn = (0..20).map(|second| at(second, if second % 2 == 0 { 30_000 } else { 0 }));
         let found = estimates(Offset::with_patience(secs(5)), in_turn.chain((20..26).map(|second| at(second, 0))));
-        assert_eq!(found, [[30].repeat(24), vec![0, 0]].concat());
+        assert_eq!(found, [[30].repeat(23), vec![0, 0, 0]].concat());
+    }
+
+    #[test]
+    fn the_first_reply_after_a_long_quiet_is_followed_at_once() {
+        let exchanges = [exchange(0, 400, 5, 5), exchange(3_600_000, 60_400, 5, 5)];
+        assert_eq!(estimates(Offset::with_patience(secs(5)), exchanges), [0, 3600]);
     }
 
     #[test]

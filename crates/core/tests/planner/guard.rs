@@ -47,7 +47,14 @@ fn node(name: &str) -> NodeView {
 }
 
 fn site(node: &NodeView) -> Site<'_> {
-    Site { node, liveness: Liveness::default(), notices: Vec::new(), drained_since: None, heard_clouds: &[] }
+    Site {
+        node,
+        liveness: Liveness::default(),
+        notices: Vec::new(),
+        drained_since: None,
+        heard_clouds: &[],
+        has_agent: false,
+    }
 }
 
 /// Someone's eviction of a single replica, on a node that they drain.

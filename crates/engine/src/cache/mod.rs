@@ -1,4 +1,4 @@
-//! What every replica knows of the cluster: nodes, heartbeats, budgets, records and a pause.
+//! What every replica knows of the cluster: nodes, heartbeats, the agents' reports, budgets, records and a pause.
 //!
 //! It imports only `io`.
 
@@ -10,8 +10,10 @@ use std::{
 };
 
 use lifeboat_core::{
+    detect::agent,
     guard::Site,
     model::{
+        agent::AgentState,
         heartbeat::{Candidate, Heartbeats, Liveness},
         node::NodeView,
         notice::Notice,
@@ -50,6 +52,8 @@ pub struct Cache {
     unclaimed: BTreeSet<String>,
     pub heartbeats: Heartbeats,
     pub clocks: Clocks,
+    /// By the node's name.
+    agents: BTreeMap<Box<str>, AgentState>,
     budgets: BTreeMap<String, BTreeMap<String, BudgetView>>,
     open: BTreeMap<String, Vec<Arc<RecordView>>>,
     /// UIDs of records that were closed or deleted, so that a late answer does not put them back.
@@ -143,7 +147,33 @@ impl Cache {
             notices: self.notices(name).collect(),
             drained_since: known.drained_since,
             heard_clouds: &config.heard_clouds,
+            has_agent: self.agent(name).is_some_and(AgentState::is_listening),
         })
+    }
+
+    pub fn agent(&self, node: &str) -> Option<&AgentState> {
+        self.agents.get(node)
+    }
+
+    pub fn has_agents(&self) -> bool {
+        !self.agents.is_empty()
+    }
+
+    /// The notices that the node's agent relays now.
+    pub fn relayed(&self, node: &NodeView, policy: &Policy) -> Vec<Notice> {
+        self.agent(&node.name).map(|state| agent::notices(state, node, policy)).unwrap_or_default()
+    }
+
+    pub fn agent_changed(&mut self, change: Change<(String, AgentState)>) {
+        match change {
+            Change::Found(report) | Change::Applied(report) => {
+                let (node, state) = *report;
+                self.agents.insert(node.as_str().into(), state);
+                self.changed.insert(node);
+            }
+            Change::Deleted(report) => drop(self.agents.remove(report.0.as_str())),
+            Change::Listed(keys) => self.agents.retain(|node, _| keys.contains(&cluster_key(node))),
+        }
     }
 
     fn notices(&self, node: &str) -> impl Iterator<Item = &Notice> + use<'_> {

@@ -122,6 +122,8 @@ pub enum NodeProblem {
     HookHeld,
     GivenUp,
     WitnessDistrusted,
+    AgentMissing,
+    AgentCannotRead,
 }
 
 /// What planned work has long been waiting for: a workload or, with no namespace, a Node.

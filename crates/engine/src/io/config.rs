@@ -18,6 +18,8 @@ pub struct EngineConfig {
     pub own_pod: Option<Key>,
     /// The schemes of the `providerID`s for which there is a source of notices.
     pub heard_clouds: Vec<&'static str>,
+    /// Agents are meant to run, so a node lacks one even if none has reported yet.
+    pub expects_agents: bool,
     /// The first that knows a machine answers for it.
     pub witnesses: Vec<WitnessConfig>,
     /// The name of the provider that has lifecycle hooks, if one does.

@@ -12,6 +12,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use lifeboat_core::{
     model::{
+        agent::AgentState,
         node::NodeView,
         pause::Pause,
         pod::{BudgetView, Key, PodView},
@@ -55,6 +56,8 @@ pub enum Input {
         /// The leader replaces the pods that the guard holds. During an upgrade, a standby may guard while it does not.
         leader_guards: bool,
     },
+    /// A node's name, and its AgentReport.
+    Agent(Change<(String, AgentState)>),
     Budget(Change<BudgetView>),
     Record(Change<RecordView>),
     Closed(Change<ClosedRecord>),

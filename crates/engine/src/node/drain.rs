@@ -374,7 +374,7 @@ impl Drain {
         // The receipts go with the name of the record that holds the notices.
         match self.plan.marks.wanted.zip(records.clone().find(|record| record.managed).or(records.clone().next())) {
             Some((wanted, record)) => {
-                let receipts = if record.managed { receipts::of(&record.notices) } else { String::new() };
+                let receipts = if record.managed { receipts::of_cancelled(&record.notices) } else { String::new() };
                 marks.apply(
                     &MarkRequest { record: record.name.clone(), receipts, wanted },
                     self.plan.urgency(snapshot.now),

@@ -33,6 +33,8 @@ pub struct NodeMarks {
     /// Why the last patch failed, if it did.
     pub refusal: Option<String>,
     failures: u32,
+    /// Once admission has refused a patch, each has one change only. This counts the refusals since, to pick the next.
+    turn: Option<usize>,
     /// Detached pods may be left on the node.
     may_have_strays: bool,
     /// Some were found while the node was silent, and stay detached until it is heard again.
@@ -130,8 +132,10 @@ impl NodeMarks {
         let Some(from) = snapshot.known.as_ref().map(|known| &known.view) else { return };
         if wanted == **from {
             self.forget_failures();
+            self.turn = None;
             return self.patch.withdraw(cx.effects);
         }
+        let wanted = self.turn.map_or(wanted.clone(), |turn| marking::one_change(from, &wanted, turn));
         // A cordon must not inherit the low priority of a taint that still waits.
         if std::mem::replace(&mut self.is_pressing, class == Class::Cordon) != self.is_pressing {
             self.patch.withdraw(cx.effects);
@@ -161,7 +165,12 @@ impl NodeMarks {
         result: Result<Reply, Fault>,
         cx: &mut Context,
     ) {
-        self.patch.end(id, if result.is_ok() { Duration::ZERO } else { RETRY_AFTER }, cx.effects);
+        let is_refused = result.as_ref().is_err_and(|fault| fault.kind == FaultKind::Refused);
+        let may_be_split = is_refused && self.turn.is_none() && marking::one_change(from, to, 0) != *to;
+        self.patch.end(id, if result.is_ok() || may_be_split { Duration::ZERO } else { RETRY_AFTER }, cx.effects);
+        if is_refused {
+            self.turn = Some(self.turn.map_or(0, |turn| turn + 1));
+        }
         if let Ok(Reply::Marked { node, patched }) = result {
             if patched && from.marks.is_some() {
                 announce(from, to, cx);

@@ -423,4 +423,9 @@ pub fn has_signal_or_marks(known: &CachedNode, cx: &Context) -> bool {
         || (node.has_any_marks() && !cx.config.dry_run)
         || announced(node, &cx.config.policy, now).iter().any(|notice| !notice.withdrawn)
         || !cx.shared.statuses.changes(node, &[], cx.cache, cx.config, now).is_empty()
+        || cx
+            .cache
+            .relayed(node, &cx.config.policy)
+            .iter()
+            .any(|it| !cx.cache.is_dealt_with(&node.name, it, cx.config.dry_run))
 }

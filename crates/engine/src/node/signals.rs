@@ -1,10 +1,11 @@
-//! The notices that no cloud sends: those of a Node's own taints, conditions, silence and power, and those that
+//! The notices that come in no message: those of a Node's own taints, conditions, silence, power and agent, and those that
 //! outlast its reboot.
 
 use std::time::Duration;
 
 use lifeboat_core::{
     detect::{
+        agent,
         identity::{self, AfterReboot, Asked},
         signals,
     },
@@ -120,6 +121,9 @@ impl Signals {
         changes.extend(stated_stop.clone());
         if !node.is_still_marked_off(snapshot.liveness.heartbeat) {
             changes.extend(cx.shared.statuses.changes(node, &recorded, cx.cache, cx.config, snapshot.now));
+            if let Some(state) = cx.cache.agent(&snapshot.name) {
+                changes.extend(agent::changes(state, node, policy, &recorded, snapshot.now));
+            }
         }
         let is_cancelled_silence = |notice: &Notice| {
             let is_silence = notice.cause == Cause::Unreachable && !notice.withdrawn;

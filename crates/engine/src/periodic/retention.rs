@@ -70,7 +70,9 @@ fn oldest_surplus(cx: &Context) -> Option<RecordRef> {
 fn is_still_needed(record: &ClosedRecord, cx: &Context) -> bool {
     let (digest, now) = (&record.digest, cx.effects.now.wall);
     let keeps_a_signal_cancelled = cx.cache.node(&digest.node).is_some_and(|node| {
-        receipts::has_standing(&digest.receipts) || cx.shared.statuses.may_depend_on(digest, node, cx.config, now)
+        receipts::has_standing(&digest.receipts)
+            || cx.shared.statuses.may_depend_on(digest, node, cx.config, now)
+            || cx.cache.relayed(node, &cx.config.policy).iter().any(|it| receipts::cover(&digest.receipts, it))
     });
     keeps_a_signal_cancelled
         || record.turn.is_some()

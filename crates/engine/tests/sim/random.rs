@@ -32,6 +32,13 @@ pub fn story(seed: u64) -> Story {
         let is_job = matches!(workload.kind, Kind::Job { .. });
         workload.finish_first = (is_job && rng.bool()).then(|| rng.i64(20..160) * SECOND);
     }
+    story.agents = (rng.u8(..3) == 0 && !story.has_no_queue).then(|| Agents {
+        are_alone: rng.bool(),
+        late_by: pick(rng, [0, 0, 2, 15]) * SECOND,
+        restart_every: rng.bool().then(|| rng.i64(5..60) * SECOND),
+        repeat_every: rng.bool().then(|| rng.i64(2..30) * SECOND),
+        ..Agents::default()
+    });
     story.events.sort_by_key(|(at, ..)| *at);
     story
 }

@@ -48,6 +48,7 @@ pub struct Story {
     pub has_guard: bool,
     /// Lifeboat has no source of notices, since another handler reads them.
     pub has_no_queue: bool,
+    pub agents: Option<Agents>,
     pub reserves_capacity: bool,
     pub never_replaces_first: bool,
     pub replace_timeout: Option<Time>,
@@ -65,6 +66,20 @@ pub struct Story {
     pub lacks_managed_tag: bool,
     /// The witness takes one call for each machine, and allows so many of them. With 0, there is no limit.
     pub reads_per_minute: Option<u32>,
+}
+
+/// How the agents on the machines behave. They hear of spot warnings, of advice to rebalance and of maintenance.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Agents {
+    /// The queue has none of those notices.
+    pub are_alone: bool,
+    pub late_by: Time,
+    pub restart_every: Option<Time>,
+    /// After a restart, an agent finds no report to go on from.
+    pub lose_their_reports: bool,
+    /// The watch shows each report again, as after a new list.
+    pub repeat_every: Option<Time>,
+    pub cannot_read: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

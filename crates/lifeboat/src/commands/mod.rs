@@ -1,6 +1,7 @@
 //! One module per command, and the lookups that several share.
 
 mod account;
+mod agent;
 mod cancel;
 mod census;
 mod check;
@@ -48,6 +49,7 @@ use crate::{
 pub async fn execute(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
     match command {
         Command::Run(args) => run::run(&cluster, *args).await,
+        Command::Agent(args) => agent::run(&cluster, args).await,
         Command::Status(args) => status::status(&cluster.connect().await?, args).await,
         Command::Report(args) => report::report(&cluster.connect().await?, args).await,
         Command::Drain(args) => drain::drain(&cluster.connect().await?, args).await,

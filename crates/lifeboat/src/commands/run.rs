@@ -1,20 +1,18 @@
 //! `lifeboat run`: wires the controller to its providers, its admin server and the process's signals.
 
-use std::{io::IsTerminal, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use lifeboat_cluster::{Config, Controller, kube::Kube, store::leases};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::{
     admin,
-    cli::{ClusterArgs, Format, RunArgs},
+    cli::{ClusterArgs, RunArgs},
     connections::listen,
     guard, notify,
     policy_file::FileAtStart,
-    providers,
+    process, providers,
     terminal::Exit,
 };
 
@@ -23,7 +21,7 @@ const LEASE_TRIES: usize = 5;
 const LAST_NOTIFICATIONS: Duration = Duration::from_secs(7);
 
 pub async fn run(cluster: &ClusterArgs, args: RunArgs) -> anyhow::Result<Exit> {
-    start_logging(&args);
+    process::start_logging(&args.log);
     let policy_file = args.policy.policy.clone().and_then(FileAtStart::at);
     let policy_problem = policy_file.as_ref().and_then(FileAtStart::problem);
     let webhook = notify::set_up(&args.webhook);
@@ -54,8 +52,8 @@ pub async fn run(cluster: &ClusterArgs, args: RunArgs) -> anyhow::Result<Exit> {
         pod_name: args.pod_name,
         dry_run: args.dry_run,
         policy: start.policy.clone(),
-
         guards: args.guard_listen.is_some(),
+        agent_labels: args.expect_agents,
         placeholder_image: args.placeholder_image,
         placeholder_priority_class: args.placeholder_priority_class,
     };
@@ -79,7 +77,7 @@ pub async fn run(cluster: &ClusterArgs, args: RunArgs) -> anyhow::Result<Exit> {
         guard::serve(listen(address)?, tls_dir, controller.clone())?;
     }
     let listener = listen(args.listen)?;
-    let shutdown = on_signal()?;
+    let shutdown = process::on_signal()?;
     let (version, listen) = (env!("CARGO_PKG_VERSION"), listener.local_addr()?);
     tracing::info!(version, %listen, dry_run = args.dry_run, "started");
     tokio::spawn(admin::serve(listener, controller.clone()));
@@ -103,34 +101,4 @@ async fn last_good_policy(config: &kube::Config, namespace: &str, dry_run: bool)
         }
     }
     leases::last_good_policy(&kube, namespace, dry_run).await.context("cannot look for the last good policy")
-}
-
-// Only Lifeboat's own lines: at debug level, its libraries print request headers.
-fn start_logging(args: &RunArgs) {
-    let filter = EnvFilter::new(format!("off,lifeboat={}", args.log_level));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    match args.log_format {
-        Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        Format::Json => logs.json().flatten_event(true).init(),
-    }
-}
-
-/// The first signal hands over; the second ends the process at once.
-fn on_signal() -> anyhow::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = CancellationToken::new();
-    let requested = shutdown.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            if requested.is_cancelled() {
-                std::process::exit(Exit::Interrupted as i32);
-            }
-            requested.cancel();
-        }
-    });
-    Ok(shutdown)
 }

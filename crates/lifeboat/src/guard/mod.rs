@@ -27,6 +27,10 @@ use tokio_rustls::TlsAcceptor;
 use self::{review::DecodedReview, token::Token};
 use crate::connections::{self, Peer};
 
+/// `doctor` asks for a dry-run eviction of a pod of this name, which need not exist. The guard refuses it with these words.
+pub const PROBE: &str = "lifeboat-doctor-probe";
+pub const PROBE_ANSWER: &str = "the guard has heard this test";
+
 /// A drain evicts all of a node's pods at once, each over a connection of its own.
 const MOST_CONNECTIONS: usize = 256;
 const MOST_HEADER_BYTES: usize = 16 * 1024;
@@ -99,6 +103,9 @@ impl Server {
             Err(_) => return refusal(StatusCode::REQUEST_TIMEOUT, "the review came too slowly"),
         };
         let answer = match review.eviction.take() {
+            Some(eviction) if eviction.is_dry_run && eviction.name == PROBE => {
+                GuardAnswer::Refuse(PROBE_ANSWER.to_owned())
+            }
             Some(eviction) => self.controller.review(eviction).await,
             None => GuardAnswer::Allow,
         };

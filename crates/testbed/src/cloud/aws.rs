@@ -168,7 +168,7 @@ impl State {
             (Some(_), true) => ec2_error(StatusCode::SERVICE_UNAVAILABLE, "RequestLimitExceeded"),
             (Some(Fault::Denied), false) => scaling_error(StatusCode::FORBIDDEN, "AccessDenied", "not authorized"),
             (Some(_), false) => scaling_error(StatusCode::INTERNAL_SERVER_ERROR, "ResourceContention", "try again"),
-            (None, true) if action == "DescribeInstanceStatus" => self.instance_statuses(),
+            (None, true) if action == "DescribeInstanceStatus" => self.instance_statuses(&form),
             (None, true) => self.ec2(&action, &form),
             (None, false) => self.auto_scaling(&action, &form),
         }
@@ -215,11 +215,19 @@ impl State {
         (StatusCode::OK, format!("<{action}Response>{body}</{action}Response>"))
     }
 
-    fn instance_statuses(&self) -> Answer {
+    fn instance_statuses(&self, form: &HashMap<String, String>) -> Answer {
+        let shows_managed = form.get("IncludeManagedResources").is_some_and(|value| value == "true");
+        let is_managed =
+            |id: &String| self.fleet.lock().machines.values().any(|it| it.instance_id == *id && it.service_managed);
         let item = |(id, status)| format!("<item><instanceId>{id}</instanceId>{status}</item>");
         let set = format!(
             "<instanceStatusSet>{}</instanceStatusSet>",
-            self.statuses.lock().iter().map(item).collect::<String>()
+            self.statuses
+                .lock()
+                .iter()
+                .filter(|(id, _)| shows_managed || !is_managed(id))
+                .map(item)
+                .collect::<String>()
         );
         (StatusCode::OK, format!("<DescribeInstanceStatusResponse>{set}</DescribeInstanceStatusResponse>"))
     }

@@ -8,16 +8,18 @@ use serde_json::json;
 use crate::{
     Testbed,
     fleet::{Fleet, Machine, Power},
-    server::{Calls, Clock, Request, Server},
+    server::{Calls, Clock, Fault, Request, Server},
 };
 
 /// A machine's path is this and its name.
 pub const MACHINES: &str = "/subscriptions/demo/resourceGroups/MC_demo/providers/Microsoft.Compute/virtualMachines/";
 pub const ACCESS_TOKEN: &str = "azure-token-for-the-testbed";
+/// It is short, so that a test can wait for a renewal.
+pub const TOKEN_SECONDS: u64 = 70;
 const ACCOUNT_TOKEN: &str = "service-account-token-for-the-testbed";
 
 pub struct Azure {
-    /// The actions are `token`, `read` and `powerOff`.
+    /// The actions are `token`, `read`, `powerOff` and `start`.
     pub calls: Calls,
     pub clock: Clock,
     server: Server,
@@ -57,19 +59,23 @@ async fn answer((fleet, calls): (Fleet, Calls), request: Request) -> (StatusCode
     let error = |status, code: &str| (status, json!({"error": {"code": code, "message": code}}).to_string());
     let path = request.uri.path();
     if path == "/tenant/oauth2/v2.0/token" && request.body.contains(&format!("client_assertion={ACCOUNT_TOKEN}")) {
-        calls.enter("token").await;
-        return (StatusCode::OK, json!({"access_token": ACCESS_TOKEN, "expires_in": 3600}).to_string());
+        if calls.enter("token").await.is_some() {
+            return error(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable");
+        }
+        return (StatusCode::OK, json!({"access_token": ACCESS_TOKEN, "expires_in": TOKEN_SECONDS}).to_string());
     }
     if request.header("authorization") != format!("Bearer {ACCESS_TOKEN}") {
         return error(StatusCode::UNAUTHORIZED, "InvalidAuthenticationToken");
     }
     let Some(name) = path.strip_prefix(MACHINES) else { return error(StatusCode::NOT_FOUND, "SubscriptionNotFound") };
     let (name, action) = name.split_once('/').unwrap_or((name, "read"));
-    if calls.enter(action).await.is_some() {
-        return error(StatusCode::FORBIDDEN, "AuthorizationFailed");
+    match calls.enter(action).await {
+        Some(Fault::Locked) => return error(StatusCode::FORBIDDEN, "DenyAssignmentAuthorizationFailed"),
+        Some(_) => return error(StatusCode::FORBIDDEN, "AuthorizationFailed"),
+        None => {}
     }
-    if action == "powerOff" {
-        fleet.set_power(name, Power::Stopped);
+    if action != "read" {
+        fleet.set_power(name, if action == "start" { Power::On } else { Power::Stopped });
         return (StatusCode::ACCEPTED, String::new());
     }
     match fleet.lock().read(name).filter(|machine| machine.power != Power::Terminated) {

@@ -23,6 +23,7 @@ use crate::{
 pub const ENABLED: &[&str] = &["--set=redfish.secretName=bmcs"];
 pub const PASSWORD: &str = "bmc-password-for-the-testbed";
 const SYSTEM: &str = "/redfish/v1/Systems/System.Embedded.1";
+const BASEBOARD: &str = "/redfish/v1/Systems/HGX_Baseboard_0";
 const RESET: &str = "/redfish/v1/Systems/System.Embedded.1/Actions/ComputerSystem.Reset";
 
 pub struct Bmc {
@@ -50,6 +51,10 @@ pub enum Quirk {
     LinksTo(String),
     /// It carries out a reset, and answers 409.
     RefusesWhatItDoes,
+    /// Its first system is a GPU baseboard, which answers 503.
+    HasAFailingSystem,
+    /// It fails a request that leaves its connection open, as one that resets a connection at its second use comes to.
+    WantsEachConnectionClosed,
 }
 
 impl Deref for Bmc {
@@ -101,6 +106,14 @@ impl State {
             Quirk::Slow(seconds) => crate::pause(*seconds).await,
             Quirk::RedirectsTo(url) => return Redirect::temporary(&format!("{url}{path}")).into_response(),
             Quirk::LinksTo(url) => elsewhere = url,
+            Quirk::HasAFailingSystem if path == "/redfish/v1/Systems" => {
+                let members = [BASEBOARD, SYSTEM].map(|link| json!({"@odata.id": link}));
+                return json!({"Members": members}).to_string().into_response();
+            }
+            Quirk::HasAFailingSystem if path == BASEBOARD => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            Quirk::WantsEachConnectionClosed if request.header("connection") != "close" => {
+                return StatusCode::BAD_GATEWAY.into_response();
+            }
             _ => {}
         }
         let answer = match path {

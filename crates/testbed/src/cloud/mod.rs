@@ -5,6 +5,7 @@ pub mod azure;
 pub mod bmc;
 pub mod fence;
 pub mod gcp;
+pub mod metadata;
 pub mod moto;
 mod sqs;
 pub mod sushy;

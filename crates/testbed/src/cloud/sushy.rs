@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use super::bmc::{self, PASSWORD};
 use crate::{
     Testbed,
-    guard::write_certificate,
-    process::{Process, free_port},
+    process::{Process, free_port, version_1_certificate},
     until,
 };
 
@@ -26,8 +25,9 @@ pub struct Sushy {
 impl Sushy {
     pub async fn start(bed: &Testbed, node: &str) -> Result<Self> {
         let (port, folder, uuid) = (free_port(), bed.plane.path("sushy"), bed.fleet.machine(node).system_uuid);
-        write_certificate(bed, &folder).await?;
-        let certificate = folder.join("tls.crt").display().to_string();
+        std::fs::create_dir_all(&folder)?;
+        // A BMC's own certificate may be of the oldest kind.
+        let [certificate, key] = version_1_certificate(&folder, "/CN=bmc").await?;
         let settings = [
             ("FAKE_DRIVER", json!(1)),
             ("FAKE_SYSTEMS", json!([{"uuid": uuid, "name": node, "power_state": "On", "nics": []}])),
@@ -35,7 +35,7 @@ impl Sushy {
             ("LISTEN_PORT", json!(port)),
             ("STATE_DIR", json!(folder)),
             ("SSL_CERT", json!(certificate)),
-            ("SSL_KEY", json!(folder.join("tls.key"))),
+            ("SSL_KEY", json!(key)),
             ("AUTH_FILE", json!(bed.plane.write("sushy/users", format!("lifeboat:{HASH}\n"))?)),
         ];
         let settings = settings.map(|(name, value)| format!("SUSHY_EMULATOR_{name} = {value}\n")).concat();

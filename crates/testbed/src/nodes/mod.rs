@@ -150,6 +150,11 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) -> Result<(
     eventually(what, PATIENCE, async || check().await.then_some(())).await
 }
 
+/// Lifeboat's image, under the name that the chart has by default.
+pub fn image() -> Image<'static> {
+    (crate::replica::binary(), concat!("localhost/lifeboat:", env!("CARGO_PKG_VERSION")))
+}
+
 /// A file that `make test-nodes` builds.
 pub fn built(name: &str) -> Result<PathBuf> {
     let path = repository().join(".tools/nodes").join(name);

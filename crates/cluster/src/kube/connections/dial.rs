@@ -23,12 +23,16 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilde
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::{
-        legacy::connect::{Connection, HttpConnector, proxy::Tunnel},
+        legacy::connect::{
+            Connection, HttpConnector,
+            proxy::{SocksV5, Tunnel},
+        },
         proxy::matcher::Matcher,
     },
     rt::TokioIo,
 };
-use kube::{Config, client::ConfigExt};
+use kube::Config;
+use rustls::ClientConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -44,7 +48,7 @@ const NEXT_ATTEMPT_AFTER: Duration = Duration::from_millis(1500);
 /// What a connection may receive ahead of its readers.
 const RECEIVE_WINDOW: u32 = 1 << 20;
 
-/// Reaches the API server's port, directly or through an HTTP proxy.
+/// Reaches the API server's port, directly or through a proxy.
 type Route = BoxCloneSyncService<Uri, Routed, BoxError>;
 type Routed = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub type Connector = TimeoutConnector<HttpsConnector<Route>>;
@@ -68,12 +72,13 @@ pub struct Opened {
 }
 
 impl Dialer {
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    pub fn new(config: &Config, tls: ClientConfig) -> anyhow::Result<Self> {
+        let route = route(config, &tls)?;
+        let mut tls = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         if let Some(name) = config.tls_server_name.clone() {
             tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
         }
-        Ok(Self { tls: tls.enable_all_versions().wrap_connector(route(config)?), server: config.cluster_url.clone() })
+        Ok(Self { tls: tls.enable_all_versions().wrap_connector(route), server: config.cluster_url.clone() })
     }
 
     /// For a client that makes its own connections.
@@ -130,7 +135,7 @@ impl Dialer {
     }
 }
 
-fn route(config: &Config) -> anyhow::Result<Route> {
+fn route(config: &Config, tls: &ClientConfig) -> anyhow::Result<Route> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -143,10 +148,19 @@ fn route(config: &Config) -> anyhow::Result<Route> {
     };
     // The URL may hold a password, so the error leaves it out.
     let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
-    let proxy = proxy.filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https")));
-    let proxy =
-        proxy.context("the proxy for the API server must be an http or https URL: check proxy-url and HTTPS_PROXY")?;
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), config.rustls_https_connector_with_connector(tcp)?);
+    let proxy = proxy.filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h")));
+    let wrong = "the proxy for the API server must be an http, https or socks5 URL: check proxy-url and HTTPS_PROXY";
+    let proxy = proxy.context(wrong)?;
+    if let (Some("socks5" | "socks5h"), Some(host)) = (proxy.uri().scheme_str(), proxy.uri().host()) {
+        let mut socks =
+            SocksV5::new(format!("socks5://{host}:{}", proxy.uri().port_u16().unwrap_or(1080)).parse()?, tcp);
+        if let Some((user, password)) = proxy.raw_auth() {
+            socks = socks.with_auth(user.to_owned(), password.to_owned());
+        }
+        return Ok(Route::new(socks.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)));
+    }
+    let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy.wrap_connector(tcp));
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }

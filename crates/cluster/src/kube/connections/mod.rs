@@ -5,6 +5,7 @@
 //! It uses `h2` itself, because hyper's pool does not tell how many streams the server allows. A request beyond that
 //! number would wait for another to end, which for a watch takes many seconds.
 
+mod access;
 mod connection;
 mod dial;
 
@@ -33,6 +34,7 @@ use tower::{BoxError, ServiceBuilder};
 
 pub use self::connection::{Dead, root_cause};
 use self::{
+    access::Access,
     connection::{Http2Connection, ResponseBody, StreamSlot, Unanswered},
     dial::{Connector, Dialer},
 };
@@ -49,7 +51,7 @@ const MOST_OFFERS: usize = 5;
 /// answers pings and nothing else, and each would cost a retry another timeout.
 #[derive(Clone)]
 pub struct Connections {
-    config: Arc<Config>,
+    access: Arc<Access>,
     /// How many connections are kept open for requests other than watches.
     for_requests: usize,
     current: Arc<Mutex<Generation>>,
@@ -80,9 +82,18 @@ struct Member {
 
 impl Connections {
     /// No connection is opened until the first request.
-    pub fn new(config: Config, for_requests: usize) -> anyhow::Result<Self> {
-        let current = Arc::new(Mutex::new(Generation::new(&config, for_requests)?));
-        Ok(Self { config: Arc::new(config), for_requests, current })
+    pub fn new(config: Config) -> anyhow::Result<Self> {
+        Self::with(Arc::new(Access::new(config)?), 1)
+    }
+
+    /// Other connections, with the same credentials.
+    pub fn apart(&self, for_requests: usize) -> anyhow::Result<Self> {
+        Self::with(self.access.clone(), for_requests)
+    }
+
+    fn with(access: Arc<Access>, for_requests: usize) -> anyhow::Result<Self> {
+        let current = Arc::new(Mutex::new(Generation::new(&access, for_requests)?));
+        Ok(Self { access, for_requests, current })
     }
 
     /// The client looks up the current connections for each request, so a watch that keeps it for hours uses new ones
@@ -96,7 +107,7 @@ impl Connections {
                 client.send(request).await.inspect(|response| clock::note(response.headers(), sent))
             }
         });
-        Client::new(forward, &self.config.default_namespace)
+        Client::new(forward, &self.access.config.default_namespace)
     }
 
     /// Sends later requests on new connections, unless they have been replaced since `sent_at` already. Requests in
@@ -104,7 +115,7 @@ impl Connections {
     pub fn replace_if_older_than(&self, sent_at: Instant) {
         let mut current = self.current.lock();
         if current.opened_at <= sent_at {
-            match Generation::new(&self.config, self.for_requests) {
+            match Generation::new(&self.access, self.for_requests) {
                 Ok(next) => *current = next,
                 Err(error) => tracing::warn!(%error, "cannot open new connections to the API server"),
             }
@@ -114,8 +125,9 @@ impl Connections {
 
 impl Generation {
     /// Watches have connections of their own, so that no request ever waits behind a watch's data.
-    fn new(config: &Config, for_requests: usize) -> anyhow::Result<Self> {
-        let dialer = Dialer::new(config)?;
+    fn new(access: &Access, for_requests: usize) -> anyhow::Result<Self> {
+        let config = &access.config;
+        let dialer = Dialer::new(config, access.tls()?)?;
         let watches = ConnectionGroup::new(dialer.clone(), 1);
         let requests = ConnectionGroup::new(dialer, for_requests);
         let send = tower::service_fn(move |request: Request<Body>| {
@@ -125,7 +137,7 @@ impl Generation {
         });
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer()?)
+            .option_layer(access.token.as_ref())
             .layer(config.extra_headers_layer()?)
             .service(send);
         Ok(Self { client: Client::new(service, &config.default_namespace), opened_at: Instant::now() })

@@ -2,6 +2,7 @@
 
 pub mod accepted;
 mod balancers;
+mod devices;
 mod needs;
 mod volume_limits;
 
@@ -73,9 +74,11 @@ pub async fn take(
         };
         let host = *numbers.get(pod.node_name())?;
         let view = Some(pod.view()).filter(|it| !it.finished)?;
+        let mut needs = needs::of(&spec, &view.namespace, &view.labels);
+        needs.unknown.extend(pod.is_in_a_group().then_some("a scheduling group"));
         let placed = PlacedPod {
             host,
-            needs: needs::of(&spec, &view.namespace, &view.labels),
+            needs,
             accepts: pod.annotations().get(names::ACCEPT).cloned(),
             priority: spec.priority.unwrap_or(0),
             started_in: pod.started_in(),
@@ -109,6 +112,9 @@ pub async fn take(
     let answers = workloads.chain(claims).chain(quotas).chain(jobs).collect();
     let mut cluster = Cluster { hosts, pods, budgets, answers, is_one_namespace: only.is_some() };
     balancers::add(kube, &mut cluster, only, may_go).await?;
+    if only.is_none() {
+        devices::add(kube, &mut cluster).await?;
+    }
     if moves_volumes && only.is_none() {
         volume_limits::add(kube, &mut cluster, &mounts).await?;
     }

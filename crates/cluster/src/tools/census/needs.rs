@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
 use kube::ResourceExt;
 use lifeboat_core::{
     model::selector::{Labels, Operator, Requirement, Selector},
-    predict::{AntiAffinityTerm, PlacedPod, PodNeeds, Spread, Toleration},
+    predict::{AntiAffinityTerm, PlacedPod, PodNeeds, Spread, ToleratedValue, Toleration},
 };
 
 use crate::objects::{self, resources::requests};
@@ -90,7 +90,13 @@ fn containers(spec: &PodSpec) -> impl Iterator<Item = &full::Container> {
 }
 
 fn toleration(it: &full::Toleration) -> Toleration {
-    let value = (it.operator.as_deref() != Some("Exists")).then(|| it.value.clone().unwrap_or_default());
+    let text = it.value.clone().unwrap_or_default();
+    let value = match (it.operator.as_deref(), text.parse()) {
+        (Some("Exists"), _) => ToleratedValue::Any,
+        (Some("Gt"), Ok(number)) => ToleratedValue::Above(number),
+        (Some("Lt"), Ok(number)) => ToleratedValue::Below(number),
+        _ => ToleratedValue::Equal(text),
+    };
     Toleration { key: it.key.clone().unwrap_or_default(), value, effect: it.effect.clone().unwrap_or_default() }
 }
 

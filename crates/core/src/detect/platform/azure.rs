@@ -38,6 +38,27 @@ fn notice(node: &NodeView, advisory: &Advisory, now: Timestamp) -> Notice {
         let id = format!("aks/{id}/{}", node.machine.boot_id.as_deref().unwrap_or_default());
         Notice::new(&id, cause, NODE_SOURCE, now, &format!("AKS reports: {}", head.trim()))
     };
+    let notice = scheduled_event(kind, status, date, now, new);
+    if notice.cause == Cause::Rebalance {
+        return notice;
+    }
+    let stated = date.filter(|_| status == "Scheduled");
+    let due = stated.or(advisory.reported_at).unwrap_or(now);
+    // Nobody clears the condition of a machine that has gone, so it can still be there when the machine is back.
+    let came_back =
+        node.ready.since.is_some_and(|since| since > due && advisory.reported_at.is_some_and(|at| at < since));
+    let is_over = now > due.plus(EVENT_LASTS) || (notice.cause == Cause::Maintenance && stated.is_some() && now > due);
+    Notice { withdrawn: came_back || is_over, ..notice }
+}
+
+/// What one of Azure's scheduled events comes to. `new` makes a notice from a cause, and a name for this stage of the event.
+pub(in crate::detect) fn scheduled_event(
+    kind: &str,
+    status: &str,
+    date: Option<Timestamp>,
+    now: Timestamp,
+    new: impl Fn(Cause, &str) -> Notice,
+) -> Notice {
     let reported = |id| Notice { informational: true, ..new(Cause::Rebalance, id) };
     let cause = match kind {
         "Preempt" => Cause::Interruption,
@@ -47,20 +68,13 @@ fn notice(node: &NodeView, advisory: &Advisory, now: Timestamp) -> Notice {
         "Freeze" => return reported("freeze"),
         _ => return reported("unknown"),
     };
-    let (notice, due) = match (status, date) {
-        ("Scheduled", Some(date)) => (new(cause, &format!("{kind}/{}", date.as_second())).by(date), date),
+    match (status, date) {
+        ("Scheduled", Some(date)) => new(cause, &format!("{kind}/{}", date.as_second())).by(date),
         // Without a date that can be read, the machine is going all the same.
         ("Started" | "Scheduled", _) => {
-            let notice = Notice { until: Some(now.plus(EVENT_LASTS)), ..new(cause, &format!("{kind}/{status}")) };
-            let is_going_now = cause == Cause::Interruption && status == "Started";
-            (Notice { deadline: is_going_now.then_some(now), ..notice }, advisory.reported_at.unwrap_or(now))
+            let deadline = (cause == Cause::Interruption && status == "Started").then_some(now);
+            Notice { deadline, until: Some(now.plus(EVENT_LASTS)), ..new(cause, &format!("{kind}/{status}")) }
         }
-        _ => return reported("unknown"),
-    };
-    // Nobody clears the condition of a machine that has gone, so it can still be there when the machine is back.
-    let came_back =
-        node.ready.since.is_some_and(|since| since > due && advisory.reported_at.is_some_and(|at| at < since));
-    let is_over = now > due.plus(EVENT_LASTS)
-        || (cause == Cause::Maintenance && status == "Scheduled" && date.is_some() && now > due);
-    Notice { withdrawn: came_back || is_over, ..notice }
+        _ => reported("unknown"),
+    }
 }

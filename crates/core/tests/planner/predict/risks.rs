@@ -6,7 +6,7 @@ use lifeboat_core::{
         reads::{Answer, QuotaView, Read, Value},
         workload::{Obstacle, WorkloadState},
     },
-    predict::{Cluster, PlacedPod, Spread, Supposition, Toleration},
+    predict::{Cluster, PlacedPod, Spread, Supposition, ToleratedValue, Toleration},
     util::time::secs,
 };
 
@@ -31,7 +31,11 @@ fn taint(cluster: &mut Cluster, effect: &str) {
 }
 
 fn tolerating(value: Option<&str>) -> Vec<Toleration> {
-    vec![Toleration { key: "gpu".into(), value: value.map(str::to_owned), effect: String::new() }]
+    vec![Toleration {
+        key: "gpu".into(),
+        value: value.map_or(ToleratedValue::Any, |it| ToleratedValue::Equal(it.into())),
+        effect: String::new(),
+    }]
 }
 
 fn verdict(change: fn(&mut Cluster)) -> String {
@@ -273,4 +277,17 @@ fn what_cannot_be_known_is_not_called_safe() {
             "?",
         ),
     ]);
+}
+
+#[test]
+fn a_toleration_that_compares_numbers_covers_the_values_beyond_its_own() {
+    let has_room = |value| {
+        let mut cluster = cluster_with("Deployment");
+        taint(&mut cluster, "NoSchedule");
+        cluster.hosts[1].view.taints[0].value = Some("950".into());
+        cluster.pods[0].needs.tolerations = vec![Toleration { key: "gpu".into(), value, effect: String::new() }];
+        risks_of_web(&cluster, "", Supposition { notice: &warning(), takes_turns: false }).is_empty()
+    };
+    use ToleratedValue::*;
+    assert_eq!([Above(900), Above(950), Below(951), Below(950)].map(has_room), [true, false, true, false]);
 }

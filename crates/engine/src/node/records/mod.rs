@@ -333,7 +333,12 @@ impl Records {
             Some(closed) => cx.cache.put_closed(ClosedRecord::of(closed, &closed.status, closed.digest.clone())),
             None if view.managed => {
                 let status = drain.as_ref().map(|drain| Status::clone(&drain.status)).unwrap_or_default();
-                self.cancelled.record_deleted(&view, receipts::of(&view.notices), status, cx.effects.now.wall);
+                self.cancelled.record_deleted(
+                    &view,
+                    receipts::of_cancelled(&view.notices),
+                    status,
+                    cx.effects.now.wall,
+                );
             }
             None => {}
         }

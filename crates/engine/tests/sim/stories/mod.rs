@@ -1,5 +1,6 @@
 //! Stories that are written out, for what random ones reach too seldom. `script.rs` says how to write one.
 
+mod agents;
 mod brake;
 mod claims;
 mod costs;

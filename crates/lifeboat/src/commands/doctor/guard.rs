@@ -1,14 +1,18 @@
-//! Whether the API server is set to ask the eviction guard. The guard fails open, so nothing else would show a gap.
+//! Whether the API server asks the eviction guard, and gets an answer. The guard fails open, so nothing else would show a gap.
 
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use kube::{ResourceExt, api::ListParams};
-use lifeboat_cluster::kube::Kube;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::{
+    ResourceExt,
+    api::{EvictParams, ListParams, PostParams},
+};
+use lifeboat_cluster::{kube::Kube, objects};
 use reqwest::Url;
 
 use super::{CheckResult, CheckStatus};
-use crate::guard::token;
+use crate::guard::{PROBE, PROBE_ANSWER, token};
 
 const CHECK: &str = "eviction guard";
 pub const WEBHOOK: &str = "evictions.lifeboat.sh";
@@ -39,10 +43,36 @@ pub async fn check(kube: &Kube) -> anyhow::Result<CheckResult> {
                 "run the chart's hooks or `lifeboat guard-certificate`",
             )
         }
-        Some((name, _)) => CheckResult::ok(CHECK, format!("{name} is registered")),
+        Some((name, webhook)) => probe(kube, &name, webhook).await?,
         None => {
             let detail = format!("the leader serves it, but no mutating webhook called {WEBHOOK} is registered");
             CheckResult::new(CHECK, CheckStatus::Failed, detail, "set the chart's evictionGuard.enabled")
+        }
+    })
+}
+
+/// Admission comes before the API server looks for the pod, so a 404 means that the guard was not heard.
+async fn probe(kube: &Kube, name: &str, webhook: MutatingWebhook) -> anyhow::Result<CheckResult> {
+    let selector = objects::selector(webhook.namespace_selector.unwrap_or_default());
+    let covered = |it: Namespace| {
+        (it.metadata.deletion_timestamp.is_none() && selector.matches(it.labels())).then(|| it.name_any())
+    };
+    let Some(namespace) = kube.list(&kube.all(), ListParams::default(), covered).await?.into_iter().next() else {
+        let detail = format!("the namespaceSelector of {name} matches no namespace, so every eviction passes");
+        return Ok(CheckResult::new(CHECK, CheckStatus::Warning, detail, "correct evictionGuard.namespaceSelector"));
+    };
+    let dry_run = EvictParams { post_options: PostParams { dry_run: true, field_manager: None }, delete_options: None };
+    Ok(match kube.write(kube.within::<Pod>(&namespace).evict(PROBE, &dry_run)).await {
+        Err(failure) if failure.to_string().contains(PROBE_ANSWER) => {
+            CheckResult::ok(CHECK, format!("{name} is registered, and answered a dry-run eviction"))
+        }
+        Err(failure) if !failure.is_not_found() => return Err(failure.into()),
+        _ => {
+            let detail =
+                format!("{name} is registered, but did not answer a dry-run eviction, so every eviction passes");
+            let fix = "open the guard's port to the API server. With an overlay network, set hostNetwork. Just after an \
+                       install, wait two minutes for the pods to get their certificate";
+            CheckResult::new(CHECK, CheckStatus::Failed, detail, fix)
         }
     })
 }

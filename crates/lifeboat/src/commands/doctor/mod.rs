@@ -1,6 +1,7 @@
 //! `lifeboat doctor`. Cloud wiring is judged by what the leader reports on its Lease, so it is tested with the
 //! controller's own credentials, and no notice is consumed.
 
+mod agents;
 mod drill;
 mod guard;
 mod karpenter;
@@ -67,7 +68,9 @@ pub async fn doctor(kube: &Kube, args: DoctorArgs) -> anyhow::Result<Exit> {
         .extend(permissions::check(kube).await.unwrap_or_else(|it| vec![CheckResult::unchecked("permissions")(it)]));
     if let Some(lease) = leader(kube, &mut findings).await? {
         let report = &lease.report();
-        findings.extend(providers(report));
+        let agents = agents::check(kube, report).await.unwrap_or_else(|it| vec![CheckResult::unchecked("agents")(it)]);
+        findings.extend(providers(report, !agents.is_empty()));
+        findings.extend(agents);
         findings.extend(policy(&lease));
         findings.extend(notifications(&lease));
         findings.extend(pause(kube, &lease).await);
@@ -150,9 +153,9 @@ async fn leader(kube: &Kube, findings: &mut Vec<CheckResult>) -> anyhow::Result<
     Ok(Some(lease.clone()))
 }
 
-fn providers(report: &ReplicaReport) -> Vec<CheckResult> {
-    if report.providers.is_empty() {
-        let fix = "to hear of interruptions and to get proof, set a queue, a subscription, azure.clientId, a Redfish inventory or a fence webhook";
+fn providers(report: &ReplicaReport, has_agents: bool) -> Vec<CheckResult> {
+    if report.providers.is_empty() && !has_agents {
+        let fix = "to hear of interruptions, set agent.enabled; to get proof, set a queue, a subscription, azure.clientId, a Redfish inventory or a fence webhook";
         return vec![CheckResult::new(
             "sources",
             CheckStatus::Warning,

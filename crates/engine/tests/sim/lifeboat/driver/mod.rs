@@ -1,5 +1,6 @@
 //! Plays a story against the real engine: one queue of events in simulated time, with the weather in between.
 
+mod agents;
 mod requests;
 mod watches;
 
@@ -57,6 +58,8 @@ pub struct Run<'a> {
     /// The writes that only a plan which nothing had asked for led to.
     pub unasked_writes: Vec<String>,
     records: Records,
+    /// By host, if the story has any.
+    agents: Vec<agents::Agent>,
     trace: Trace,
     pause: Option<Pause>,
     is_reloaded: bool,
@@ -82,6 +85,7 @@ struct Leader {
 enum Feed {
     Nodes,
     Leases,
+    Agents,
     Budgets,
     OpenRecords,
     ClosedRecords,
@@ -109,6 +113,7 @@ impl<'a> Run<'a> {
             reboots: Vec::new(),
             unasked_writes: Vec::new(),
             records: Records::default(),
+            agents: Vec::new(),
             trace: Trace::default(),
             pause: None,
             is_reloaded: false,
@@ -273,6 +278,7 @@ impl<'a> Run<'a> {
         self.schedule(now + SECOND, Due::Second);
         self.run_the_rolls_command();
         self.world.tick();
+        self.run_the_agents();
         for pod in drainers::due(&mut self.world) {
             self.schedule(now + 1, Due::Eviction(Box::new(Admission::new(&self.world, pod))));
         }
@@ -390,6 +396,11 @@ impl<'a> Run<'a> {
             if host.has_lease {
                 engine.handle(now, Input::Heartbeat(node_name(index), stamp(host.heartbeat)));
             }
+        }
+        for (index, report) in
+            self.agents.iter().enumerate().filter_map(|(index, it)| Some((index, it.stored.clone()?)))
+        {
+            engine.handle(now, Input::Agent(Change::Found(Box::new((node_name(index), report)))));
         }
         for budget in (0..world.controllers.len()).filter_map(|workload| objects::budget(world, workload)) {
             engine.handle(now, Input::Budget(Change::Found(Box::new(budget))));

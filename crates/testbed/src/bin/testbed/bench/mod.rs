@@ -1,5 +1,6 @@
 //! The benchmark. Every time is taken from outside, by the testbed's own watch on the API server.
 
+mod agent;
 mod capacity;
 mod commands;
 mod contender;
@@ -54,6 +55,7 @@ pub enum Workload {
     Services,
     Waiting,
     Evictions,
+    Agent,
 }
 
 #[derive(Args)]
@@ -118,6 +120,7 @@ pub async fn run(setup: Setup) -> Result<()> {
             Workload::Services => services::run(&setup).await?,
             Workload::Waiting => waiting::run(&setup).await?,
             Workload::Evictions => evictions::run(&setup).await?,
+            Workload::Agent => agent::run(&setup).await?,
         }
     }
     Ok(())

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use lifeboat_testbed::{
     Options, Replica, Testbed,
+    cloud::metadata,
     fleet::Platform,
-    manifests::{START_SECONDS, With, node_drain, pods},
+    manifests::{START_SECONDS, With, cluster_object, node_drain, pods},
     notices::from_now,
     pause, replica,
 };
@@ -17,7 +18,7 @@ const SECONDS: f64 = 10.0;
 const ROUNDS: usize = 5;
 
 pub async fn run(setup: &Setup) -> Result<()> {
-    let bed = Testbed::start(Options { lifelike: true, ..options(false) }).await?;
+    let bed = Testbed::start(Options { lifelike: true, values: metadata::ENABLED, ..options(false) }).await?;
     let nodes = names("node", 5000);
     let finished = |node: &String| {
         let digest = json!({"node": node, "finishedAt": from_now(0), "receipts": "ba7816bf8f01cfea:1798221600000"});
@@ -38,7 +39,16 @@ pub async fn run(setup: &Setup) -> Result<()> {
                 .await?;
         }
     }
-    Ok(())
+    // An agent at rest has no connection to the API server, so its report is all that the controller sees of it.
+    let report = |node: &String| {
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": "00000000-0000-0000-0000-000000000000"});
+        cluster_object("lifeboat.sh/v1alpha1", "AgentReport", node, json!({}))
+            .with(json!({"metadata": {"ownerReferences": [owner]}}))
+    };
+    bed.apply_all(nodes.iter().map(report)).await?;
+    print!("the same, with an agent's report for each node: ");
+    measure(&bed, bed.lifeboat().flags(&["--expect-agents"]).leading().await?, setup.rounds.unwrap_or(ROUNDS)).await
 }
 
 async fn measure(bed: &Testbed, lifeboat: Replica, rounds: usize) -> Result<()> {
