@@ -20,3 +20,6 @@ tofu() {
     *) command tofu "$@" ;;
   esac
 }
+
+# The cluster's node resource group is not locked.
+az() { [ "$1 $2" = "aks show" ] && echo Unrestricted; }

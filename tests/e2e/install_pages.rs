@@ -7,6 +7,7 @@ use lifeboat_testbed::{
     cloud::{
         azure::Azure,
         gcp::{SUBSCRIPTION, TOPIC},
+        metadata::Metadata,
         moto::Moto,
     },
     process::{self, Process},
@@ -18,11 +19,17 @@ use crate::prelude::*;
 
 type Variables = Vec<(String, String)>;
 
+/// The page's blocks of code in this language.
+fn blocks(page: &str, language: &str) -> Result<Vec<String>> {
+    let page = std::fs::read_to_string(repository().join("docs").join(page))?;
+    let blocks = page.split("```").skip(1).step_by(2);
+    Ok(blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect())
+}
+
 /// The page's `sh` blocks, a command at a time.
 fn commands(page: &str) -> Result<Vec<String>> {
-    let page = std::fs::read_to_string(repository().join("docs").join(page))?.replace("\\\n", "");
-    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
-    Ok(blocks.flat_map(str::lines).map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect())
+    let script = blocks(page, "sh")?.concat().replace("\\\n", "");
+    Ok(script.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect())
 }
 
 /// A shell that has the variables of the commands before it.
@@ -47,9 +54,31 @@ async fn copy_the_checkout(bed: &Testbed) -> Result<()> {
     process::run(bash).await?.success().map(drop)
 }
 
-/// Returns what the commands printed. In a kubelet's place, it runs the controller as the Deployment says.
+/// Starts an agent for each node, if the chart has made their DaemonSet.
+async fn start_agents(bed: &Testbed) -> Result<Vec<(Process, Metadata)>> {
+    let mut agents = Vec::new();
+    if bed.get("/apis/apps/v1/namespaces/lifeboat/daemonsets/lifeboat-agent").await.is_ok() {
+        for node in items(&bed.get("/api/v1/nodes").await?["items"]) {
+            let platform = match text(&node["spec"]["providerID"]).split(':').next() {
+                Some("aws") => Platform::Ec2,
+                Some("gce") => Platform::Gce,
+                _ => Platform::Azure,
+            };
+            let metadata = Metadata::start(platform).await?;
+            agents.push((bed.agent(text(&node["metadata"]["name"]), &metadata, &[]).await?, metadata));
+        }
+    }
+    Ok(agents)
+}
+
+/// Returns what the commands printed. In a kubelet's place, it runs the controller and the agents as the chart says.
 async fn follow(bed: &Testbed, page: &str, variables: Variables) -> Result<String> {
     copy_the_checkout(bed).await?;
+    bed.plane.write("checkout/values.yaml", blocks(page, "yaml")?.first().map_or("", String::as_str))?;
+    // A namespace that Helm creates has no level.
+    let unlabelled = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": null}}});
+    bed.patch("/api/v1/namespaces/lifeboat", unlabelled).await?;
+    let mut agents = Vec::new();
     let (mut printed, mut is_outdated, mut _controller, mut _by_hand) = (String::new(), false, None, None);
     for line in commands(page)? {
         is_outdated |= line.starts_with("helm ");
@@ -61,6 +90,9 @@ async fn follow(bed: &Testbed, page: &str, variables: Variables) -> Result<Strin
             continue;
         }
         if line.starts_with("lifeboat ") && std::mem::take(&mut is_outdated) {
+            if agents.is_empty() {
+                agents = start_agents(bed).await?;
+            }
             _controller.take().iter().try_for_each(|earlier: &Replica| earlier.signal("TERM"))?;
             let cloud =
                 variables.iter().filter(|(name, _)| !name.starts_with("LIFEBOAT_") || name.ends_with("_ENDPOINT"));
@@ -152,7 +184,8 @@ async fn eks_beside_another_clusters_stack() -> Result<()> {
 
     assert_has(&follow(&bed, "install-eks.md", variables.clone()).await?, "ok    drill: recorded");
 
-    let for_another = format!("CLUSTER=other; {}", commands("install-eks.md")?[0]);
+    let deploy = commands("install-eks.md")?.into_iter().find(|line| line.starts_with("aws cloudformation deploy"));
+    let for_another = format!("CLUSTER=other; {}", deploy.context("no stack is made")?);
     process::run(shell(&bed, &variables, &for_another)?).await?.success()?;
     let queues = moto.sqs.list_queues().queue_name_prefix("lifeboat-").send().await?;
     assert_eq!(queues.queue_urls().len(), 4, "each has its queue and its dead letters");
