@@ -142,6 +142,26 @@ async fn it_writes_nothing_while_nothing_changes_even_across_a_crash() -> Result
 }
 
 #[tokio::test]
+async fn it_writes_its_report_again_if_someone_deletes_it() -> Result<()> {
+    let Scene { bed, metadata, agent: _agent, lifeboat: _lifeboat } = &scene(Platform::Ec2, &[]).await?;
+    // A young agent with an event looks at its report often.
+    metadata.interrupt(from_now(600));
+    bed.record_in("victim", "Drained").await?;
+
+    bed.delete(&format!("{REPORTS}/victim")).await?;
+
+    until("it is back", async || bed.get(&format!("{REPORTS}/victim")).await.is_ok()).await
+}
+
+#[tokio::test]
+async fn status_names_the_agents_as_a_source() -> Result<()> {
+    let bed = Testbed::with_values(&[], ENABLED).await?;
+    let _lifeboat = bed.lifeboat().cloud(Vec::new()).flags(&["--expect-agents"]).leading().await?;
+    let says_so = async || bed.cli(&["status"]).await.is_ok_and(|it| words(&it.stdout).contains("Sources: the agents"));
+    until("it says so", says_so).await
+}
+
+#[tokio::test]
 async fn doctor_names_a_node_that_never_had_an_agent_and_one_whose_agent_has_stopped() -> Result<()> {
     let Scene { agent, bed, metadata: _metadata, lifeboat: _lifeboat } = &scene(Platform::Ec2, &[]).await?;
     bed.fleet.add_all(&["metal"], Platform::Metal).await?;

@@ -66,6 +66,19 @@ async fn its_endpoint_is_not_ready_while_the_pod_still_runs() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_pod_that_a_service_tells_from_its_peers_is_evicted_at_once() -> Result<()> {
+    let leaders = service("leader").with(json!({"spec": {"selector": {"app": "web", "role": "leader"}}}));
+    let (bed, pod) = spread(deployment("web", 1), 2, &[service("web"), leaders]).await?;
+    bed.patch(&format!("{PODS}/{pod}"), json!({"metadata": {"labels": {"role": "leader"}}})).await?;
+    let _lifeboat = bed.lifeboat().leading().await?;
+
+    bed.apply(node_drain("work", "victim")).await?;
+
+    assert_eq!(withdrawn_for(&bed).await?, [None]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_cancelled_drain_restores_the_condition_before_the_kubelet_would() -> Result<()> {
     let (bed, pod) = one_of_two().await?;
     let _lifeboat = bed.lifeboat().policy(SLOWLY)?.leading().await?;

@@ -132,15 +132,23 @@ fn begin(leaver: &Leaver, answers: &Answers) -> (WithdrawalStep, Option<Timestam
     }
 }
 
-/// Whether a Service would send the pod's requests to another pod.
+/// Whether its Services would send the pod's requests to another pod.
 fn would_help(leaver: &Leaver, answers: &Answers) -> Answer<bool> {
     let pod = leaver.pod;
-    let is_selected = |services: &Vec<_>| services.iter().any(|it| pod.follows_readiness_in(it));
-    match (answers.services(pod.namespace.clone()).map(is_selected), pod.replicator().or(pod.service_workload())) {
-        (Answer::Known(true), _) if leaver.is_replaced => Answer::Known(true),
-        (Answer::Known(true), Some(key)) => answers.workload(key).map(|workload| has_a_peer(leaver, workload)),
-        (Answer::Known(_), _) => Answer::Known(false),
-        (unknown, _) => unknown,
+    let services: Vec<_> = match answers.services(pod.namespace.clone()) {
+        Answer::Known(services) => services.iter().filter(|it| pod.follows_readiness_in(it)).collect(),
+        unknown => return unknown.map(|_| false),
+    };
+    let Some(key) = pod.replicator().or(pod.service_workload()).filter(|_| !services.is_empty()) else {
+        return Answer::Known(false);
+    };
+    // A Service that tells the workload's pods apart may have no other, and a leader hands over only at SIGTERM.
+    let selects_its_peers = |workload: &WorkloadState| {
+        services.iter().flat_map(|it| it.selector.keys()).all(|key| !workload.varying_labels.contains(key))
+    };
+    match answers.workload(key) {
+        answer if leaver.is_replaced => Answer::Known(answer.known().is_none_or(selects_its_peers)),
+        answer => answer.map(|workload| selects_its_peers(workload) && has_a_peer(leaver, workload)),
     }
 }
 

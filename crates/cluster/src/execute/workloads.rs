@@ -7,6 +7,7 @@ use kube::{ResourceExt, api::ListParams};
 use lifeboat_core::{
     model::{
         pod::PodView,
+        selector::Labels,
         workload::{
             DetachedPod, MOST_LISTED_REPLICAS, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef,
             WorkloadState,
@@ -52,6 +53,9 @@ pub struct Workload {
     /// By name.
     members: BTreeMap<String, Member>,
     pod_size: Option<Resources>,
+    /// Those of the first pod that was seen, and the keys in which any other has differed from them.
+    labels: Option<Labels>,
+    varying_labels: BTreeSet<String>,
     last_pod_went_at: Option<Timestamp>,
     last_stopped_at: Option<Timestamp>,
 }
@@ -88,8 +92,10 @@ impl Workload {
     }
 
     pub fn without_pods(key: &WorkloadRef, spec: WorkloadSpec) -> Self {
-        let (listed_at, members, pod_size, last_pod_went_at, last_stopped_at) = Default::default();
-        Self { key: key.clone(), spec, listed_at, members, pod_size, last_pod_went_at, last_stopped_at }
+        let (listed_at, members, pod_size, labels, varying_labels, last_pod_went_at, last_stopped_at) =
+            Default::default();
+        let key = key.clone();
+        Self { key, spec, listed_at, members, pod_size, labels, varying_labels, last_pod_went_at, last_stopped_at }
     }
 
     /// A selector may match another workload's pods too, so only those that name this one count.
@@ -108,6 +114,9 @@ impl Workload {
         for (name, least) in self.pod_size.get_or_insert_with(|| size.clone()) {
             *least = least.min(size.get(name).copied().unwrap_or(0.0));
         }
+        let first = self.labels.get_or_insert_with(|| view.labels.clone());
+        let varying = first.keys().chain(view.labels.keys()).filter(|key| first.get(*key) != view.labels.get(*key));
+        self.varying_labels.extend(varying.cloned());
         let member = match (view.termination, view.detached_at, pod.as_ready()) {
             (Some(_), ..) => Member::Stopping,
             (None, None, None) if view.withdrawn_at.is_some() => Member::Stopping,
@@ -141,6 +150,7 @@ impl Workload {
             is_tied_to_a_node: spec.placement.is_tied_to_a_node,
             min_ready: spec.min_ready,
             pod_size: self.pod_size.clone().unwrap_or_default(),
+            varying_labels: self.varying_labels.clone(),
             last_pod_went_at: self.last_pod_went_at,
             last_stopped_at: self.last_stopped_at,
             is_unsettled: spec.is_unsettled,

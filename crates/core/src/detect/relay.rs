@@ -39,6 +39,8 @@ struct Sighting {
     event: MachineEvent,
     /// Its times have been moved to the API server's clock, and do not change again.
     is_reported: bool,
+    /// The boot in which an earlier agent saw it.
+    resumed_from: Option<Box<Machine>>,
 }
 
 /// One good read of a topic.
@@ -52,10 +54,12 @@ pub struct TopicReading {
 impl Relay {
     /// Goes on from what an earlier agent `stored`, so that a restart moves no deadline and withdraws nothing.
     pub fn new(topics: &[Topic], stored: Option<&AgentState>, machine: &Machine) -> Self {
-        let stored = stored.filter(|stored| stored.is_about(machine)).map_or(&[][..], |stored| &stored.events);
+        let stored = stored.filter(|stored| stored.is_about(machine));
         let resumed = |topic: &Topic| {
-            let own = stored.iter().filter(|event| event.topic == *topic);
-            let events = own.map(|event| Sighting { event: event.clone(), is_reported: true }).collect();
+            let own = stored.iter().flat_map(|stored| &stored.events).filter(|event| event.topic == *topic);
+            let resumed_from = || stored.and_then(|stored| stored.machine.clone());
+            let events = own.map(|it| Sighting { event: it.clone(), is_reported: true, resumed_from: resumed_from() });
+            let events = events.collect();
             (*topic, TopicState { events, ..TopicState::default() })
         };
         Self(topics.iter().map(resumed).collect())
@@ -92,6 +96,12 @@ impl Relay {
 
     /// What to store. The API server's clock is `ahead_by` of the agent's.
     pub fn report(&mut self, machine: &Machine, ahead_by: SignedDuration) -> AgentState {
+        // Just after a reboot, the Node still names the boot before. What the service shows of that is seen anew, as late.
+        for state in self.0.values_mut() {
+            let count = state.events.len();
+            state.events.retain(|it| it.resumed_from.as_ref().is_none_or(|boot| boot.is_same_boot(machine)));
+            state.read_at = state.read_at.filter(|_| state.events.len() == count);
+        }
         for sighting in self.0.values_mut().flat_map(|state| &mut state.events).filter(|it| !it.is_reported) {
             let event = &mut sighting.event;
             event.seen_at = event.seen_at.plus(ahead_by);
@@ -126,7 +136,7 @@ impl TopicState {
             if self.events.iter().all(|known| !known.event.says_the_same_as(&event)) {
                 let clock_ahead_seconds = reading.clock_ahead_by.filter(|_| event.at.is_some()).and_then(whole_seconds);
                 let event = MachineEvent { seen_at: now, seen_late, clock_ahead_seconds, ..event };
-                self.events.push(Sighting { event, is_reported: false });
+                self.events.push(Sighting { event, is_reported: false, resumed_from: None });
                 has_changed = true;
             }
         }

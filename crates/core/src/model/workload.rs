@@ -1,6 +1,9 @@
 //! A workload: the Deployment, StatefulSet or other object that keeps some pods running.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +75,8 @@ pub struct WorkloadState {
     pub min_ready: SignedDuration,
     /// What the smallest of its pods takes of a quota, by the names `pods`, `requests.NAME` and `limits.NAME`.
     pub pod_size: Resources,
+    /// The keys of the labels in which its pods differ, as when one of them is labelled as the leader.
+    pub varying_labels: BTreeSet<String>,
     /// Its own rollout may take all its pods at once, as with `Recreate`. So its authors accept a moment with none.
     pub accepts_a_gap: bool,
     /// Why it cannot run one pod more than it has now.

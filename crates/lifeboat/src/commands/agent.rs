@@ -1,6 +1,6 @@
 //! `lifeboat agent`: reads this machine's metadata service, and relays what it announces in the node's AgentReport.
 //!
-//! It keeps no connection to the API server, and makes no request there while nothing changes.
+//! It keeps no connection to the API server, and writes nothing there while nothing changes.
 
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,8 @@ const EVENT_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Just after a reboot, the Node may still name the boot before. For this long, a report with events is looked at again.
 const NODE_MAY_LAG: Duration = Duration::from_secs(120);
+/// Someone may have deleted or overwritten the report. Each agent adds up to as much again, so that they spread out.
+const REREAD_AFTER: Duration = Duration::from_secs(300);
 
 struct Agent {
     /// It makes no request itself. Each write has a connection of its own, which cannot have died while it was idle.
@@ -152,10 +154,15 @@ impl Agent {
 
     async fn keep_relaying(&self, known: &mut Known) {
         let (mut retry_in, mut told) = (None, String::new());
+        let at_rest = REREAD_AFTER + REREAD_AFTER.mul_f64(f64::from(self.started.0.subsec_nanosecond()).abs() / 1e9);
         loop {
             let names_a_boot = known.stored.as_ref().is_some_and(|stored| stored.machine.is_some());
             let look_again = (names_a_boot && self.started.1.elapsed() < NODE_MAY_LAG).then_some(WRITE_TIMEOUT);
-            let _ = timeout(retry_in.or(look_again).unwrap_or(Duration::MAX), self.changed.notified()).await;
+            let pause = retry_in.or(look_again);
+            tokio::select! {
+                () = self.changed.notified() => {}
+                () = async { sleep(pause.unwrap_or(at_rest)).await; self.reread(known).await } => {}
+            }
             if !self.relay.lock().has_a_report() {
                 continue;
             }
@@ -169,6 +176,16 @@ impl Agent {
                     Some(retry_in.map_or(FIRST_PAUSE, |pause: Duration| pause * 2).min(longest))
                 }
             };
+        }
+    }
+
+    async fn reread(&self, known: &mut Known) {
+        // After a failed write nothing is known to be stored, and the next write must not wait for a read.
+        if known.stored.is_some()
+            && let Ok(kube) = self.kube.apart()
+            && let Ok(Ok(stored)) = timeout(WRITE_TIMEOUT, agent_reports::stored(&kube, &known.node)).await
+        {
+            known.stored = stored;
         }
     }
 

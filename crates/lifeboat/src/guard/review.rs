@@ -92,8 +92,9 @@ impl DecodedReview {
                 };
                 response["patchType"] = json!("JSONPatch");
                 response["patch"] = json!(ByteString(json!([change]).to_string().into_bytes()));
-                response["warnings"] =
-                    json!(["Lifeboat replaces this pod first, and evicts it once its replacement is Ready"]);
+                let later =
+                    "Lifeboat evicts this pod later: once any finishFirst is over, and its replacement is Ready";
+                response["warnings"] = json!([later]);
             }
         }
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

@@ -82,6 +82,14 @@ fn a_restarted_agent_reports_what_its_predecessor_did() {
 }
 
 #[test]
+fn what_was_seen_before_a_reboot_is_not_passed_on_to_the_next_boot() {
+    let boot = |id: &str| Machine { boot_id: Some(id.into()), ..Machine::default() };
+    let stored = AgentState { machine: Some(Box::new(boot("old"))), ..state_with(preempted()) };
+    let mut relay = Relay::new(&[Topic::GcePreempted], Some(&stored), &boot("old"));
+    assert_eq!(relay.report(&boot("new"), secs(0)).events, []);
+}
+
+#[test]
 fn its_first_sight_is_given_on_the_api_servers_clock() {
     let mut relay = relay(None);
     reads(&mut relay, 100, &[preempted()]);

@@ -44,26 +44,6 @@ pub(super) static FAULTS: &[KnownFault] = &[
             case.pods().any(was_put_off) && case.pods().any(has_failed)
         },
     },
-    // A false message that a machine is going down moves its pods, and the node is given back when it outlives that. If
-    // the machine then dies for another reason, the pods that have landed on it meanwhile move too.
-    KnownFault {
-        name: "node is emptied for a false message, refilled and then lost",
-        rules: &[Rule::MorePodsMoved],
-        is_cause: |case| {
-            let was_refilled = |pod: &Pod| {
-                let Some((stop, index)) = pod.stop.filter(|stop| stop.by == Actor::Lifeboat).zip(pod.node) else {
-                    return false;
-                };
-                let (node, is_later) = (&case.history.nodes[index], |it: &&Pod| {
-                    it.workload == pod.workload && it.placed_at > Some(stop.at)
-                });
-                let was_lost = |it: &Pod| it.runs.iter().any(|run| matches!(run.end, Some((_, End::WithItsMachine))));
-                node.has_notice(&[NoticeKind::Guess], stop.at)
-                    && case.history.pods_on(index).filter(is_later).any(was_lost)
-            };
-            case.history.pods.iter().any(was_refilled)
-        },
-    },
     // Nothing tells how long a Job still needs. It is told to stop while it can have its grace, and at once if the cloud
     // says that the machine is going down and states no time.
     KnownFault {

@@ -35,6 +35,7 @@ struct Overview {
     standby: Option<Replica>,
     dry_run: bool,
     sources: Vec<Provider>,
+    expects_agents: bool,
     witnesses: Vec<Provider>,
     /// The nodes whose witness is distrusted.
     distrusted: Vec<String>,
@@ -175,6 +176,7 @@ impl Overview {
             standby: standby.filter(|it| it.holder() != lease.holder()).as_ref().map(Replica::of),
             dry_run,
             sources,
+            expects_agents: lease.report().agent_labels.is_some(),
             witnesses,
             distrusted: notes.distrusted,
             silent: notes.silent,

@@ -22,10 +22,15 @@ pub fn draw(overview: &Overview, now: Timestamp) -> String {
     let distrusted = overview.distrusted.first().map(|first| {
         format!("the power readings of {}, such as {}", count(overview.distrusted.len(), "node"), plain(first))
     });
+    let sources = match (overview.expects_agents, &overview.sources) {
+        (true, sources) if sources.is_empty() => "the agents, which `lifeboat doctor` tests".to_owned(),
+        (true, sources) => format!("{}, and the agents", providers(sources, "")),
+        (false, sources) => providers(sources, "none but the Nodes themselves"),
+    };
     let facts = [
         ("Leader", Some(leader.unwrap_or_else(|| paint(BAD, NO_CONTROLLER)))),
         ("Standby", if_led(overview.standby.as_ref().map_or_else(|| paint(DOUBTFUL, "none"), replica))),
-        ("Sources", if_led(providers(&overview.sources, "none but the Nodes themselves"))),
+        ("Sources", if_led(sources)),
         ("Witnesses", if_led(providers(&overview.witnesses, "none, so a dead node needs `lifeboat fence`"))),
         ("Distrusted", distrusted.map(|it| paint(DOUBTFUL, it))),
         ("Policy", overview.policy_problem.as_ref().map(|it| paint(BAD, format!("refused: {}", plain(it))))),
