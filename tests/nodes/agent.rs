@@ -16,6 +16,16 @@ use crate::{
 
 const PODS: usize = 45;
 
+/// What `kubectl top` would show, in MiB.
+async fn working_set(cluster: &Cluster) -> Result<f64> {
+    eventually("the kubelet has measured the agent", PATIENCE, async || {
+        let summary = cluster.get(&format!("{NODES}/m1/proxy/stats/summary?only_cpu_and_memory=true")).await.ok()?;
+        let pod = items(&summary["pods"]).iter().find(|pod| text(&pod["podRef"]["name"]).contains("-agent-"))?;
+        Some(pod["containers"][0]["memory"]["workingSetBytes"].as_f64()? / 1024.0 / 1024.0)
+    })
+    .await
+}
+
 #[tokio::test]
 async fn a_preemption_is_relayed_and_every_pod_has_a_true_outcome_after_the_power_is_cut() -> Result<()> {
     let cluster =
@@ -28,6 +38,7 @@ async fn a_preemption_is_relayed_and_every_pod_has_a_true_outcome_after_the_powe
         format!("--set=replicas=0,agent.enabled=true,agent.cloud=gcp,agent.metadataEndpoint={}", metadata.server.url);
     helm(&cluster, &["install", "lifeboat", CHART, &values]).await?;
     until("the agent has reported", async || cluster.get(&format!("{REPORTS}/m1")).await.is_ok()).await?;
+    println!("the kubelet counts {:.1} MiB as the agent's working set", working_set(&cluster).await?);
     let _lifeboat = cluster.lifeboat().leading().await?;
     let kinds: [&[&str]; 3] = [&[], &["-takes=5s"], &["-on-term=ignore"]];
     cluster

@@ -78,19 +78,18 @@ impl TouchedPods<'_> {
         self.touched().filter_map(|pod| ends_at(&pod)).max().map(|at| at.plus(COUNTED_WITHIN))
     }
 
-    /// Whether the workload lost anything with it.
+    /// Whether the workload lost anything with it. Kubernetes takes `Ready` from every pod of a node that it gives up.
     fn counts(&self, pod: &PodEntry) -> bool {
         match pod.runs_once {
             true => !(pod.code() == Some(Code::EndedByItself) && pod.has_ended_cleanly()),
-            false => self.was_at_work(pod),
+            false => {
+                let was_ready_until = |at: Timestamp| pod.unready_since.is_none_or(|since| since >= at.minus(secs(2)));
+                pod.ready
+                    || (self.lost_at(pod).is_some_and(was_ready_until)
+                        && pod.code() != Some(Code::NeverStarted)
+                        && !pod.late)
+            }
         }
-    }
-
-    /// Kubernetes takes `Ready` from every pod of a node that it gives up.
-    fn was_at_work(&self, pod: &PodEntry) -> bool {
-        let was_ready_until = |at: Timestamp| pod.unready_since.is_none_or(|since| since >= at.minus(secs(2)));
-        pod.ready
-            || (self.lost_at(pod).is_some_and(was_ready_until) && pod.code() != Some(Code::NeverStarted) && !pod.late)
     }
 
     fn lost_at(&self, pod: &PodEntry) -> Option<Timestamp> {
@@ -207,8 +206,7 @@ impl Following {
 
     /// Ends the entry of a Job, which is `None` if that could not be read.
     pub fn conclude_job(&mut self, touched: &TouchedPods, job: Option<JobView>, now: Timestamp) {
-        let has_worked =
-            |pod: &PodEntry| pod.final_state.as_ref().map_or(touched.was_at_work(pod), |state| !state.never_started);
+        let has_worked = |pod: &PodEntry| pod.final_state.as_ref().map_or(pod.ready, |state| !state.never_started);
         // A pod that exits with 0 when it is told to stop counts as a success, and is not run again.
         // A Job that is read long afterwards may have been completed by another pod.
         let is_timely = |pod: &PodEntry| {

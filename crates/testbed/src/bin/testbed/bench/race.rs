@@ -145,6 +145,7 @@ async fn run_once(
     let all_cordoned = cordoned.fold(0.0, f64::max);
     // Status and Events follow the evictions, and count too.
     settle(stage.bed).await?;
+    let cpu_afterwards = cpu(bed, &ready)?[0] - cpu_after[0];
     while profiler.as_mut().is_some_and(|profiler| profiler.exit_code().is_none()) {
         pause(0.1).await;
     }
@@ -154,6 +155,7 @@ async fn run_once(
         all_cordoned,
         missed,
         cpu: std::array::from_fn(|index| cpu_after[index] - cpu_before[index]),
+        cpu_afterwards,
         requests: after.requests - before.requests,
         queued: after.seconds_queued - before.seconds_queued,
         peak_memory: ready.stop().await?,

@@ -21,7 +21,8 @@ pub async fn run(setup: &Setup) -> Result<()> {
     let bed = Testbed::start(Options { lifelike: true, values: metadata::ENABLED, ..options(false) }).await?;
     let nodes = names("node", 5000);
     let finished = |node: &String| {
-        let digest = json!({"node": node, "finishedAt": from_now(0), "receipts": "ba7816bf8f01cfea:1798221600000"});
+        // A new leader reads each record that has closed lately, which is no rest.
+        let digest = json!({"node": node, "finishedAt": from_now(-3600), "receipts": "ba7816bf8f01cfea:1798221600000"});
         let labels = json!({"lifeboat.sh/finished": "true", "app.kubernetes.io/managed-by": "lifeboat"});
         node_drain(node, node)
             .with(json!({"metadata": {"labels": labels, "annotations": {"lifeboat.sh/digest": digest.to_string()}}}))

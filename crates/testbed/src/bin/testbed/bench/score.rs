@@ -10,6 +10,8 @@ pub struct Run {
     /// The API server's, the rest of the control plane's, the testbed's and the contender's. The floor runs inside the
     /// testbed.
     pub cpu: [f64; 4],
+    /// The API server's from then until it is at rest. That has the annotations, the Events and the records' status.
+    pub cpu_afterwards: f64,
     pub requests: f64,
     /// The seconds that those requests waited for a seat, together.
     pub queued: f64,
@@ -41,10 +43,12 @@ pub fn print(scores: &[(Contender, Vec<Run>)], pods: usize) {
             std::array::from_fn(|index| median(&|run| run.cpu[index]) * 1000.0 / pods as f64);
         println!(
             "{line}\n{:19} for each pod: {:.2} requests; {:.1} ms waiting for a seat; ms of CPU: API server \
-             {api_server:.2}, etcd and controllers {others:.2}, testbed {testbed:.2}, own process {own:.2}",
+             {api_server:.2}, etcd and controllers {others:.2}, testbed {testbed:.2}, own process {own:.2}, \
+             API server afterwards {:.2}",
             "",
             median(&|run| run.requests) / pods as f64,
             median(&|run| run.queued) * 1000.0 / pods as f64,
+            median(&|run| run.cpu_afterwards) * 1000.0 / pods as f64,
         );
     }
 }
