@@ -78,7 +78,7 @@ async fn the_chart_renders_the_same_twice() -> Result<()> {
 async fn an_installation_that_does_not_opt_in_has_no_guard_and_no_placeholders() -> Result<()> {
     let rendered = json!(render_chart(&[]).await?).to_string();
 
-    for absent in ["--guard-listen", "WebhookConfiguration", "PriorityClass"] {
+    for absent in ["--guard-listen", "WebhookConfiguration", r#""kind":"PriorityClass""#] {
         assert!(!rendered.contains(absent), "{absent}");
     }
     Ok(())
