@@ -51,6 +51,8 @@ struct Withdrawn {
     asking: RequestId,
     restoring: Option<RequestId>,
     restore_at: Option<Duration>,
+    /// It is to be restored, which has to wait if the request to withdraw it has no answer yet.
+    is_called_off: bool,
     asked_at: Duration,
 }
 
@@ -83,6 +85,7 @@ impl Withdrawals {
             asking: id,
             restoring: None,
             restore_at,
+            is_called_off: false,
             asked_at: now,
         };
         pods.insert(pod.uid.clone(), withdrawn);
@@ -186,11 +189,13 @@ impl Withdrawn {
         };
         self.so_far.stage = WithdrawalStage::Withdrawn { since: effects.now.wall, version };
         self.so_far.patches += 1;
-        self.restore_at = Some(effects.now.steady + lasts + EVICTION_PATIENCE);
+        let patience = if self.is_called_off { Duration::ZERO } else { lasts + EVICTION_PATIENCE };
+        self.restore_at = Some(effects.now.steady + patience);
         effects.wake_now(&Part::Withdrawals);
     }
 
     fn restore_now(&mut self, effects: &mut Effects) {
+        self.is_called_off = true;
         if let Some(at) = &mut self.restore_at {
             *at = effects.now.steady;
             effects.wake_now(&Part::Withdrawals);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     ResourceExt,
@@ -37,8 +38,14 @@ pub async fn withdraw(kube: &Kube, pod: &PodRef) -> Result<Reply, Failure> {
     Ok(Reply::Withdrawn { version: patched.resource_version().unwrap_or_default() })
 }
 
-/// It names the pod's version, since the kubelet may find the pod unready at any moment.
+/// A cancelled drain takes its annotations off the pod at the same moment, so a conflict is to be expected.
 pub async fn restore(kube: &Kube, pod: &PodRef) -> Result<(), Failure> {
+    let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(5);
+    (|| restore_as_read(kube, pod)).retry(at_once).when(Failure::is_conflict).await
+}
+
+/// It names the pod's version, since the kubelet may find the pod unready at any moment.
+async fn restore_as_read(kube: &Kube, pod: &PodRef) -> Result<(), Failure> {
     let Some(found) = pods::current(kube, pod).await? else { return Ok(()) };
     let view = found.view();
     if view.withdrawn_at.is_none() || !view.ready || view.termination.is_some() {

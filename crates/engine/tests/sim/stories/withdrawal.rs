@@ -105,6 +105,19 @@ fn a_cancelled_drain_restores_the_condition_at_once() {
 }
 
 #[test]
+fn a_drain_that_is_cancelled_while_the_patch_is_on_its_way_restores_it_too() {
+    let mut withdrawals = 0;
+    for millisecond in (0..300).step_by(3) {
+        let mut story = cluster(2).with(web(2)).at(52, 0, DRAIN);
+        story.events.push((52 * SECOND + millisecond, 0, Event::RecordsDeleted));
+        let played = story.play_until(70);
+        assert_eq!(played.times_of("readmit w0-0"), played.times_of("withdraw w0-0"), "at {millisecond} ms");
+        withdrawals += played.times_of("withdraw w0-0").len();
+    }
+    assert!(withdrawals > 0);
+}
+
+#[test]
 fn a_refused_eviction_restores_it_and_a_pod_is_not_withdrawn_for_ever() {
     let played = cluster(2).with(web(2)).at(51, 0, DRAIN).failing(CallKind::Evict, Failure::Refused, 50..90);
     let played = played.play_despite(&[lifeboat_judge::Rule::PodKeptWaiting], 100);
