@@ -13,6 +13,7 @@ use lifeboat_judge::{
 use serde_json::Value;
 
 use crate::{
+    NAMESPACE,
     api::text,
     audit,
     fleet::{self, PodLife},
@@ -24,6 +25,7 @@ pub struct Evidence {
     pub trouble: Span,
     /// The guard was up and answered in time throughout.
     pub is_guarded: bool,
+    pub roll_reboots: bool,
     pub nodes: BTreeMap<String, Node>,
     /// The node that was scaled in, and when its hook was completed.
     pub completed_hook: Option<(String, Time)>,
@@ -68,7 +70,8 @@ impl Evidence {
             guarded: if self.is_guarded { Span::since(self.began_at).into() } else { Spans::default() },
             ..History::default()
         };
-        for life in self.pods.iter().filter(|pod| pod.name.contains(&self.round)) {
+        // The agent's pod stays with its machine, as a DaemonSet's does.
+        for life in self.pods.iter().filter(|pod| pod.name.contains(&self.round) && pod.namespace != NAMESPACE) {
             let pod = self.pod(life, workload_of(&mut history, life));
             history.pods.push(pod);
         }
@@ -77,6 +80,7 @@ impl Evidence {
             history.writes.extend(action.map(|action| Write { at: write.received_at.as_millisecond(), action }));
         }
         note_effects(&mut history);
+        self.note_uncordons(&mut history);
         if let Some((node, at)) = &self.completed_hook {
             history.hooks.push(Hook { node: self.node(node), timeout_at: FOREVER, ended_at: Some(*at) });
             history.writes.push(Write { at: *at, action: Action::CompleteHook { hook: 0 } });
@@ -87,7 +91,7 @@ impl Evidence {
             let time = |text: &str| Some(text.parse::<Timestamp>().ok()?.as_millisecond());
             history.records.push(Record { deleted_at: *deleted_at, ..Record::read(record, node, time) });
         }
-        history.roll = Some(roll(&history));
+        history.roll = Some(Roll { reboots: self.roll_reboots, ..roll(&history) });
         history
     }
 
@@ -137,6 +141,15 @@ impl Evidence {
             |it: &&audit::Write| it.resource == "nodes" && it.name == write.name && it.received_at < write.received_at;
         let last = self.writes.iter().filter(is_earlier).max_by_key(|it| it.received_at);
         last.is_some_and(|it| it.body["spec"]["unschedulable"] == true)
+    }
+
+    /// An earlier patch may have failed, so a node is Lifeboat's until the last one, if that lifts the cordon.
+    fn note_uncordons(&self, history: &mut History) {
+        for node in &mut history.nodes {
+            let patches = self.writes.iter().filter(|it| it.resource == "nodes" && it.name == node.name);
+            let last = patches.max_by_key(|it| it.received_at).filter(|it| it.body["spec"]["unschedulable"] != true);
+            last.into_iter().for_each(|it| node.drained_by_lifeboat.set(it.received_at.as_millisecond(), false));
+        }
     }
 
     /// It is `None` for a write to a record, or to something of an earlier round.

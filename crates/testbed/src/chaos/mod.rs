@@ -14,18 +14,19 @@ use lifeboat_judge::{SECOND, Span, Time, Verdict};
 
 use self::{
     crew::Crew,
-    storm::{STABLE, Storm},
+    storm::{STABLE, Storm, Twists},
     trouble::{TROUBLES, Trouble},
 };
-use crate::{Options, Testbed, audit::Audit, fleet::Platform, guard, pause};
+use crate::{Options, Testbed, audit::Audit, cloud::metadata, fleet::Platform, guard, pause};
+
+const VALUES: &[&str] = &[guard::ENABLED[0], metadata::ENABLED[0]];
 
 /// After a trouble, a leader may have to be elected, its requests time out, and its messages come again.
 const RECOVERY: Time = 30 * SECOND;
 
 /// Plays one round for each seed, which picks the trouble and its timing.
 pub async fn play(seeds: impl IntoIterator<Item = u64>) -> Result<()> {
-    let bed =
-        Testbed::start(Options { values: guard::ENABLED, audit: true, is_test: false, ..Options::default() }).await?;
+    let bed = Testbed::start(Options { values: VALUES, audit: true, is_test: false, ..Options::default() }).await?;
     bed.fleet.add_all(&STABLE, Platform::Ec2).await?;
     let (mut crew, mut audit) = (Crew::start(&bed).await?, Audit::default());
     let mut total = Verdict::default();
@@ -50,7 +51,8 @@ async fn round(
     trouble: Trouble,
 ) -> Result<(bool, Verdict)> {
     let mut rng = Rng::with_seed(seed);
-    let storm = Storm::gather(bed, seed, trouble.clock_error(), rng.bool()).await?;
+    let twists = Twists { cordons_first: rng.bool(), reboots: rng.bool(), queue_repeats_the_agent: rng.bool() };
+    let storm = Storm::gather(bed, seed, trouble.clock_error(), twists).await?;
     storm.begin_slow_work().await?;
     let (leader, [trouble_after, reload_after]) = (crew.leader().await?, [rng.f64() * 2.0, rng.f64() * 3.0]);
     let (policy, unjudged) = (crew.policy_file(), crew.unjudged().await);
@@ -64,11 +66,13 @@ async fn round(
         pause(reload_after).await;
         policy.change(seed)
     };
-    let (.., is_guarded) = tokio::try_join!(storm.break_out(), troubled, reload, storm.drain_as_someone_else())?;
+    let (.., is_guarded) = storm
+        .rebooting(async { tokio::try_join!(storm.break_out(), troubled, reload, storm.drain_as_someone_else()) })
+        .await?;
     let is_guarded = is_guarded && trouble.spares_the_guard() && crew.unjudged().await == unjudged;
     crew.fill().await?;
     let troubled = Span::new(began_at, history::now() + RECOVERY);
-    let has_ended = storm.blow_over().await;
+    let has_ended = storm.rebooting(storm.blow_over()).await;
     let evidence = storm.evidence(audit.read_on(&bed.plane)?, troubled, is_guarded).await?;
     let verdict = lifeboat_judge::judge(&evidence.history());
     if let Err(wait) = has_ended {

@@ -16,12 +16,15 @@ use crate::{
     Testbed,
     api::{BUDGETS, DEPLOYMENTS, HOLDERS, NODES, PODS, RECORDS, text},
     audit::Write,
+    cloud::metadata::Metadata,
     eventually,
     fleet::{Machine, Platform, PodLife, Power},
     guard::LEASE,
     manifests::{START_SECONDS, With, deployment, node_drain, pod, pods, shut_budget, stateful_set},
     notices::{self, from_now},
-    pause, until,
+    pause,
+    process::Process,
+    until,
 };
 
 /// Where the pods move to. Nothing befalls these.
@@ -31,6 +34,8 @@ pub const STABLE: [&str; 3] = ["stable-0", "stable-1", "stable-2"];
 const RECLAIMED: &str = "reclaimed";
 /// Warned, and its Node is deleted afterwards.
 const REMOVED: &str = "removed";
+/// Its agent hears the warning, and goes with the machine.
+const RELAYED: &str = "relayed";
 /// Warned, and stops in mid-drain.
 const DIES: &str = "dies";
 /// Stops unannounced.
@@ -52,16 +57,30 @@ const ROLLED: [&str; 2] = ["rolled-a", "rolled-b"];
 /// Someone else drains it, past the guard.
 const FOREIGN: &str = "foreign";
 
-const ROLES: [&str; 13] = [
-    RECLAIMED, REMOVED, DIES, CRASHES, UNTRUE, MISREAD, SLANDERED, REBOOTED, SCALED_IN, CANCELLED, ROLLED[0],
+const ROLES: [&str; 14] = [
+    RECLAIMED, REMOVED, RELAYED, DIES, CRASHES, UNTRUE, MISREAD, SLANDERED, REBOOTED, SCALED_IN, CANCELLED, ROLLED[0],
     ROLLED[1], FOREIGN,
 ];
+const REBOOT_TAKES: Time = 3 * SECOND;
+
+/// What differs from round to round, apart from the trouble.
+#[derive(Clone, Copy)]
+pub struct Twists {
+    /// Someone has cordoned the node whose drain will be cancelled.
+    pub cordons_first: bool,
+    /// The rolled nodes are rebooted and come back. Otherwise they are drained as by `lifeboat drain --retire`.
+    pub reboots: bool,
+    pub queue_repeats_the_agent: bool,
+}
 
 pub struct Storm<'a> {
     bed: &'a Testbed,
     seed: u64,
     clock_error: i64,
+    twists: Twists,
     began_at: Time,
+    metadata: Metadata,
+    agent: Mutex<Option<Process>>,
     /// By node.
     facts: Mutex<BTreeMap<String, Node>>,
     hook_completed_at: Mutex<Option<Time>>,
@@ -73,10 +92,20 @@ pub struct Storm<'a> {
 
 impl<'a> Storm<'a> {
     /// Makes the nodes and their pods.
-    pub async fn gather(bed: &'a Testbed, seed: u64, clock_error: i64, cordons_first: bool) -> Result<Self> {
-        let (facts, hook_completed_at, warnings, deleted_records) = Default::default();
-        let storm =
-            Self { bed, seed, clock_error, began_at: now(), facts, hook_completed_at, warnings, deleted_records };
+    pub async fn gather(bed: &'a Testbed, seed: u64, clock_error: i64, twists: Twists) -> Result<Self> {
+        let storm = Self {
+            bed,
+            seed,
+            clock_error,
+            twists,
+            began_at: now(),
+            metadata: Metadata::start(Platform::Ec2).await?,
+            agent: Mutex::default(),
+            facts: Mutex::default(),
+            hook_completed_at: Mutex::default(),
+            warnings: Mutex::default(),
+            deleted_records: Mutex::default(),
+        };
         let nodes = ROLES.map(|role| storm.node(role));
         for (role, node) in ROLES.into_iter().zip(&nodes) {
             let started_at = from_now(if role == REBOOTED { 0 } else { -3600 });
@@ -91,7 +120,10 @@ impl<'a> Storm<'a> {
         let objects: Vec<_> = ROLES.into_iter().flat_map(|role| workloads(role, &storm.node(role))).collect();
         let count = objects.iter().filter(|object| object["kind"] != "PodDisruptionBudget").count();
         bed.fleet.place(&nodes.each_ref().map(String::as_str), count, objects).await?;
-        if cordons_first {
+        storm.metadata.clock.set_ahead(clock_error);
+        let agent = bed.agent(&storm.node(RELAYED), &storm.metadata, &[]).await?;
+        *storm.agent.lock() = Some(agent);
+        if twists.cordons_first {
             bed.cordon(&storm.node(CANCELLED), true).await?;
             storm.note(CANCELLED, |facts| facts.at_end.is_cordoned_by_others = true);
         }
@@ -113,9 +145,48 @@ impl<'a> Storm<'a> {
         for role in ROLLED {
             self.note_notice(role, NoticeKind::Roll, None);
         }
-        // Nobody reboots these, so they are drained as by `lifeboat drain --retire`.
         let retiring = json!({"metadata": {"annotations": {"lifeboat.sh/retire": "true"}}});
-        bed.apply_all(ROLLED.map(|role| self.drain_by_hand(role).with(retiring.clone()))).await
+        let extra = if self.twists.reboots { json!({}) } else { retiring };
+        bed.apply_all(ROLLED.map(|role| self.drain_by_hand(role).with(extra.clone()))).await
+    }
+
+    /// Reboots each rolled node once it is drained, for as long as `work` lasts.
+    pub async fn rebooting<T>(&self, work: impl Future<Output = T>) -> T {
+        let tend = async {
+            loop {
+                for role in ROLLED.into_iter().filter(|_| self.twists.reboots) {
+                    self.go_on_rebooting(role).await;
+                }
+                pause(0.5).await;
+            }
+        };
+        tokio::select! {
+            done = work => done,
+            never = tend => never,
+        }
+    }
+
+    /// A step that fails or is cut short is taken again by the next call.
+    async fn go_on_rebooting(&self, role: &str) {
+        let (bed, node) = (self.bed, self.node(role));
+        let off = self.facts.lock().get(&node).and_then(|facts| facts.off.iter().next());
+        let is_drained = |records: Vec<Value>| records.iter().any(|it| it["status"]["phase"] == "Drained");
+        match off {
+            None if bed.records(&node).await.is_ok_and(is_drained) => {
+                // The cloud calls a machine that restarts its operating system on, throughout.
+                bed.fleet.stop_kubelet(&node);
+                bed.fleet.change(&node, |machine| machine.boot += 1);
+                self.note(role, |facts| facts.off.set(now(), true));
+            }
+            Some(off) if off.contains(now()) && now() >= off.from + REBOOT_TAKES => {
+                // Lifeboat may see the node come back before the kubelet has its answer.
+                let asked_at = now();
+                if bed.fleet.start_kubelet(&node).await.is_ok() {
+                    self.note(role, |facts| facts.off.set(asked_at, false));
+                }
+            }
+            _ => {}
+        }
     }
 
     /// This needs no API server.
@@ -133,6 +204,12 @@ impl<'a> Storm<'a> {
             self.warnings.lock().extend((role != DIES).then_some((sent, warning)));
         }
         let instance = |role| bed.fleet.instance_id(&self.node(role));
+        let (deadline, issued) = (from_now(120), self.cloud_time(0));
+        self.note_notice(RELAYED, NoticeKind::Interruption, Some(deadline.as_millisecond()));
+        self.metadata.interrupt(deadline);
+        if self.twists.queue_repeats_the_agent {
+            bed.aws.send(&notices::aws("spot-terminate", &instance(RELAYED), issued));
+        }
         self.note_notice(SCALED_IN, NoticeKind::ScaleIn, None);
         bed.aws.begin_named_hook("asg-terminate-eventbridge", &instance(SCALED_IN), "lifeboat", -self.clock_error);
         bed.fleet.change(&self.node(MISREAD), |machine| machine.misreported_as = Some(Power::Terminated));
@@ -170,7 +247,7 @@ impl<'a> Storm<'a> {
     }
 
     pub async fn warned_pods_leave(&self) -> Result<()> {
-        let nodes = [RECLAIMED, REMOVED].map(|role| self.node(role));
+        let nodes = [RECLAIMED, REMOVED, RELAYED].map(|role| self.node(role));
         let waits = |pod: &PodLife| nodes.contains(&pod.node) && pod.name.starts_with("bare") && pod.asked_at.is_none();
         until("6: the warned pods that nothing holds are asked", async || self.bed.fleet.count(waits) == 0).await
     }
@@ -178,13 +255,17 @@ impl<'a> Storm<'a> {
     /// Waits for each drain, and then ends what is left as a person or the cloud would.
     pub async fn blow_over(&self) -> Result<()> {
         let bed = self.bed;
-        for role in [RECLAIMED, REMOVED, UNTRUE, ROLLED[0], ROLLED[1], SCALED_IN] {
+        let retired = if self.twists.reboots { &[][..] } else { &ROLLED };
+        for role in [RECLAIMED, REMOVED, RELAYED, UNTRUE, SCALED_IN].iter().chain(retired) {
             bed.record_in(&self.node(role), "Drained").await.context("3: a drain was not carried out")?;
         }
         let hook = format!("{}/lifeboat", bed.fleet.instance_id(&self.node(SCALED_IN)));
         let (completed, _) =
             eventually("8: the hook is completed", 120, async || bed.aws.hook(&hook).completed).await?;
         *self.hook_completed_at.lock() = Some(time_of(completed));
+        // No message tells of this one's end.
+        self.agent.lock().take();
+        self.cut_power(RELAYED, Power::Terminated);
         for role in [RECLAIMED, REMOVED, SCALED_IN] {
             self.cut_power(role, Power::Terminated);
             bed.aws.send(&notices::aws(
@@ -203,13 +284,17 @@ impl<'a> Storm<'a> {
         }
         bed.fleet.start_kubelet(&slandered).await?;
         self.note(SLANDERED, |facts| facts.silent.set(now(), false));
-        for node in [RECLAIMED, REMOVED, SCALED_IN, DIES, CRASHES].map(|role| self.node(role)) {
+        for node in [RECLAIMED, REMOVED, RELAYED, SCALED_IN, DIES, CRASHES].map(|role| self.node(role)) {
             bed.record_in(&node, "Completed").await.context("3: a machine is off, and its drain goes on")?;
             let is_empty = async || bed.fleet.count(|pod| pod.node == node && pod.gone_at.is_none()) == 0;
             until(&format!("3: {node} has no pod"), is_empty).await?;
         }
         until("2: the queue is empty", async || bed.aws.depth() == 0).await?;
-        for role in [UNTRUE, MISREAD, CANCELLED, ROLLED[0], ROLLED[1]] {
+        for role in ROLLED.into_iter().filter(|_| self.twists.reboots) {
+            let is_back = async || self.facts.lock()[&self.node(role)].off.iter().any(|off| !off.contains(now()));
+            until("3: a rolled node is drained and rebooted", is_back).await?;
+        }
+        for role in [UNTRUE, MISREAD, CANCELLED].iter().chain(retired) {
             let read_at = now();
             for record in bed.records(&self.node(role)).await? {
                 bed.delete(&format!("{RECORDS}/{}", text(&record["metadata"]["name"]))).await?;
@@ -237,7 +322,7 @@ impl<'a> Storm<'a> {
             return Err(error.context(format!("{:#}", json!(bed.list(&open).await?))));
         }
         let nodes = self.facts.lock().clone();
-        for (name, facts) in nodes.iter().filter(|(_, facts)| facts.off.is_empty()) {
+        for (name, facts) in nodes.iter().filter(|(_, facts)| !facts.off.contains(now())) {
             let is_as_it_was = |node: Value| {
                 let marks =
                     json!([node["metadata"]["labels"], node["metadata"]["annotations"], node["spec"]["taints"]]);
@@ -269,6 +354,7 @@ impl<'a> Storm<'a> {
             began_at: self.began_at,
             trouble,
             is_guarded,
+            roll_reboots: self.twists.reboots,
             nodes,
             completed_hook: self.hook_completed_at.lock().map(|at| (self.node(SCALED_IN), at)),
             pods: fleet.pods.values().cloned().collect(),
@@ -346,7 +432,7 @@ fn workloads(role: &str, node: &str) -> Vec<Value> {
         RECLAIMED | DIES => [&[single, database, deaf], &bare[..], &held].concat(),
         CANCELLED => [&[single, deaf], &held[..]].concat(),
         UNTRUE => [&[database], &bare[..]].concat(),
-        REMOVED | SCALED_IN => [&[single], &bare[..]].concat(),
+        REMOVED | RELAYED | SCALED_IN => [&[single], &bare[..]].concat(),
         CRASHES | MISREAD | SLANDERED | REBOOTED => vec![database],
         _ => vec![single],
     }
