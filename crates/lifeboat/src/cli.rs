@@ -39,35 +39,37 @@ pub struct ClusterArgs {
 pub enum Command {
     /// Run the controller
     Run(Box<RunArgs>),
-    /// Show what is going on now: the leader, its sources, and every drain
+    /// Show the leader, what it can reach, and every drain
     Status(StatusArgs),
-    /// Say which workloads the drains of a period harmed, for how long and why
+    /// Say which workloads past drains harmed, for how long and why
     Report(ReportArgs),
-    /// Drain nodes, and show the progress
+    /// Drain nodes, together or a few at a time
     Drain(DrainArgs),
-    /// Cancel the drains of some nodes, and give the nodes back
+    /// Have the controller end some drains and uncordon the nodes
     Cancel(CancelArgs),
-    /// Hold planned work until `lifeboat resume`
+    /// Hold planned drains until `lifeboat resume`
     Pause(PauseArgs),
     /// End a pause
     Resume(ResumeArgs),
-    /// Attest that a node's machine is off, so that its pods are freed by force
+    /// State that a machine is off, so that its pods are force-deleted
     Fence(FenceArgs),
     /// Tell what happened to a node or a pod, even after it is gone
     Explain(ExplainArgs),
-    /// Close a node's drains and undo Lifeboat's marks. No controller is needed
+    /// Do what `cancel` does, but by itself, when no controller runs
     Release(ReleaseArgs),
-    /// Predict what an interruption would break. Changes nothing
+    /// Predict what an interruption would break
     Check(CheckArgs),
-    /// Validate a policy file, and show what it comes to for a node
+    /// Validate a policy, and show what it comes to for a node
     Policy(ShowPolicyArgs),
-    /// Test the installation and its wiring
+    /// Test the installation, and give a fix for each fault
     Doctor(DoctorArgs),
     /// Relay the notices that the cloud gives inside this machine. The chart runs this on each node
+    #[command(hide = true)]
     Agent(AgentArgs),
     /// Give the eviction guard a certificate and a token, and have the API server use them. The chart runs this
+    #[command(hide = true)]
     GuardCertificate(GuardCertificateArgs),
-    /// Print Lifeboat's CRDs: NodeDrain, PodHolder and AgentReport
+    /// Print the CRDs: NodeDrain, PodHolder and AgentReport
     Crd,
     /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
@@ -98,7 +100,8 @@ pub struct RunArgs {
     /// This replica's own pod, which it drains last
     #[arg(long, env = "LIFEBOAT_POD_NAME", value_name = "NAME")]
     pub pod_name: Option<String>,
-    /// Where to serve /metrics, /healthz and /readyz
+    /// Where to serve /metrics, /healthz (the work loops turn) and /readyz (the caches are synced). The default serves
+    /// IPv4 too, or IPv4 alone where the kernel has no IPv6
     #[arg(long, env = "LIFEBOAT_LISTEN", value_name = "ADDR", default_value = "[::]:8080")]
     pub listen: SocketAddr,
     /// Where to serve the eviction guard, at /evictions/TOKEN
@@ -128,7 +131,8 @@ pub struct RunArgs {
     pub placeholder_priority_class: String,
     #[command(flatten)]
     pub policy: PolicyFileArgs,
-    /// Report what would be done, and change no node, pod, hook or machine. Needs a queue of its own
+    /// Report what would be done, and change no node, pod, hook or machine. Takes the Lease lifeboat-dry-run, and needs a
+    /// queue of its own
     #[arg(long, env = "LIFEBOAT_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub dry_run: bool,
     /// Base URL of a fence webhook, for machines that no cloud knows
@@ -216,7 +220,8 @@ pub struct WebhookArgs {
 
 #[derive(Args)]
 pub struct PolicyFileArgs {
-    /// Policy file (YAML). `run` follows its changes, and `check` takes the running controller's without one
+    /// Policy file (YAML). `run` follows its changes. `check` also takes a file of the chart's values, and the running
+    /// controller's policy without one
     #[arg(long, env = "LIFEBOAT_POLICY", value_name = "FILE")]
     pub policy: Option<PathBuf>,
 }
@@ -318,7 +323,7 @@ pub struct DrainArgs {
     pub why: WhyArgs,
     #[command(flatten)]
     pub output: OutputArgs,
-    /// Run this for each node once it is drained, with LIFEBOAT_NODE set and no shell. If it fails, the roll stops.
+    /// Run this for each node once it is drained, with LIFEBOAT_NODE set and no shell. If it fails, no further node begins.
     /// Unless a limit says otherwise, the nodes then go one at a time
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -362,6 +367,7 @@ pub struct ResumeArgs {
 
 #[derive(Args)]
 pub struct ShowPolicyArgs {
+    /// A policy file, or a file of the chart's values
     pub file: PathBuf,
     /// Show what applies to this node of the cluster
     pub node: Option<String>,
@@ -375,7 +381,8 @@ pub struct FenceArgs {
     /// Do not ask for confirmation
     #[arg(long, short)]
     pub yes: bool,
-    /// Go on even if the cloud or the fence device reads the machine as on, because it is reading another machine
+    /// Go on even if the cloud or the fence device reads the machine as on, because it is reading another machine. Do not
+    /// wait for a reading either
     #[arg(long)]
     pub overrule_witness: bool,
     #[command(flatten)]

@@ -14,6 +14,8 @@ use lifeboat_core::policy::{MAX_POLICY_BYTES, Policy};
 use lifeboat_provider::files;
 use serde::de::IgnoredAny;
 
+use crate::values_file;
+
 const READ_EVERY: Duration = Duration::from_secs(1);
 const BLANK: &str = "it has become empty, or has only comments or null; to go back to the defaults, write {}";
 
@@ -35,17 +37,15 @@ pub struct StartingPolicy {
     pub problem: Option<String>,
 }
 
-/// The policy, and the bytes that it was read from. A blank file, such as /dev/null, gives the defaults.
-pub fn load(path: &Path) -> anyhow::Result<(Policy, Vec<u8>)> {
-    let load = || read(path).and_then(|file| Ok((Policy::read(&file[..])?, file)));
+/// The policy of a policy file, or of a file of the chart's values. A blank file, such as /dev/null, gives the defaults
+/// if it `may_be_blank`.
+pub fn load(path: &Path, may_be_blank: bool) -> anyhow::Result<Policy> {
+    let load = || {
+        let file = read(path)?;
+        ensure!(may_be_blank || !is_blank(&file), "it states nothing; for the defaults, write {{}}");
+        values_file::policy(&file)?.map_or_else(|| Ok(Policy::read(&file[..])?), anyhow::Ok)
+    };
     load().with_context(|| format!("policy {}", path.display()))
-}
-
-/// The same, but it refuses a blank file, as a running controller does.
-pub fn load_stated(path: &Path) -> anyhow::Result<(Policy, Vec<u8>)> {
-    let (policy, file) = load(path)?;
-    ensure!(!is_blank(&file), "policy {}: it states nothing; for the defaults, write {{}}", path.display());
-    Ok((policy, file))
 }
 
 impl FileAtStart {

@@ -57,9 +57,9 @@ pub async fn execute(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
         Command::Explain(args) => explain::explain(&cluster.connect().await?, args).await,
         Command::Release(args) => release::release(&cluster.connect().await?, args).await,
         Command::Check(args) => {
-            let given = args.policy.policy.as_deref().map(policy_file::load).transpose()?;
+            let given = args.policy.policy.as_deref().map(|path| policy_file::load(path, true)).transpose()?;
             let kube = cluster.connect().await?;
-            check::check(&kube, given.map(|(policy, _)| policy), args).await
+            check::check(&kube, given, args).await
         }
         Command::Cancel(args) => cancel::cancel(&cluster.connect().await?, args).await,
         Command::Pause(args) => pause::pause(&cluster.connect().await?, args).await,

@@ -27,7 +27,7 @@ const CAUSES: [Cause; 8] = {
 };
 
 pub async fn show(cluster: &ClusterArgs, args: ShowPolicyArgs) -> anyhow::Result<Exit> {
-    let (policy, _) = policy_file::load_stated(&args.file)?;
+    let policy = policy_file::load(&args.file, false)?;
     let mut causes = Vec::new();
     if let Some(name) = &args.node {
         let kube = cluster.connect().await?;

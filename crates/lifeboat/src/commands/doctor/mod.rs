@@ -224,8 +224,7 @@ fn noted(notes: Notes) -> impl Iterator<Item = CheckResult> {
     });
     let hooks = notes.hooks_left_alone.into_iter().map(|hook| {
         let detail = format!("left {} of group {} alone: {}", hook.name, hook.group, hook.why);
-        let fix =
-            "none, if it is someone else's; if Lifeboat should complete it, see docs/upgrading.md#lifecycle-hooks";
+        let fix = "none, if it is someone else's; if Lifeboat should complete it, see docs/hooks.md#whose-a-hook-is";
         CheckResult::new("lifecycle hook", CheckStatus::Warning, detail, fix)
     });
     uncovered.into_iter().chain(hooks)

@@ -115,7 +115,7 @@ async fn release(kube: &Kube, namespace: &str) -> anyhow::Result<String> {
 /// The right to create pods is optional, and far too wide unless an admission policy limits it to dry runs.
 async fn dry_run_pods(kube: &Kube, account: &Account) -> anyhow::Result<CheckResult> {
     if !account.may(kube, ("", "pods", "create", "", "")).await? {
-        let detail = "off, so a pod that cannot be detached is evicted even if no new one would be admitted";
+        let detail = "off, so a pod that cannot be replaced first is evicted even if no new one would be admitted";
         return Ok(CheckResult::ok(DRY_RUN_PODS, detail));
     }
     let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
@@ -135,7 +135,7 @@ async fn dry_run_pods(kube: &Kube, account: &Account) -> anyhow::Result<CheckRes
             DRY_RUN_PODS,
             CheckStatus::Warning,
             format!("{user} may create pods anywhere, and no admission policy was found that limits it to dry runs"),
-            "apply the chart's policy, or take the right away; see docs/security.md#dry-run-pods",
+            "apply the chart's policy, or take the right away; see docs/reference/security.md#dry-run-pods",
         ),
     })
 }

@@ -31,7 +31,7 @@ pub fn draw(overview: &Overview, now: Timestamp) -> String {
         ("Leader", Some(leader.unwrap_or_else(|| paint(BAD, NO_CONTROLLER)))),
         ("Standby", if_led(overview.standby.as_ref().map_or_else(|| paint(DOUBTFUL, "none"), replica))),
         ("Sources", if_led(sources)),
-        ("Witnesses", if_led(providers(&overview.witnesses, "none, so a dead node needs `lifeboat fence`"))),
+        ("Power", if_led(providers(&overview.witnesses, "none, so a dead node needs `lifeboat fence`"))),
         ("Distrusted", distrusted.map(|it| paint(DOUBTFUL, it))),
         ("Policy", overview.policy_problem.as_ref().map(|it| paint(BAD, format!("refused: {}", plain(it))))),
         ("Webhook", overview.webhook_problem.as_ref().map(|it| paint(BAD, plain(it)))),

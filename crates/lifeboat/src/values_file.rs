@@ -1,0 +1,88 @@
+//! Finds the policy in a file of the chart's values.
+
+use std::collections::BTreeMap;
+
+use anyhow::{anyhow, bail};
+use lifeboat_core::{
+    policy::{self, Policy},
+    util::text,
+};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::Value;
+
+const CHARTS_VALUES: &str = include_str!("../../../charts/lifeboat/values.yaml");
+
+type Keys = BTreeMap<String, IgnoredAny>;
+
+#[derive(Deserialize)]
+struct Values {
+    /// It is `None` for `null`, which the chart hands on as a blank file.
+    #[serde(default = "the_defaults")]
+    policy: Option<Policy>,
+}
+
+fn the_defaults() -> Option<Policy> {
+    Some(Policy::default())
+}
+
+/// `None` if the file has none of the chart's keys, and so is no values file. No policy key is one of the chart's.
+pub fn policy(file: &[u8]) -> anyhow::Result<Option<Policy>> {
+    let charts: Keys = serde_saphyr::from_str(CHARTS_VALUES)?;
+    // What is no YAML at all must not be blamed on a key that only a values file has.
+    parse::<Option<IgnoredAny>>(file)?;
+    let keys: Keys = parse(file).unwrap_or_default();
+    if !keys.keys().any(|key| charts.contains_key(key)) {
+        return Ok(None);
+    }
+    if let Some(stray) = keys.keys().find(|key| !charts.contains_key(*key)) {
+        let schema = serde_json::to_value(policy::schema())?;
+        match schema["properties"][stray] {
+            Value::Null => bail!("the chart has no value `{stray}`"),
+            _ => bail!("in a values file, `{stray}` belongs under `policy`"),
+        }
+    }
+    match parse(file)? {
+        Values { policy: None } => bail!("its `policy` states nothing; for the defaults, write {{}}"),
+        Values { policy } => Ok(policy),
+    }
+}
+
+fn parse<T: DeserializeOwned>(file: &[u8]) -> anyhow::Result<T> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    serde_saphyr::from_reader_with_options(file, options).map_err(|error| anyhow!(text::of_yaml_error(&error)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_policy_is_that_of_the_key_or_else_the_default() {
+        for (file, rules) in [
+            ("replicas: 3\npolicy:\n  rules: [{action: ignore}]", Some(1)),
+            ("agent: {enabled: true}", Some(0)),
+            (CHARTS_VALUES, Some(0)),
+            ("rules: [{action: ignore}]", None),
+            ("", None),
+        ] {
+            assert_eq!(policy(file.as_bytes()).unwrap().map(|it| it.rules.len()), rules, "{file}");
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named_with_its_place() {
+        for (file, words) in [
+            ("replicas: 3\n\npolicy:\n  rule: []", "line 4"),
+            ("replicas: 3\nrules: []", "`rules` belongs under `policy`"),
+            ("replicas: 3\npolicies: {}", "no value `policies`"),
+            ("policy:\n", "states nothing"),
+            ("policy:\n\trules: []", "tabs disallowed"),
+        ] {
+            let error = policy(file.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(words), "{error}");
+        }
+    }
+}
