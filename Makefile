@@ -10,14 +10,16 @@ SCRIPTS := .ci/run $(wildcard tools/*.sh tests/deploy/*.sh crates/testbed/nodes/
 ISOLATED := --config 'target."cfg(unix)".runner="$(CURDIR)/crates/testbed/nodes/isolate.sh"'
 CLOUD ?= aws
 ROUNDS ?= 200
-IMAGE ?= localhost/lifeboat:0.1.0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= localhost/lifeboat:$(VERSION)
+OCI_ARCHIVE := dist/lifeboat-$(VERSION)-image.tar
 BUILDER ?= docker
 # KUBERNETES=1.31 runs the control plane of that version, in place of the one in tools/environment.txt.
 export TESTBED_KUBERNETES := $(if $(KUBERNETES),$(TOOLS)/kubernetes-$(KUBERNETES)/bin)
 # End-to-end tests mostly wait. This is the most that run at once: beyond four, one starts only while the cores have time.
 export RUST_TEST_THREADS ?= 16
 
-.PHONY: build release tools test test-fast test-nodes test-beside beside-is-given simulate lint demo bench chaos soak generate image dist
+.PHONY: build release tools test test-fast test-nodes test-beside beside-is-given simulate lint demo bench chaos soak generate image oci dist
 
 build:
 	cargo build --locked --workspace --all-targets
@@ -64,7 +66,9 @@ test-fast: tools $(TOOLS)/promtool
 	tools/check-deploy.sh
 
 # Real kubelets in emulated machines. ONLY=name picks tests. Each takes every core, so they run one at a time.
-test-nodes: tools $(NODES)/disk.raw $(NODES)/workload
+# RELEASE=1 tests the release binary and the archive of its image.
+test-nodes: tools $(NODES)/disk.raw $(NODES)/workload $(if $(RELEASE),oci)
+	$(if $(RELEASE),TESTBED_BINARY=$(CURDIR)/target/release/lifeboat TESTBED_IMAGE=$(CURDIR)/$(OCI_ARCHIVE)) \
 	cargo test --locked --workspace --no-fail-fast $(ISOLATED) --test nodes -- --test-threads=1 --nocapture $(ONLY)
 
 # Tests against other people's programs, which you supply. Each program has a line here and a module in tests/beside,
@@ -111,7 +115,8 @@ lint: tools
 		(cd crates/testbed/$$folder && $(GO) vet . && test -z "$$($(BIN)/gofmt -l .)") || exit 1; \
 	done
 
-demo: tools build
+demo: tools
+	cargo build --locked --workspace --bins
 	@target/debug/testbed demo --cloud $(CLOUD)
 
 # ONLY=name,name picks workloads. NTH and NTH_TUNED are paths of binaries to measure against. FLAGS=--help has more.
@@ -129,9 +134,13 @@ generate: tools build
 	target/debug/lifeboat crd > charts/lifeboat/files/crd.yaml
 	target/debug/testbed schema
 	tools/render-manifests.sh > deploy/lifeboat.yaml
+	tools/render-commands.sh target/debug/lifeboat > docs/reference/commands.md
 
 image:
 	$(BUILDER) build --tag $(IMAGE) $(IMAGE_FLAGS) .
+
+oci: release
+	tools/image.sh target/release/lifeboat $(IMAGE) $(OCI_ARCHIVE)
 
 dist: release
 	tools/archive.sh target/release/lifeboat dist

@@ -35,7 +35,7 @@ pub struct Cluster {
     network: Network,
 }
 
-/// A program, and the name under which every node has it as an image.
+/// A program or the archive of an image, and the name under which every node has it as an image.
 pub type Image<'a> = (PathBuf, &'a str);
 
 impl Deref for Cluster {
@@ -152,7 +152,8 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) -> Result<(
 
 /// Lifeboat's image, under the name that the chart has by default.
 pub fn image() -> Image<'static> {
-    (crate::replica::binary(), concat!("localhost/lifeboat:", env!("CARGO_PKG_VERSION")))
+    let released = std::env::var_os("TESTBED_IMAGE").map(PathBuf::from);
+    (released.unwrap_or_else(crate::replica::binary), concat!("localhost/lifeboat:", env!("CARGO_PKG_VERSION")))
 }
 
 /// A file that `make test-nodes` builds.

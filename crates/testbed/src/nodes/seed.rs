@@ -17,9 +17,13 @@ pub async fn archive_images(bed: &Testbed, images: &[Image<'_>]) -> Result<Vec<S
     let mut archives = Vec::new();
     for (index, (program, name)) in images.iter().enumerate() {
         let archive = format!("image-{index}.tar");
-        let mut command = bed.plane.command("crates/testbed/nodes/make-image.sh");
-        command.arg(program).arg(name).arg(bed.plane.path(&archive));
-        process::run(command).await?.success()?;
+        if program.extension().is_some_and(|it| it == "tar") {
+            std::fs::copy(program, bed.plane.path(&archive))?;
+        } else {
+            let mut command = bed.plane.command("tools/image.sh");
+            command.arg(program).arg(name).arg(bed.plane.path(&archive));
+            process::run(command).await?.success()?;
+        }
         archives.push(archive);
     }
     Ok(archives)

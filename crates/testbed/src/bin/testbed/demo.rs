@@ -69,12 +69,7 @@ pub async fn run(cloud: Cloud) -> Result<()> {
     bed.fleet.serving(1, |pod| pod.app == "db" && pod.node != NODE).await?;
     say("the cloud confirmed it, and `db` runs on another node");
 
-    let record = bed.record_in(NODE, "Completed").await?;
-    println!("\nOutcomes:");
-    let outcomes = items(&record["status"]["pods"])
-        .iter()
-        .map(|pod| format!("{:<21}{:<9}", text(&pod["name"]), text(&pod["outcome"])));
-    outcomes.collect::<Vec<_>>().chunks(4).for_each(|row| println!("  {}", row.concat().trim_end()));
+    bed.record_in(NODE, "Completed").await?;
     bed.event(NODE, "DrainFinished").await?;
     let described = bed.plane.run("kubectl", &["describe", "node", NODE]).await?.success()?;
     println!("\n$ kubectl describe node {NODE}");
