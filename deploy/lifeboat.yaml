@@ -16,7 +16,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   hard:
     pods: 1M
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -53,7 +53,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 
 ---
 # Source: lifeboat/templates/configmap.yaml
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 data:
   policy.yaml: |
     {}
@@ -942,7 +942,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -956,7 +956,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -979,7 +979,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - {apiGroups: [lifeboat.sh], resources: [nodedrains], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -997,7 +997,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -1029,7 +1029,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lifeboat}
 subjects:
   - {kind: ServiceAccount, name: lifeboat, namespace: lifeboat}
@@ -1043,7 +1043,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [lifeboat-pause], verbs: [patch, delete]}
@@ -1058,7 +1058,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
@@ -1075,7 +1075,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lifeboat}
 subjects:
   - {kind: ServiceAccount, name: lifeboat, namespace: lifeboat}
@@ -1090,7 +1090,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   clusterIP: None
   ports:
@@ -1109,7 +1109,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     lifeboat.sh/controller: "true"
 spec:
   replicas: 2
@@ -1124,7 +1124,7 @@ spec:
       labels:
         app.kubernetes.io/instance: lifeboat
         app.kubernetes.io/name: lifeboat
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
         lifeboat.sh/controller: "true"
       annotations:
         checksum/config: 055539df4a0b804c58caf46c0cd2941af10d64c1395ddd8e50b5f55d945841e6
@@ -1173,7 +1173,7 @@ spec:
               app.kubernetes.io/instance: "lifeboat"
       containers:
         - name: lifeboat
-          image: "localhost/lifeboat:0.1.0"
+          image: "localhost/lifeboat:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -1226,7 +1226,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 250
@@ -1250,7 +1250,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1272,7 +1272,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lifeboat
     app.kubernetes.io/name: lifeboat
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: lifeboat-dry-run-pods
   validationActions: [Deny]

@@ -72,7 +72,7 @@ redfish:
   secretName: ""
 
 fenceWebhook:
-  # Reads and cuts the power of machines that no cloud knows. See docs/fence-webhook.md.
+  # Reads and cuts the power of machines that no cloud knows. See docs/reference/fence-webhook.md.
   url: ""
   # A Secret with the key `token`.
   secretName: ""
@@ -133,7 +133,7 @@ rbac:
   # The controller's roles, and the view, drain and fence roles for people.
   create: true
   # The right to create pods, and an admission policy that limits it to dry runs. With it, Lifeboat learns whether a new
-  # pod would be admitted before it evicts one that it could not replace first. See docs/security.md.
+  # pod would be admitted before it evicts one that it could not replace first. See docs/reference/security.md.
   dryRunPods: true
   # The right to replace the pods of other owners with a scale subresource first, such as
   # {apiGroup: apps.kruise.io, resource: clonesets}.
@@ -147,7 +147,7 @@ cleanup:
   # After an uninstall, run `lifeboat release --all`, so that no cordon, taint or detached pod is left.
   enabled: true
 
-# See docs/performance.md. There is no CPU limit, since throttling would come just when a storm does.
+# See docs/internals/performance.md. There is no CPU limit, since throttling would come just when a storm does.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 256Mi}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A Lifeboat fence webhook around ClusterLabs' fence agents. See docs/fence-webhook.md."""
+"""A Lifeboat fence webhook around ClusterLabs' fence agents. See docs/reference/fence-webhook.md."""
 
 from __future__ import annotations
 

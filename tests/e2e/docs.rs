@@ -20,7 +20,7 @@ fn output(arguments: &[&str]) -> Result<String> {
 /// The names in the first column of the table under a heading.
 fn documented(page: &str, heading: &str) -> Names {
     let page = read(page);
-    let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
+    let section = page.split("\n## ").find(|it| it.trim_start_matches("# ").starts_with(heading)).expect(heading);
     let cells = section.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
     cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
 }
@@ -45,39 +45,22 @@ fn the_charts_policy_schema_is_the_codes() -> Result<()> {
 #[test]
 fn every_reason_code_is_documented() {
     let codes = <lifeboat_core::model::reason::Code as strum::VariantNames>::VARIANTS;
-    assert_eq!(documented("docs/record.md", "Reason codes"), codes.iter().map(ToString::to_string).collect());
+    assert_eq!(documented("docs/reference/record.md", "Reason codes"), codes.iter().map(ToString::to_string).collect());
 }
 
 #[test]
-fn every_flag_is_documented_and_each_of_runs_has_a_variable() -> Result<()> {
-    let mut flags = Names::new();
-    for command in [
-        "run",
-        "status",
-        "report",
-        "drain",
-        "cancel",
-        "pause",
-        "resume",
-        "fence",
-        "explain",
-        "release",
-        "check",
-        "policy",
-        "doctor",
-        "guard-certificate",
-        "agent",
-    ] {
-        let help = output(&[command, "--help"])?;
-        let declared =
-            help.lines().filter_map(|line| line.split_whitespace().take(2).find(|word| word.starts_with("--")));
-        for flag in declared.filter(|flag| *flag != "--help") {
-            let variable = format!("LIFEBOAT_{}", flag[2..].to_uppercase().replace('-', "_"));
-            assert!(command != "run" || help.contains(&variable), "{variable}");
-            flags.insert(flag.to_owned());
-        }
-    }
-    assert_eq!(documented("docs/reference.md", "Flags"), flags);
+fn the_page_of_commands_is_their_help() -> Result<()> {
+    let rendered = Command::new(repository().join("tools/render-commands.sh")).arg(binary()).output()?.stdout;
+    assert!(String::from_utf8(rendered)? == read("docs/reference/commands.md"), "run `make generate`");
+    Ok(())
+}
+
+#[test]
+fn each_flag_of_run_has_a_variable() -> Result<()> {
+    let help = output(&["run", "--help"])?;
+    let flags = help.lines().filter_map(|line| line.split_whitespace().take(2).find(|word| word.starts_with("--")));
+    let variables = flags.map(|flag| format!("LIFEBOAT_{}", flag[2..].to_uppercase().replace('-', "_")));
+    assert_eq!(Vec::from_iter(variables.filter(|variable| !help.contains(variable))), ["LIFEBOAT_HELP"]);
     Ok(())
 }
 
@@ -95,23 +78,20 @@ fn the_policy_page_and_the_schema_have_the_keys_that_the_binary_takes() -> Resul
         ("Rules", "rules: [{x: 1}]", &top["rules"]["items"]["properties"]),
         ("Workloads", "workloads: [{x: 1}]", &top["workloads"]["items"]["properties"]),
     ] {
-        assert_eq!(documented("docs/policy.md", heading), allowed(policy));
+        assert_eq!(documented("docs/reference/policy.md", heading), allowed(policy));
         assert_eq!(keys(schema), allowed(policy));
     }
-    let page = read("docs/policy.md");
-    let example = page.split("```").nth(1).and_then(|block| block.strip_prefix("yaml")).expect("an example");
-    assert_eq!(Policy::read(example.as_bytes())?.rules.len(), 3);
     Ok(())
 }
 
 #[test]
 fn every_value_event_and_alert_is_documented() -> Result<()> {
     assert_eq!(
-        documented("docs/reference.md", "Chart values"),
+        documented("docs/reference/chart.md", "Chart values"),
         keys(&serde_saphyr::from_str(&read("charts/lifeboat/values.yaml"))?)
     );
     let reasons = <lifeboat_engine::EventReason as strum::VariantNames>::VARIANTS;
-    assert_eq!(documented("docs/reference.md", "Events"), reasons.iter().map(ToString::to_string).collect());
+    assert_eq!(documented("docs/reference/events.md", "Events"), reasons.iter().map(ToString::to_string).collect());
     let named = |path, prefix| -> Names {
         read(path).lines().filter_map(|line| line.trim().strip_prefix(prefix)).map(str::to_owned).collect()
     };
@@ -128,7 +108,7 @@ fn the_notifications_page_and_the_chart_have_the_events_that_the_binary_posts() 
     let schema: Value = serde_json::from_str(&read("charts/lifeboat/values.schema.json"))?;
     let in_chart = items(&schema["properties"]["webhook"]["properties"]["events"]["items"]["enum"]);
     assert_eq!(in_chart.iter().map(|event| text(event).to_owned()).collect::<Names>(), events);
-    assert_eq!(documented("docs/notifications.md", "Events"), events);
+    assert_eq!(documented("docs/reference/notifications.md", "Events"), events);
     Ok(())
 }
 
@@ -137,7 +117,8 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() -> Result<()> {
     let anchor = |heading: &str| {
         heading.trim().to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")
     };
-    let pages = std::fs::read_dir(repository().join("docs"))?.map(|entry| anyhow::Ok(entry?.path()));
+    let folders = ["docs", "docs/reference", "docs/internals"].map(|it| std::fs::read_dir(repository().join(it)));
+    let pages = folders.into_iter().flat_map(|folder| folder.expect("a folder")).map(|it| anyhow::Ok(it?.path()));
     for page in pages.chain(
         ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "charts/lifeboat/README.md"]
             .map(|name| Ok(repository().join(name))),

@@ -7,109 +7,19 @@ use lifeboat_testbed::{
     cloud::{
         azure::Azure,
         gcp::{SUBSCRIPTION, TOPIC},
-        metadata::Metadata,
         moto::Moto,
     },
     process::{self, Process},
-    replica::binary,
     repository, tool,
 };
 
-use crate::prelude::*;
+use crate::{
+    pages::{Variables, blocks, commands, run_lines, shell, without_the_chart},
+    prelude::*,
+};
 
-type Variables = Vec<(String, String)>;
-
-/// The page's blocks of code in this language.
-fn blocks(page: &str, language: &str) -> Result<Vec<String>> {
-    let page = std::fs::read_to_string(repository().join("docs").join(page))?;
-    let blocks = page.split("```").skip(1).step_by(2);
-    Ok(blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect())
-}
-
-/// The page's `sh` blocks, a command at a time.
-fn commands(page: &str) -> Result<Vec<String>> {
-    let script = blocks(page, "sh")?.concat().replace("\\\n", "");
-    Ok(script.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect())
-}
-
-/// A shell that has the variables of the commands before it.
-fn shell(bed: &Testbed, variables: &Variables, line: &str) -> Result<Command> {
-    let mut bash = bed.plane.command("bash");
-    let programs = [binary(), tool("helm")?].map(|path| path.with_file_name("").display().to_string()).join(":");
-    let script = format!(
-        "set -eao pipefail; PATH={programs}:$PATH; . tests/deploy/page-shell.sh; . ./state\n{line}\nexport -p >state"
-    );
-    bash.current_dir(bed.plane.path("checkout")).args(["-c", &script]).envs(variables.iter().cloned());
-    bash.envs([("REGISTRY", "registry.example.com"), ("CLUSTER", "shop"), ("SOME_NODE", "a")]);
-    Ok(bash)
-}
-
-async fn copy_the_checkout(bed: &Testbed) -> Result<()> {
-    let script = r#"mkdir -p checkout/tests mirror && cd checkout && touch state token ca.crt
-        cp -r "$0/charts" "$0/deploy" . && cp -r "$0/tests/deploy" tests
-        cp -rs "$0"/.tools/env/plugins/* ../mirror/registry.opentofu.org
-        printf 'provider_installation {\n filesystem_mirror { path = "%s" }\n}\n' "$HOME/mirror" >"$HOME/.tofurc""#;
-    let mut bash = bed.plane.command("bash");
-    bash.current_dir(bed.plane.path("")).args(["-ec", script]).arg(repository().canonicalize()?);
-    process::run(bash).await?.success().map(drop)
-}
-
-/// Starts an agent for each node, if the chart has made their DaemonSet.
-async fn start_agents(bed: &Testbed) -> Result<Vec<(Process, Metadata)>> {
-    let mut agents = Vec::new();
-    if bed.get("/apis/apps/v1/namespaces/lifeboat/daemonsets/lifeboat-agent").await.is_ok() {
-        for node in items(&bed.get("/api/v1/nodes").await?["items"]) {
-            let platform = match text(&node["spec"]["providerID"]).split(':').next() {
-                Some("aws") => Platform::Ec2,
-                Some("gce") => Platform::Gce,
-                _ => Platform::Azure,
-            };
-            let metadata = Metadata::start(platform).await?;
-            agents.push((bed.agent(text(&node["metadata"]["name"]), &metadata, &[]).await?, metadata));
-        }
-    }
-    Ok(agents)
-}
-
-/// Returns what the commands printed. In a kubelet's place, it runs the controller and the agents as the chart says.
 async fn follow(bed: &Testbed, page: &str, variables: Variables) -> Result<String> {
-    copy_the_checkout(bed).await?;
-    bed.plane.write("checkout/values.yaml", blocks(page, "yaml")?.first().map_or("", String::as_str))?;
-    // A namespace that Helm creates has no level.
-    let unlabelled = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": null}}});
-    bed.patch("/api/v1/namespaces/lifeboat", unlabelled).await?;
-    let mut agents = Vec::new();
-    let (mut printed, mut is_outdated, mut _controller, mut _by_hand) = (String::new(), false, None, None);
-    for line in commands(page)? {
-        is_outdated |= line.starts_with("helm ");
-        if line.starts_with("lifeboat run") {
-            let started =
-                Process::start(&mut shell(bed, &variables, &format!("exec {line}"))?, &bed.plane.path("run.log"))?;
-            until("it leads", async || started.log().contains("leading")).await.with_context(|| started.log())?;
-            _by_hand = Some(started);
-            continue;
-        }
-        if line.starts_with("lifeboat ") && std::mem::take(&mut is_outdated) {
-            if agents.is_empty() {
-                agents = start_agents(bed).await?;
-            }
-            _controller.take().iter().try_for_each(|earlier: &Replica| earlier.signal("TERM"))?;
-            let cloud =
-                variables.iter().filter(|(name, _)| !name.starts_with("LIFEBOAT_") || name.ends_with("_ENDPOINT"));
-            _controller = Some(
-                bed.lifeboat().cloud(cloud.cloned().collect()).flags(&rendered_arguments(bed).await?).leading().await?,
-            );
-            // As the pages say, the controller takes a moment to reach its cloud.
-            until("doctor passes", async || bed.cli(&["doctor"]).await.is_ok_and(|it| it.code == Some(0))).await?;
-        }
-        printed += &process::run(shell(bed, &variables, &line)?).await?.success().context(line)?;
-    }
-    Ok(printed)
-}
-
-async fn without_the_chart(nodes: &[&str], platform: Platform) -> Result<Testbed> {
-    let bed = Testbed::start(Options { chart: false, ..Options::default() }).await?;
-    bed.fleet.add_all(nodes, platform).await.map(|()| bed)
+    run_lines(bed, page, commands(&blocks(page, "sh")?.concat()), variables).await
 }
 
 fn with(mut variables: Variables, more: &[(&str, &str)]) -> Variables {
@@ -184,7 +94,9 @@ async fn eks_beside_another_clusters_stack() -> Result<()> {
 
     assert_has(&follow(&bed, "install-eks.md", variables.clone()).await?, "ok    drill: recorded");
 
-    let deploy = commands("install-eks.md")?.into_iter().find(|line| line.starts_with("aws cloudformation deploy"));
+    let deploy = commands(&blocks("install-eks.md", "sh")?.concat())
+        .into_iter()
+        .find(|line| line.starts_with("aws cloudformation deploy"));
     let for_another = format!("CLUSTER=other; {}", deploy.context("no stack is made")?);
     process::run(shell(&bed, &variables, &for_another)?).await?.success()?;
     let queues = moto.sqs.list_queues().queue_name_prefix("lifeboat-").send().await?;
@@ -211,6 +123,20 @@ async fn aks() -> Result<()> {
     let bed = without_the_chart(&["a", "b"], Platform::Azure).await?;
     let azure = Azure::start(&bed).await?;
     let outputs = [("GROUP", "shop"), ("OUTPUT_client_id", "00000000-0000-0000-0000-000000000001")];
-    assert_has(&follow(&bed, "install-aks.md", with(azure.environment(), &outputs)).await?, "ok    permissions");
+    assert_has(&follow(&bed, "install-aks.md", with(azure.environment(), &outputs)).await?, "ok    agents");
+    Ok(())
+}
+
+#[test]
+fn the_chart_takes_the_values_of_the_flux_and_argo_cd_examples() -> Result<()> {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&blocks("gitops.md", "yaml")?.join("---\n"))?;
+    for place in ["/spec/values", "/spec/source/helm/valuesObject"] {
+        let values = objects.iter().find_map(|it| it.pointer(place)).context(place)?;
+        let given = values.as_object().context(place)?.iter().map(|(key, value)| format!("--set-json={key}={value}"));
+        let mut helm = Command::new(tool("helm")?);
+        helm.args(["template", "lifeboat", "charts/lifeboat", "--kube-version=1.34.3"]).args(given);
+        let output = helm.env_clear().current_dir(repository()).output()?;
+        assert_has(&String::from_utf8([output.stdout, output.stderr].concat())?, "kind: DaemonSet");
+    }
     Ok(())
 }

@@ -49,6 +49,6 @@ async fn the_dashboard_the_alerts_and_the_docs_use_the_metrics_that_are_served()
     bed.plane.run("promtool", &["check", "rules", "--lint=none", &rules]).await?.success()?;
     let families = served.iter().filter(|name| !name.ends_with("_sum") && !name.ends_with("_count"));
     let families: BTreeSet<_> = families.map(|name| name.trim_end_matches("_bucket")).collect();
-    assert_eq!(metric_names(&read("docs/reference.md")?), families);
+    assert_eq!(metric_names(&read("docs/reference/metrics.md")?), families);
     Ok(())
 }

@@ -16,8 +16,13 @@ async fn cluster(platform: Platform, api_server_flags: &'static [&'static str]) 
     bed.patch(&format!("/api/v1/namespaces/{NAMESPACE}"), open).await.map(|()| bed)
 }
 
-/// Runs Helm and, in a kubelet's place, the command of each of its hooks' pods with that pod's account.
 async fn helm(bed: &Testbed, arguments: &[&str]) -> Result<String> {
+    let arguments = [arguments, &["--namespace", NAMESPACE, "--timeout=120s"]].concat();
+    running_hooks(bed, bed.plane.run("helm", &arguments)).await
+}
+
+/// Waits for a command. Meanwhile, in a kubelet's place, it runs each pod of Helm's hooks with that pod's account.
+pub async fn running_hooks(bed: &Testbed, command: impl Future<Output = Result<Output>>) -> Result<String> {
     let run_hooks = async {
         loop {
             let pods =
@@ -34,9 +39,8 @@ async fn helm(bed: &Testbed, arguments: &[&str]) -> Result<String> {
             pause(0.2).await;
         }
     };
-    let arguments = [arguments, &["--namespace", NAMESPACE, "--timeout=120s"]].concat();
     tokio::select! {
-        output = bed.plane.run("helm", &arguments) => output?.success(),
+        output = command => output?.success(),
         failure = run_hooks => failure,
     }
 }

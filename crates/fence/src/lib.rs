@@ -1,4 +1,4 @@
-//! The fence webhook: a power provider for machines that no cloud knows. `docs/fence-webhook.md` is the contract.
+//! The fence webhook: a power provider for machines that no cloud knows. `docs/reference/fence-webhook.md` is the contract.
 
 use std::{path::PathBuf, time::Duration};
 

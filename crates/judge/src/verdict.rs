@@ -75,7 +75,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// Its number in `docs/reliability.md`.
+    /// Its number in `docs/internals/reliability.md`.
     pub fn invariant(self) -> u8 {
         use Rule::*;
         match self {

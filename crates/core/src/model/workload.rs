@@ -256,8 +256,8 @@ impl Obstacle {
             Self::MayHoldALock => {
                 "its replacement ran for 30 s without becoming Ready, and the old pod may hold a lock that it needs"
             }
-            Self::DetachRefused => "the cluster refused to let it be detached",
-            Self::DetachUnanswered => "the request to detach it kept failing",
+            Self::DetachRefused => "the cluster refused to let it be taken from its ReplicaSet",
+            Self::DetachUnanswered => "the request to take it from its ReplicaSet kept failing",
             Self::TimedOut => "its replacement was not Ready in time",
             Self::OutOfTime => "its replacement was not Ready when the pod had to begin stopping",
         }

@@ -9,7 +9,7 @@ use crate::{
     util::time::{SignedDuration, secs},
 };
 
-/// Each field is the policy key of the same name, which `docs/policy.md` describes.
+/// Each field is the policy key of the same name, which `docs/reference/policy.md` describes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub action: Action,

@@ -181,7 +181,7 @@ fn heed_a_failure(attempt: &Attempt, workload: &WorkloadState, answers: &Answers
     let obstacle = match &tries.failure {
         Some(failure) if failure.is_refusal => Obstacle::DetachRefused,
         _ if tries.detaching_since.is_some() && attempt.has_reached(gives_up_at) => Obstacle::DetachUnanswered,
-        Some(failure) => return wait(format!("trying again to detach it: {}", failure.message)),
+        Some(failure) => return wait(format!("trying again to take it from its ReplicaSet: {}", failure.message)),
         None => return Ok(()),
     };
     let was_refused_before =
@@ -192,9 +192,9 @@ fn heed_a_failure(attempt: &Attempt, workload: &WorkloadState, answers: &Answers
         // Whatever refused the detach may have been mended since, and then the pod can be replaced after all.
         Some(Answer::Known(AdmissionView { refusal: None, read_at })) if was_refused_before(*read_at) => Ok(()),
         None | Some(Answer::Known(AdmissionView { refusal: None, .. })) => Err(Next::Cannot(obstacle)),
-        Some(Answer::Known(AdmissionView { refusal: Some(refusal), .. })) => {
-            wait(format!("it cannot be detached, and is not evicted because a new pod would be refused: {refusal}"))
-        }
+        Some(Answer::Known(AdmissionView { refusal: Some(refusal), .. })) => wait(format!(
+            "it cannot be replaced first, and is not evicted because a new pod would be refused: {refusal}"
+        )),
         Some(unknown) => Err(Next::reading(&unknown, "whether a new pod would be admitted")),
     }
 }

@@ -133,7 +133,7 @@ pub struct BlockedTurn {
     pub workload: String,
 }
 
-/// What a notification is about. The names are public, and `docs/notifications.md` lists them.
+/// What a notification is about. The names are public, and `docs/reference/notifications.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Occasion {
@@ -168,7 +168,7 @@ pub enum Handling {
     Deferred,
 }
 
-/// The reasons of Kubernetes Events. They are public, and `docs/reference.md` lists them.
+/// The reasons of Kubernetes Events. They are public, and `docs/reference/events.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantNames)]
 pub enum EventReason {
     DrainScheduled,

@@ -224,7 +224,7 @@ fn may_be_silent(name: &str, cx: &Context) -> bool {
 /// Logs and returns the fault, if there is one. That the object is gone is no fault here.
 fn complain_of(result: Result<Reply, Fault>, cx: &mut Context) -> Option<Fault> {
     let fault = result.err().filter(|fault| fault.kind != FaultKind::Gone)?;
-    cx.effects.complain("marks", format!("cannot change a node's marks: {}", fault.message));
+    cx.effects.complain("marks", format!("cannot change a node's cordon, taints or labels: {}", fault.message));
     Some(fault)
 }
 
@@ -232,7 +232,13 @@ fn complain_of(result: Result<Reply, Fault>, cx: &mut Context) -> Option<Fault> 
 fn announce(from: &NodeView, to: &NodeView, cx: &mut Context) {
     let about = (to.name.as_str(), to.machine.node_uid.as_ref());
     let Some(marks) = &to.marks else {
-        return cx.effects.tell(about, None, Severity::Normal, EventReason::NodeReleased, "Lifeboat removed its marks");
+        return cx.effects.tell(
+            about,
+            None,
+            Severity::Normal,
+            EventReason::NodeReleased,
+            "Lifeboat removed its cordon, taints and labels",
+        );
     };
     if to.unschedulable && !from.unschedulable {
         let message = format!(
