@@ -86,7 +86,8 @@ async fn a_pod_that_was_detached_by_label_serves_until_its_replacement_does() ->
 
     join_pool(&bed, "spare", "web").await?;
 
-    assert_eq!(outcomes(&bed.record_in("victim", "Drained").await?, "Stopped"), 3);
+    let record = bed.record_in("victim", "Drained").await?;
+    assert_eq!(outcomes(&record, "Stopped"), 3, "{:#}", record["status"]);
     assert_eq!(availability.went_down(), [""; 0]);
     until("the placeholder is gone", async || bed.list(OWN_PODS).await.is_ok_and(|pods| pods.is_empty())).await?;
     Ok(())

@@ -46,7 +46,12 @@ pub async fn restore(name: &str, values: &'static [&'static str], silent: &[&str
             });
             bed.fleet.lock().machines.insert(name.to_owned(), machine);
         }
-        bed.plane.etcd.put(&key_in_etcd(object), &object.to_string()).await?;
+        let mut object = object.clone();
+        if object["kind"] == "StatefulSet" {
+            // Another version of Kubernetes gives the same template another revision, and would replace the pods.
+            object["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
+        }
+        bed.plane.etcd.put(&key_in_etcd(&object), &object.to_string()).await?;
     }
     bed.plane.start_controllers(&options)?;
     let running = items(&cluster["objects"]).iter().filter(|object| object["status"]["phase"] == "Running");

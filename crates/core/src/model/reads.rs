@@ -31,6 +31,7 @@ macro_rules! reads {
 
         /// The answer to the [`Read`] of the same name.
         #[derive(Clone, Debug, PartialEq)]
+        #[expect(clippy::large_enum_variant, reason = "most answers are workloads, so a box would save nothing")]
         pub enum Value {
             $($name($value),)*
         }
