@@ -25,7 +25,7 @@ enum Command {
         #[arg(long, default_value_t = 0)]
         seed: u64,
         /// A round mostly waits, so this many control planes share the work
-        #[arg(long, default_value_t = 5)]
+        #[arg(long, default_value_t = 10)]
         arenas: u64,
     },
     Soak,
@@ -67,6 +67,6 @@ async fn run_chaos(seeds: Range<u64>, arenas: u64) -> Result<()> {
     };
     let failures: usize = futures::future::join_all((0..arenas.min(rounds)).map(arena)).await.into_iter().sum();
     ensure!(failures == 0, "{failures} rounds failed");
-    println!("{rounds} rounds kept all nine guarantees");
+    println!("{rounds} rounds kept every guarantee");
     Ok(())
 }
