@@ -27,18 +27,24 @@ struct Sample {
 }
 
 pub async fn run() -> Result<()> {
-    let bed = Testbed::start(Options { is_test: false, controllers: false, ..Options::default() }).await?;
+    // Hundreds of machines are read in one call, which the tests' pages of two instances could not answer.
+    let options = Options { is_test: false, controllers: false, lifelike: true, ..Options::default() };
+    let bed = Testbed::start(options).await?;
     let lifeboat = bed.lifeboat().leading().await?;
     println!("{:>7} {:>9} {:>6} {:>11} {:>7}", "drains", "RSS, MiB", "tasks", "open files", "series");
     let before = Sample::take(&lifeboat, "0").await?;
     let (mut pace, mut busy) = (tokio::time::interval(WAVE_SPACING), Vec::new());
     for wave in 1..=WAVES {
         pace.tick().await;
-        drain_wave(&bed, wave).await?;
+        lose_a_wave(&bed, wave).await?;
         if wave % (WAVES / 5) == 0 {
             busy.push(Sample::take(&lifeboat, &(wave * PER_WAVE).to_string()).await?);
         }
     }
+    let open = format!("{RECORDS}?labelSelector=!lifeboat.sh/finished&resourceVersion=0");
+    until("the drains are over", async || bed.list(&open).await.is_ok_and(|records| records.is_empty())).await?;
+    let forced_alive = bed.fleet.lock().forced_alive.clone();
+    ensure!(forced_alive.is_empty(), "removed while their processes ran: {forced_alive:?}");
     pause(REST_SECONDS).await;
     let after = Sample::take(&lifeboat, "rested").await?;
     // By the third sample, 2,000 records are kept and deleted Nodes are being forgotten.
@@ -52,20 +58,16 @@ pub async fn run() -> Result<()> {
     Ok(())
 }
 
-async fn drain_wave(bed: &Testbed, wave: usize) -> Result<()> {
+/// The drains end when the heartbeats are overdue, which is several waves later.
+async fn lose_a_wave(bed: &Testbed, wave: usize) -> Result<()> {
     let nodes: Vec<_> = (0..PER_WAVE).map(|index| format!("node-{wave}-{index}")).collect();
     bed.fleet.add_all(&nodes, Platform::Ec2).await?;
     bed.apply_all(nodes.iter().map(|node| pod(node, node).grace(600).stops_in(600))).await?;
     nodes.iter().for_each(|node| drop(bed.warn(node, 120)));
-    until("the pods are asked to stop", async || bed.fleet.count(|pod| pod.asked_at.is_some()) == PER_WAVE).await?;
+    let are_asked = async || bed.fleet.count(|pod| pod.asked_at.is_some()) == wave * PER_WAVE;
+    until("the pods are asked to stop", are_asked).await?;
     nodes.iter().for_each(|node| bed.fleet.set_power(node, Power::Terminated));
     try_join_all(nodes.iter().map(async |node| bed.delete(&format!("{NODES}/{node}")).await)).await?;
-    let open = format!("{RECORDS}?labelSelector=!lifeboat.sh/finished&resourceVersion=0");
-    until("the drains are over", async || bed.list(&open).await.is_ok_and(|records| records.is_empty())).await?;
-    let mut fleet = bed.fleet.lock();
-    ensure!(fleet.forced_alive.is_empty(), "removed while their processes ran: {:?}", fleet.forced_alive);
-    fleet.machines.clear();
-    fleet.pods.clear();
     Ok(())
 }
 
