@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use lifeboat_cluster::{Controller, store::leases};
-use lifeboat_core::policy::{MAX_POLICY_BYTES, Policy};
+use lifeboat_core::{
+    policy::{MAX_POLICY_BYTES, Policy},
+    util::yaml,
+};
 use lifeboat_provider::files;
 use serde::de::IgnoredAny;
 
@@ -116,7 +119,7 @@ fn parse<'a>(path: &Path, reading: &'a FileContents, may_be_blank: bool) -> Resu
 
 /// Whether it has no value at all: it is null, or has only keys such as `rules:` with nothing after them.
 fn is_blank(file: &[u8]) -> bool {
-    match serde_saphyr::from_reader::<_, Option<BTreeMap<String, Option<IgnoredAny>>>>(file) {
+    match yaml::read::<Option<BTreeMap<String, Option<IgnoredAny>>>>(file, MAX_POLICY_BYTES) {
         Ok(None) => true,
         Ok(Some(keys)) => !keys.is_empty() && keys.values().all(Option::is_none),
         Err(_) => false,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use lifeboat_core::{
-    policy::{self, Policy},
-    util::text,
+    policy::{self, MAX_POLICY_BYTES, Policy},
+    util::yaml,
 };
 use serde::{
     Deserialize,
@@ -30,10 +30,7 @@ fn the_defaults() -> Option<Policy> {
 
 /// `None` if the file has none of the chart's keys, and so is no values file. No policy key is one of the chart's.
 pub fn policy(file: &[u8]) -> anyhow::Result<Option<Policy>> {
-    let charts: Keys = serde_saphyr::from_str(CHARTS_VALUES)?;
-    // What is no YAML at all must not be blamed on a key that only a values file has.
-    parse::<Option<IgnoredAny>>(file)?;
-    let keys: Keys = parse(file).unwrap_or_default();
+    let (charts, keys): (Keys, Keys) = (parse(CHARTS_VALUES.as_bytes())?, parse(file)?);
     if !keys.keys().any(|key| charts.contains_key(key)) {
         return Ok(None);
     }
@@ -51,8 +48,7 @@ pub fn policy(file: &[u8]) -> anyhow::Result<Option<Policy>> {
 }
 
 fn parse<T: DeserializeOwned>(file: &[u8]) -> anyhow::Result<T> {
-    let options = serde_saphyr::options! { with_snippet: false };
-    serde_saphyr::from_reader_with_options(file, options).map_err(|error| anyhow!(text::of_yaml_error(&error)))
+    yaml::read(file, MAX_POLICY_BYTES).map_err(anyhow::Error::msg)
 }
 
 #[cfg(test)]
@@ -80,6 +76,7 @@ mod tests {
             ("replicas: 3\npolicies: {}", "no value `policies`"),
             ("policy:\n", "states nothing"),
             ("policy:\n\trules: []", "tabs disallowed"),
+            (&format!("replicas: {}{}", "[".repeat(16), "]".repeat(16)), "epth"),
         ] {
             let error = policy(file.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");

@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
+use lifeboat_core::util::yaml;
 use lifeboat_provider::http;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
@@ -55,10 +56,7 @@ pub fn load(path: &Path) -> anyhow::Result<Vec<InventoryEntry>> {
 
 /// Relative paths count from `folder`.
 fn parse(text: &[u8], folder: &Path) -> anyhow::Result<Vec<InventoryEntry>> {
-    // A snippet could show a password that someone has put into the file.
-    let options = serde_saphyr::options! { with_snippet: false, budget: serde_saphyr::budget! { max_depth: 16 } };
-    let file: Option<File> = serde_saphyr::from_reader_with_options(text, options)
-        .map_err(|error| anyhow!(lifeboat_core::util::text::of_yaml_error(&error)))?;
+    let file: Option<File> = yaml::read(text, MOST_BYTES).map_err(anyhow::Error::msg)?;
     let bmcs =
         file.and_then(|file| file.bmcs).context("it has no `bmcs`; for an inventory without any, write `bmcs: []`")?;
     let (mut urls, mut nodes) = (BTreeSet::new(), BTreeSet::new());

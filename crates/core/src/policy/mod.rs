@@ -24,7 +24,7 @@ use crate::{
         pod::PodView,
         selector::{Labels, Selector},
     },
-    util::text,
+    util::yaml,
 };
 
 pub use self::{
@@ -89,13 +89,7 @@ pub struct InvalidPolicy(String);
 
 impl Policy {
     pub fn read(reader: impl Read) -> Result<Self, InvalidPolicy> {
-        let options = serde_saphyr::options! {
-            with_snippet: false,
-            budget: serde_saphyr::budget! { max_reader_input_bytes: Some(MAX_POLICY_BYTES), max_depth: 16 },
-        };
-        serde_saphyr::from_reader_with_options::<_, Option<Self>>(reader, options)
-            .map(Option::unwrap_or_default)
-            .map_err(|error| InvalidPolicy(text::of_yaml_error(&error)))
+        yaml::read(reader, MAX_POLICY_BYTES).map(Option::unwrap_or_default).map_err(InvalidPolicy)
     }
 
     pub fn settings(&self, cause: Cause, labels: &Labels) -> Settings {

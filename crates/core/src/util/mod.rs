@@ -8,6 +8,7 @@ pub mod periods;
 pub mod text;
 pub mod time;
 pub mod uuid;
+pub mod yaml;
 
 /// Lets serde leave a flag out of a stored object while it is false.
 pub fn is_false(value: &bool) -> bool {

@@ -21,14 +21,6 @@ fn steers(c: char) -> bool {
     c.is_control() || (!c.is_ascii() && matches!(c.general_category(), Format | LineSeparator | ParagraphSeparator))
 }
 
-/// The parser's own message for a file that is not UTF-8 says only "IO error".
-pub fn of_yaml_error(error: &serde_saphyr::Error) -> String {
-    match error {
-        serde_saphyr::Error::IOError { cause } => format!("it cannot be read as UTF-8 text: {cause}"),
-        _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-    }
-}
-
 /// "1 pod", "2 pods".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
