@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use lifeboat_testbed::guard::{ENABLED, Guard};
+use lifeboat_testbed::{
+    admission::HungWebhooks,
+    guard::{ENABLED, Guard},
+};
 
 use crate::prelude::*;
 
@@ -87,11 +90,35 @@ async fn a_cancelled_drain_restores_the_condition_before_the_kubelet_would() -> 
 
     bed.delete(&format!("{RECORDS}/work")).await?;
 
+    assert_is_restored_by_lifeboat(&bed, &pod).await
+}
+
+#[tokio::test]
+async fn it_does_so_though_the_pod_changes_between_the_read_and_the_write() -> Result<()> {
+    let (bed, pod) = one_of_two().await?;
+    let (hung, path) = (HungWebhooks::install(&bed, &[(30, &["pods/status"])]).await?, format!("{PODS}/{pod}"));
+    let probe = json!({"status": {"message": "probe"}});
+    hung.catch(async || bed.patch(&format!("{path}/status?dryRun=All"), probe.clone()).await).await?;
+    let _lifeboat = bed.lifeboat().policy(SLOWLY)?.leading().await?;
+    bed.apply(node_drain("work", "victim")).await?;
+    let is_withdrawn = until("it is withdrawn", async || bed.fleet.count(|it| it.is_withdrawn) == 1);
+    let let_through = async { while hung.hold_next().await.is_ok() {} };
+    tokio::select! { result = is_withdrawn => result?, () = let_through => {} }
+
+    bed.delete(&format!("{RECORDS}/work")).await?;
+    let restoration = hung.hold_next().await?;
+    bed.patch(&path, json!({"metadata": {"annotations": {"changed": "meanwhile"}}})).await?;
+    drop((hung, restoration));
+
+    assert_is_restored_by_lifeboat(&bed, &pod).await
+}
+
+async fn assert_is_restored_by_lifeboat(bed: &Testbed, pod: &str) -> Result<()> {
     until("it is sent to again", async || {
-        is_sent_to(&bed, &pod).await == Some(true) && bed.fleet.count(|it| it.is_withdrawn) == 0
+        is_sent_to(bed, pod).await == Some(true) && bed.fleet.count(|it| it.is_withdrawn) == 0
     })
     .await?;
-    let status = bed.pod(&pod).await?["status"].take();
+    let status = bed.pod(pod).await?["status"].take();
     // The simulated kubelet gives a reason whenever it writes.
     let ready = items(&status["conditions"]).iter().find(|it| it["type"] == "Ready").map(|it| &it["reason"]);
     assert_eq!(ready, Some(&Value::Null), "{status:#}");

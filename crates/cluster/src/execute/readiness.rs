@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     ResourceExt,
@@ -15,7 +14,7 @@ use tokio::time::timeout;
 
 use super::pods;
 use crate::{
-    kube::{Failure, Kube},
+    kube::{Failure, Kube, again_on_conflict},
     objects::Pod,
 };
 
@@ -40,8 +39,7 @@ pub async fn withdraw(kube: &Kube, pod: &PodRef) -> Result<Reply, Failure> {
 
 /// A cancelled drain takes its annotations off the pod at the same moment, so a conflict is to be expected.
 pub async fn restore(kube: &Kube, pod: &PodRef) -> Result<(), Failure> {
-    let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(5);
-    (|| restore_as_read(kube, pod)).retry(at_once).when(Failure::is_conflict).await
+    again_on_conflict(|| restore_as_read(kube, pod)).await
 }
 
 /// It names the pod's version, since the kubelet may find the pod unready at any moment.

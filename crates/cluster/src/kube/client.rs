@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource, api::ListParams};
 use lifeboat_core::util::time::Timestamp;
@@ -12,6 +13,7 @@ use super::{Failure, Leadership, clock, connections::Connections, failure::is_rb
 
 /// Short against a 30 s notice, but past the 10 s that the API server gives a hung admission webhook by default.
 const TIMEOUT: Duration = Duration::from_secs(12);
+const MOST_CONFLICTS: usize = 10;
 pub(crate) const PAGE: u32 = 250;
 pub const MISSING_CRD: &str =
     "the NodeDrain CRD is not installed: install the Helm chart, or run `lifeboat crd | kubectl apply -f -`";
@@ -166,6 +168,14 @@ impl Kube {
             }
         }
     }
+}
+
+/// For a `change` that reads an object, and then writes it under the version that it has read.
+pub(crate) async fn again_on_conflict<T, F: Future<Output = Result<T, Failure>>>(
+    change: impl FnMut() -> F,
+) -> Result<T, Failure> {
+    let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(MOST_CONFLICTS);
+    change.retry(at_once).when(Failure::is_conflict).await
 }
 
 pub(crate) async fn bounded<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {

@@ -11,8 +11,8 @@ mod leadership;
 pub(crate) mod watch;
 
 use client::PAGE;
-pub(crate) use client::bounded;
 pub use client::{Kube, MISSING_CRD};
+pub(crate) use client::{again_on_conflict, bounded};
 pub use failure::Failure;
 pub(crate) use failure::OVER_QUOTA;
 pub(crate) use leadership::Leadership;

@@ -23,7 +23,7 @@ use lifeboat_core::{
 use lifeboat_engine::{ClosedRecord, RecordRef, RecordView};
 use serde_json::{Map, Value, json};
 
-use crate::kube::{Failure, Kube};
+use crate::kube::{Failure, Kube, again_on_conflict};
 
 type NameAndUid<'a> = (&'a str, &'a str);
 
@@ -103,8 +103,7 @@ pub(crate) async fn create_closed(kube: &Kube, mut record: NodeDrain, digest: &D
 /// Adds a notice to the record as it now stands. Returns `None` if the record is no longer open.
 pub(crate) async fn add_notice(kube: &Kube, record: &RecordRef, notice: &Notice) -> Result<Option<NodeDrain>, Failure> {
     let (api, name) = (kube.all::<NodeDrain>(), &record.name);
-    let mut conflicts = 0;
-    loop {
+    again_on_conflict(|| async {
         let live =
             kube.get(&api, name).await?.filter(|live| live.uid().as_ref() == Some(&record.uid) && live.is_open());
         let Some(mut live) = live else { return Ok(None) };
@@ -113,11 +112,9 @@ pub(crate) async fn add_notice(kube: &Kube, record: &RecordRef, notice: &Notice)
         }
         let patch =
             json!({"metadata": {"resourceVersion": live.resource_version()}, "spec": {"notices": live.spec.notices}});
-        match kube.write(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await {
-            Err(failure) if failure.is_conflict() && conflicts < 3 => conflicts += 1,
-            result => return result.map(Some),
-        }
-    }
+        kube.write(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(Some)
+    })
+    .await
 }
 
 /// Writes the fields that differ from any status that the record may hold. The fence is an operator's, and is never

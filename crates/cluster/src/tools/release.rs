@@ -15,7 +15,7 @@ use crate::{
         nodes::{patch_marks, patch_news},
         placeholders, pods,
     },
-    kube::{Failure, Kube},
+    kube::{Failure, Kube, again_on_conflict},
     objects::{Lease, Node, Pod},
 };
 
@@ -28,27 +28,27 @@ const WRITES_AT_ONCE: usize = 8;
 
 /// Removes Lifeboat's own marks from a Node, and what its pods were told. Returns whether it had any marks.
 pub async fn unmark(kube: &Kube, name: &str) -> Result<bool, Failure> {
-    let (mut conflicts, mut had_marks) = (0, false);
-    loop {
-        let node = kube.get(&kube.all::<Node>(), name).await?.map(Node::into_default_view);
-        let Some(node) = node.filter(NodeView::has_any_marks) else { return Ok(had_marks) };
-        had_marks = true;
-        // The cordon goes first, so that a pod which cannot be changed does not keep it.
-        let unmarked = marking::with_marks(&node, None);
-        let has_news = node.news != node.news.with(&[], None);
-        let (result, is_all) = match unmarked != node {
-            true => (patch_marks(kube, &node, &unmarked).await.map(drop), !has_news),
-            false => (take_back_the_news(kube, &node).await, true),
-        };
-        match result {
-            Err(failure) if failure.is_conflict() && conflicts < 10 => conflicts += 1,
-            Ok(()) if !is_all => {}
-            result => return result.map(|()| true),
-        }
-    }
+    // The cordon goes first, so that a pod which cannot be changed does not keep it.
+    let had_marks = again_on_conflict(|| take_off_the_marks(kube, name)).await?;
+    Ok(again_on_conflict(|| take_back_the_news(kube, name)).await? || had_marks)
 }
 
-async fn take_back_the_news(kube: &Kube, node: &NodeView) -> Result<(), Failure> {
+async fn marked_node(kube: &Kube, name: &str) -> Result<Option<NodeView>, Failure> {
+    Ok(kube.get(&kube.all::<Node>(), name).await?.map(Node::into_default_view).filter(NodeView::has_any_marks))
+}
+
+async fn take_off_the_marks(kube: &Kube, name: &str) -> Result<bool, Failure> {
+    let Some(node) = marked_node(kube, name).await? else { return Ok(false) };
+    let unmarked = marking::with_marks(&node, None);
+    if unmarked != node {
+        patch_marks(kube, &node, &unmarked).await?;
+    }
+    Ok(true)
+}
+
+async fn take_back_the_news(kube: &Kube, name: &str) -> Result<bool, Failure> {
+    let node = marked_node(kube, name).await?.filter(|node| node.news != node.news.with(&[], None));
+    let Some(node) = &node else { return Ok(false) };
     let pods = pods::all_on(kube, &node.name, true).await?;
     let told = pods.iter().filter(|pod| pod.told.is_some() && pod.termination.is_none()).map(PodRef::from);
     let results =
@@ -56,7 +56,7 @@ async fn take_back_the_news(kube: &Kube, node: &NodeView) -> Result<(), Failure>
     let failure = results.collect::<Vec<_>>().await.into_iter().filter_map(Result::err).find(|it| !it.is_gone());
     // The note stays for as long as a pod has the annotations, so that a controller finds them.
     patch_news(kube, node, &node.news.with(&[], failure.as_ref().map(|_| PodsTold::default()))).await?;
-    failure.map_or(Ok(()), Err)
+    failure.map_or(Ok(true), Err)
 }
 
 /// One thing that was to be undone, and how that went.
