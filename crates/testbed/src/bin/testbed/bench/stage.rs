@@ -74,7 +74,9 @@ impl<'a> Stage<'a> {
         let budgets = apps.iter().map(|app| budget(app, app, json!({"minAvailable": 1})));
         let workloads = apps.iter().map(|app| lingering(deployment(app, 1)));
         bed.fleet.place(&["spare"], apps.len(), workloads.chain(budgets)).await?;
-        bed.cordon("spare", true).await?;
+        // A cordon would say that the replicas there are about to go too, and Lifeboat would replace every pod first.
+        let full = json!([{"key": "example.com/full", "effect": "NoSchedule"}]);
+        bed.patch(&format!("{NODES}/spare"), json!({"spec": {"taints": full}})).await?;
         for app in &apps {
             let replicas = 1 + self.total() / apps.len();
             bed.patch(&format!("{DEPLOYMENTS}/{app}"), json!({"spec": {"replicas": replicas}})).await?;
@@ -98,7 +100,7 @@ impl<'a> Stage<'a> {
             "labels": {"node.kubernetes.io/exclude-from-external-load-balancers": null},
         });
         for node in self.nodes.iter().map(String::as_str).chain(["spare"]) {
-            let unmarked = json!({"metadata": metadata, "spec": {"unschedulable": false}});
+            let unmarked = json!({"metadata": metadata, "spec": {"unschedulable": false, "taints": null}});
             bed.patch(&format!("{NODES}/{node}"), unmarked).await?;
         }
         bed.fleet.lock().pods.clear();
