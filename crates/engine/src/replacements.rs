@@ -53,18 +53,16 @@ impl Replacements {
     }
 
     pub fn loans_beside(&self, pod: &PodView, read_at: Timestamp) -> QuotaLoans {
-        let others = self.pods.get(&pod.namespace).into_iter().flatten().filter(|(uid, _)| **uid != pod.uid);
-        let owed_to = others.clone().filter_map(|(_, it)| it.owed_room.clone()).collect();
-        let is_any_leaving = others.clone().any(|(_, it)| it.owed_room.is_some() && it.gone_at.is_none());
-        let loans = others.filter_map(|(_, it)| Some((it.borrowed_at?, it.gone_at)));
-        let is_recent = |at: Timestamp| read_at < at.plus(QUOTA_LAG);
-        QuotaLoans {
-            owed_to,
-            is_any_leaving,
-            unseen: loans.clone().filter(|(at, gone_at)| gone_at.is_none() && read_at < at.plus(TAKEN_WITHIN)).count(),
-            is_any_out: loans.clone().any(|(_, gone_at)| gone_at.is_none_or(is_recent)),
-            returned_at: loans.filter_map(|(_, gone_at)| gone_at).max(),
+        let mut loans = QuotaLoans::default();
+        for (_, other) in self.pods.get(&pod.namespace).into_iter().flatten().filter(|(uid, _)| **uid != pod.uid) {
+            loans.owed_to.extend(other.owed_room.clone());
+            loans.is_any_leaving |= other.owed_room.is_some() && other.gone_at.is_none();
+            let Some(borrowed_at) = other.borrowed_at else { continue };
+            loans.unseen += usize::from(other.gone_at.is_none() && read_at < borrowed_at.plus(TAKEN_WITHIN));
+            loans.is_any_out |= other.gone_at.is_none_or(|at| read_at < at.plus(QUOTA_LAG));
+            loans.returned_at = loans.returned_at.max(other.gone_at);
         }
+        loans
     }
 
     /// Takes in a pod from a watch, and corrects it where a write has overtaken that.

@@ -263,7 +263,9 @@ impl ServingLog {
             run.to = ended_at.or(run.to).or(is_gone.then_some(lost_at));
             run.hear(signs, now);
         }
-        ready.retain(|(pod, node), _| !self.runs.iter().any(|run| run.to.is_none() && run.is_of(pod, node)));
+        for run in self.runs.iter().filter(|run| run.to.is_none()) {
+            ready.remove(&(&*run.pod, &*run.node));
+        }
         for ((pod, node), since) in ready {
             let signs = signs_of(node);
             let last = self.runs.iter().filter(|run| run.is_of(pod, node)).max_by_key(|run| run.to);

@@ -97,9 +97,8 @@ fn give_up(attempt: &Attempt, progress: &Progress, obstacle: Obstacle) -> Next {
     let is_still_needed = obstacle == Obstacle::TimedOut && attempt.is_refused();
     let goes_on_at = attempt.tries.abandoned.map_or(attempt.now, |(at, _)| at).plus(HAND_BACK_PATIENCE);
     // Its turn in the quota is still to come, so it is not evicted however long the hand-back takes.
-    let loans = (attempt.loans)(progress.detached_at);
     if obstacle == Obstacle::QuotaIsFull
-        && loans.is_any_out
+        && (attempt.loans)(progress.detached_at).is_any_out
         && !attempt.tries.failure.as_ref().is_some_and(|it| it.is_refusal)
     {
         let retry = attempt.retries_at();
@@ -143,10 +142,13 @@ impl<'a> Progress<'a> {
     fn ready_pods(&self) -> Option<Vec<&'a ReadyPod>> {
         let Self { attempt, workload, .. } = *self;
         let is_enough = workload.ready_count() >= self.awaited && workload.is_ready_on(|it| attempt.keeps_serving(it));
+        if !self.is_current || !is_enough {
+            return None;
+        }
         let mut pods: Vec<_> = workload.ready.iter().collect();
         pods.sort_by_key(|pod| pod.since);
         pods.truncate(self.awaited);
-        (self.is_current && is_enough).then_some(pods)
+        Some(pods)
     }
 
     /// What has to make the replacement, if that is refused a pod. A Deployment reports the refusal of any of its

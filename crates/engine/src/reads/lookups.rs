@@ -15,6 +15,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// This is longer than any answer is used for without being read again, so nobody loses one that they still want.
 const FORGET_AFTER: Duration = Duration::from_secs(40);
 
+/// A workload that has pods on many nodes changes many times a second in a storm, and each change would have all those
+/// nodes planned. So the more parts share a watch, the longer its changes are gathered.
+const GATHERED_FOR_EACH_OTHER: Duration = Duration::from_millis(10);
+const LONGEST_GATHERING: Duration = Duration::from_millis(500);
+
 pub struct Lookups<K, V>(BTreeMap<K, Lookup<V>>);
 
 struct Lookup<V> {
@@ -80,15 +85,17 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
         let Some(lookup) = self.0.get_mut(key) else { return };
         let asked_at = lookup.asked_at.take().unwrap_or_default();
         if !lookup.is_live {
-            lookup.take(asked_at, result, effects);
+            lookup.take(asked_at, result, Duration::ZERO, effects);
         }
     }
 
     /// Takes in a value from a watch. The key is not read again until that has ended.
     pub fn watched(&mut self, key: &K, value: V, effects: &mut Effects) {
         let lookup = self.entry(key);
-        lookup.is_live = true;
-        lookup.take(effects.now.steady, Ok(value), effects);
+        let was_live = std::mem::replace(&mut lookup.is_live, true);
+        let others = if was_live { lookup.waiting.len().saturating_sub(1) } else { 0 };
+        let pause = GATHERED_FOR_EACH_OTHER.saturating_mul(others.try_into().unwrap_or(u32::MAX));
+        lookup.take(effects.now.steady, Ok(value), pause.min(LONGEST_GATHERING), effects);
     }
 
     pub fn unwatched(&mut self, key: &K, effects: &mut Effects) {
@@ -96,7 +103,7 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
         lookup.is_live = false;
         // Whoever still wants it has to ask for a refresh from now on.
         if let Some((_, value)) = lookup.answer.take() {
-            lookup.take(effects.now.steady, Ok(value), effects);
+            lookup.take(effects.now.steady, Ok(value), Duration::ZERO, effects);
         }
     }
 
@@ -117,11 +124,11 @@ impl<K: Clone + Ord, V> Lookups<K, V> {
 }
 
 impl<V> Lookup<V> {
-    fn take(&mut self, asked_at: Duration, result: Result<V, Fault>, effects: &mut Effects) {
+    fn take(&mut self, asked_at: Duration, result: Result<V, Fault>, wakes_in: Duration, effects: &mut Effects) {
         self.fault = result.map(|value| self.answer = Some((asked_at, value))).err();
         self.answered_at = effects.now.steady;
         for part in std::mem::take(&mut self.waiting) {
-            effects.wake_now(&part);
+            effects.wake_in(&part, wakes_in);
         }
     }
 }
