@@ -32,6 +32,9 @@ const RETRY_REFUSED: Duration = Duration::from_secs(30);
 /// often, and less often if that would come to more than two lists a second in all.
 const LIST_EVERY: Duration = Duration::from_secs(10);
 const LIST_SPACING: Duration = Duration::from_millis(500);
+/// A storm would otherwise hold a write for every pod until its evictions are over. The limit is for each namespace, since
+/// a webhook that hangs tends to hit one.
+const WRITES_AT_ONCE: usize = 8;
 /// The API server gives a request up after 34 s, so one that has timed out can land until then.
 const LANDS_WITHIN: Duration = Duration::from_secs(35);
 
@@ -47,8 +50,8 @@ pub struct News {
     wanted: Option<PodNotice>,
     /// By UID.
     writes: BTreeMap<String, PodWrite>,
-    /// The UID of each pod that has had its Event, with the cause.
-    announced: BTreeSet<(String, String)>,
+    /// For each cause, the UIDs of the pods that have had its Event.
+    announced: BTreeMap<String, BTreeSet<String>>,
     /// The end of advice that the Node's note does not have yet.
     advice_until: Option<Timestamp>,
     leftovers: Leftovers,
@@ -69,7 +72,7 @@ enum Leftovers {
 struct PodWrite {
     call: Call,
     /// What the last accepted write gave the pod, which a watch may not show yet.
-    written: Option<PodNotice>,
+    written: Option<Box<PodNotice>>,
 }
 
 impl News {
@@ -156,21 +159,28 @@ impl News {
         let Some(pods) = watched.or(listed.as_deref()) else { return };
         let is_to_leave = |pod: &&PodView| !pod.stays() && !pod.is_placeholder && pod.final_state.is_none();
         let pods: BTreeMap<_, _> = pods.iter().filter(is_to_leave).map(|pod| (&pod.uid, pod)).collect();
-        self.announced.retain(|(uid, _)| pods.contains_key(uid));
+        self.announced.values_mut().for_each(|uids| uids.retain(|uid| pods.contains_key(uid)));
         self.writes.retain(|uid, write| {
             if !pods.contains_key(uid) {
                 write.call.withdraw(cx.effects);
             }
             pods.contains_key(uid) || write.call.is_busy()
         });
+        let mut under_way = BTreeMap::<_, usize>::new();
+        for pod in pods.values().filter(|pod| self.writes.get(&pod.uid).is_some_and(|write| write.call.is_busy())) {
+            *under_way.entry(&pod.namespace).or_default() += 1;
+        }
         for pod in pods.into_values() {
-            let written = self.writes.get(&pod.uid).and_then(|write| write.written.as_ref());
-            if has_note && written.or(pod.told.as_deref()) != Some(notice) {
-                self.write(pod, Some(notice), snapshot, cx);
+            let written = self.writes.get(&pod.uid).and_then(|write| write.written.as_deref());
+            let under_way = under_way.entry(&pod.namespace).or_default();
+            // A list is gone through only once, so all its pods are queued.
+            let has_room = watched.is_none() || *under_way < WRITES_AT_ONCE;
+            if has_note && has_room && written.or(pod.told.as_deref()) != Some(notice) {
+                *under_way += usize::from(self.write(pod, Some(notice), snapshot, cx));
             }
             // A pod that exits at once is gone before it can be annotated, and its Event is then all that its team gets.
             let knows = pod.termination.is_some() || pod.told.as_ref().is_some_and(|told| told.cause == notice.cause);
-            if !knows && self.announced.insert((pod.uid.clone(), notice.cause.clone())) {
+            if !knows && self.announced.entry(notice.cause.clone()).or_default().insert(pod.uid.clone()) {
                 cx.effects.news_event(
                     About::viewed_pod(pod),
                     EventReason::DisruptionNotice,
@@ -202,7 +212,7 @@ impl News {
                 self.leftovers = Leftovers::None;
                 return self.writes.clear();
             }
-            told.into_iter().for_each(|pod| self.write(pod, None, snapshot, cx));
+            told.into_iter().for_each(|pod| _ = self.write(pod, None, snapshot, cx));
         }
         if !self.is_writing() {
             self.list(true, snapshot, cx);
@@ -217,13 +227,16 @@ impl News {
         }
     }
 
-    fn write(&mut self, pod: &PodView, notice: Option<&PodNotice>, snapshot: &NodeSnapshot, cx: &mut Context) {
+    /// Returns whether it has begun a write.
+    fn write(&mut self, pod: &PodView, notice: Option<&PodNotice>, snapshot: &NodeSnapshot, cx: &mut Context) -> bool {
         let write = self.writes.entry(pod.uid.clone()).or_default();
-        if write.call.is_ready(&snapshot.part, cx.effects) {
+        let is_ready = write.call.is_ready(&snapshot.part, cx.effects);
+        if is_ready {
             self.leftovers = Leftovers::Possible;
             let request = Request::TellPod { pod: PodRef::from(pod), notice: notice.cloned().map(Box::new) };
             write.call.begin(submit(request, snapshot, cx));
         }
+        is_ready
     }
 
     fn is_writing(&self) -> bool {
@@ -265,7 +278,7 @@ impl News {
         write.call.end(id, pause_after(result, cx), cx.effects);
         match result.as_ref().map_err(|fault| fault.kind) {
             Ok(_) | Err(FaultKind::Gone) => {
-                write.written = notice.cloned();
+                write.written = notice.cloned().map(Box::new);
                 if notice.is_none() {
                     self.listing.hurry();
                 }
@@ -276,10 +289,12 @@ impl News {
     }
 }
 
-/// These go before the Events of their class, and those of the nearest deadline go first.
+/// These go before the Events of their class, and those of the nearest deadline go first. Where there is none, a list
+/// goes after the writes that earlier lists have led to, so that a notice for a whole pool does not queue all its pods.
 fn submit(request: Request, snapshot: &NodeSnapshot, cx: &mut Context) -> Option<RequestId> {
     let deadline = cx.shared.fleet.reports.get(&snapshot.name).and_then(|report| report.deadline);
-    let deadline = deadline.unwrap_or(Timestamp::MAX - Duration::from_secs(1));
+    let ahead_of_events = if matches!(request, Request::ListPods { .. }) { 1 } else { 2 };
+    let deadline = deadline.unwrap_or(Timestamp::MAX - Duration::from_secs(ahead_of_events));
     cx.effects.outbox.submit(snapshot.part.clone(), request, Class::News, Some(deadline), cx.effects.now.steady)
 }
 

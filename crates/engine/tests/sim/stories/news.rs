@@ -25,6 +25,13 @@ fn a_pod_that_a_budget_holds_hears_of_its_deadline_at_once() {
 }
 
 #[test]
+fn so_does_every_pod_of_a_full_node() {
+    let full = WorkloadSpec { cpus: 0, ..stateful_set(40).min_available(40) };
+    let played = cluster(1).with(full).at(50, 0, WARNING).play_until(60);
+    assert!((0..40).all(|pod| played.time_of(&format!("tell w0-{pod} ")) <= 51), "{}", played.report());
+}
+
+#[test]
 fn a_pod_that_is_evicted_at_once_is_told_just_after() {
     let played = cluster(2).with(stateful_set(1)).at(50, 0, WARNING).play_until(60);
     assert!(played.line("evict w0-0") < played.line("tell w0-0") && played.time_of("tell w0-0") == 50);
