@@ -155,20 +155,19 @@ impl Fleet {
 
         let (mut total, mut silent, mut unhealthy) = (0, 0, 0);
         self.silent.clear();
+        let overdue = cache.heartbeats.overdue(now);
         for node in cache.nodes().filter_map(|known| known.live()) {
-            let liveness = cache.heartbeats.of(&node.name, now);
-            let proven = node.is_still_marked_off(liveness.heartbeat)
-                || self.reports.get(&node.name).is_some_and(|report| report.proven_off);
-            if !proven && (liveness.silent || node.unreachable_since().is_some()) {
-                self.silent.push(SilentNode {
-                    node: node.name.clone(),
-                    since: liveness.heartbeat.or(node.unreachable_since()),
-                });
+            let is_silent = overdue.get(node.name.as_str()).is_some_and(|liveness| liveness.silent);
+            let proven =
+                cache.is_marked_off(node, now) || self.reports.get(&node.name).is_some_and(|report| report.proven_off);
+            if !proven && (is_silent || node.unreachable_since().is_some()) {
+                let since = cache.heartbeats.of(&node.name, now).heartbeat.or(node.unreachable_since());
+                self.silent.push(SilentNode { node: node.name.clone(), since });
             }
             // A machine that Lifeboat powered off is no evidence that the network is sound.
             if !proven || self.repairs.iter().any(|(_, repaired)| *repaired == node.name) {
                 total += 1;
-                silent += usize::from(liveness.silent);
+                silent += usize::from(is_silent);
                 let has_condition = policy.effects_on(node).any(|(_, effect)| effect != ConditionEffect::Reported);
                 unhealthy += usize::from(has_condition || statuses.is_failing(node));
             }

@@ -10,7 +10,7 @@ use lifeboat_core::{
 };
 
 use crate::{
-    cache::Cache,
+    cache::{Cache, CachedNode},
     context::Context,
     costs::Costs,
     effects::{outbox::Submitted, part::Part},
@@ -331,7 +331,10 @@ impl Leader {
         }
         note_distrust(cx);
 
-        let amiss = cx.cache.nodes().filter(|known| node::has_signal_or_marks(known, cx)).map(|known| &known.view.name);
+        let overdue = cx.cache.heartbeats.overdue(cx.effects.now.wall);
+        let is_amiss =
+            |known: &&CachedNode| node::has_signal_or_marks(known, overdue.get(known.view.name.as_str()).copied(), cx);
+        let amiss = cx.cache.nodes().filter(is_amiss).map(|known| &known.view.name);
         let names = amiss.chain(cx.cache.all_open().map(|record| &record.node));
         let unattended = names.filter(|name| !self.nodes.contains_key(*name));
         for name in unattended.cloned().collect::<Vec<_>>() {

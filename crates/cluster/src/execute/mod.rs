@@ -93,7 +93,8 @@ impl Executor {
                 records::finish(kube, (&record.name, &record.uid), &change.from, &change.to, digest).await.map(done)
             }
             Request::LeaveTombstone { name, machine, notices, status, digest } => {
-                let new = records::managed(name, &digest.node, machine.clone(), notices.clone(), digest.dry_run);
+                let machine = machine.as_deref().cloned();
+                let new = records::managed(name, &digest.node, machine, notices.clone(), digest.dry_run);
                 records::leave_tombstone(kube, new, status, digest).await.map(Box::new).map(Reply::Closed)
             }
             Request::AmendDigest { record, digest } => {

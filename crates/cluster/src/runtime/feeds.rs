@@ -23,7 +23,7 @@ use crate::{
 
 const LEASE_WATCH_SECONDS: u32 = 10;
 /// A Node is some 15 kB of JSON, and a page is held three times over while it is decoded.
-const NODES_IN_A_PAGE: u32 = 80;
+const NODES_IN_A_PAGE: u32 = 50;
 
 #[derive(Clone)]
 struct Feed {

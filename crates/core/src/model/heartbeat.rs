@@ -1,6 +1,6 @@
 //! Node heartbeats, and when their absence counts as silence.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{
     node::{NodeView, Truth},
@@ -179,12 +179,23 @@ impl Heartbeats {
         signs.own_heartbeat().map(|stamp| if signs.has_renewed { signs.last_at } else { stamp.min(signs.last_at) })
     }
 
+    /// The nodes whose heartbeat is overdue. In a large cluster, this costs far less than asking for each by name.
+    pub fn overdue(&self, now: Timestamp) -> BTreeMap<&str, Liveness> {
+        // Nearly all have been heard lately, and one comparison shows that.
+        let heard_by = self.caught_up_to.minus(OVERDUE_AFTER);
+        let quiet = self.nodes.iter().filter(|(_, signs)| signs.last_at <= heard_by);
+        quiet.map(|(node, signs)| (node.as_str(), self.liveness(*signs, now))).filter(|(_, it)| it.overdue).collect()
+    }
+
     pub fn of(&self, node: &str, now: Timestamp) -> Liveness {
+        self.liveness(self.nodes.get(node).copied().unwrap_or_default(), now)
+    }
+
+    fn liveness(&self, signs: Signs, now: Timestamp) -> Liveness {
         let watch_live = self.is_live(now);
         let (since, until) = self.live.filter(|_| watch_live).unwrap_or((now, now));
         let afresh = since.max(self.brake_released.unwrap_or(since));
         let has_had_its_time = until.duration_since(afresh) >= SETTLE_AFTER;
-        let signs = self.nodes.get(node).copied().unwrap_or_default();
         let (heartbeat, quiet_for) =
             (signs.own_heartbeat(), self.caught_up_to.duration_since(since.max(signs.last_at)));
         // A kubelet makes its Lease up to 10 s after its Node. Until then, only Kubernetes can say that it has died.

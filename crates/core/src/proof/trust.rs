@@ -85,7 +85,8 @@ enum Confidence {
 
 #[derive(Debug, Default)]
 pub struct Trust {
-    nodes: BTreeMap<String, History>,
+    /// Boxed, since a map keeps about half of its places empty.
+    nodes: BTreeMap<String, Box<History>>,
     known_zones: BTreeSet<String>,
     distrusted: BTreeSet<String>,
 }
@@ -222,15 +223,15 @@ impl Trust {
     }
 
     fn history(&self, node: &Candidate) -> Option<&History> {
-        self.nodes.get(&node.view.name).filter(|history| history.boot == boot_hash(&node.view.machine))
+        self.nodes.get(&node.view.name).map(Box::as_ref).filter(|history| history.boot == boot_hash(&node.view.machine))
     }
 }
 
 impl History {
-    fn of<'a>(histories: &'a mut BTreeMap<String, Self>, node: &Candidate) -> &'a mut Self {
+    fn of<'a>(histories: &'a mut BTreeMap<String, Box<Self>>, node: &Candidate) -> &'a mut Self {
         let (history, boot) = (histories.entry(node.view.name.clone()).or_default(), boot_hash(&node.view.machine));
         if history.boot != boot {
-            *history = Self { boot, ..Self::default() };
+            **history = Self { boot, ..Self::default() };
         }
         history
     }

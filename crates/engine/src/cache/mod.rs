@@ -45,7 +45,8 @@ const MEMORY: SignedDuration = secs(120);
 
 #[derive(Default)]
 pub struct Cache {
-    nodes: BTreeMap<String, CachedNode>,
+    /// These and the closed records are boxed, since a map keeps about half of its places empty.
+    nodes: BTreeMap<String, Box<CachedNode>>,
     /// Pairs of a machine's key and a Node's name. A stale Node and a live one can claim the same machine.
     by_machine: BTreeSet<(String, String)>,
     /// The Nodes that have no cloud's providerID.
@@ -59,7 +60,7 @@ pub struct Cache {
     /// UIDs of records that were closed or deleted, so that a late answer does not put them back.
     departed: BTreeMap<String, Timestamp>,
     /// By name.
-    closed: BTreeMap<String, ClosedRecord>,
+    closed: BTreeMap<String, Box<ClosedRecord>>,
     pub pause: Option<Pause>,
     /// As they are stored. A leader works on a copy of its own.
     pub bindings: Bindings,
@@ -96,7 +97,7 @@ impl CachedNode {
 
 impl Cache {
     pub fn known(&self, name: &str) -> Option<&CachedNode> {
-        self.nodes.get(name)
+        self.nodes.get(name).map(Box::as_ref)
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeView> {
@@ -105,7 +106,7 @@ impl Cache {
 
     /// Includes recently deleted Nodes.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &CachedNode> + Clone {
-        self.nodes.values()
+        self.nodes.values().map(Box::as_ref)
     }
 
     pub fn find(&self, target: &Target) -> Vec<&CachedNode> {
@@ -132,6 +133,12 @@ impl Cache {
 
     pub fn candidate<'a>(&self, known: &'a CachedNode, now: Timestamp) -> Candidate<'a> {
         known.candidate(self.heartbeats.of(&known.view.name, now))
+    }
+
+    /// Its machine was proven off, and has not been heard since.
+    pub fn is_marked_off(&self, node: &NodeView, now: Timestamp) -> bool {
+        // This is asked of every node each second, and finding its heartbeat is the costly part.
+        node.marks.is_some() && node.is_still_marked_off(self.heartbeats.of(&node.name, now).heartbeat)
     }
 
     pub fn outlook(&self, name: &str, policy: &Policy, now: Timestamp) -> Outlook {
@@ -198,7 +205,7 @@ impl Cache {
     }
 
     pub fn all_closed(&self) -> impl Iterator<Item = &ClosedRecord> + Clone {
-        self.closed.values()
+        self.closed.values().map(Box::as_ref)
     }
 
     pub fn has_closed(&self, name: &str) -> bool {
@@ -265,7 +272,7 @@ impl Cache {
     }
 
     fn put_node(&mut self, mut view: NodeView, now: Timestamp) {
-        let before = self.nodes.get(&view.name);
+        let before = self.nodes.get(&view.name).map(Box::as_ref);
         let rebooted = before.is_some_and(|before| !before.view.machine.is_same_boot(&view.machine));
         if let Some(before) = before.filter(|_| !rebooted) {
             view.keep_condition_times(&before.view);
@@ -288,7 +295,8 @@ impl Cache {
         self.heartbeats.observe_node(&view, rebooted, now);
         self.changed.insert(view.name.clone());
         let name = view.name.clone();
-        self.nodes.insert(name, CachedNode { view: Arc::new(view), rebooted_at, deleted_at: None, drained_since });
+        let known = CachedNode { view: Arc::new(view), rebooted_at, deleted_at: None, drained_since };
+        self.nodes.insert(name, Box::new(known));
     }
 
     fn delete_node(&mut self, name: &str, now: Timestamp) {
@@ -391,7 +399,7 @@ impl Cache {
     }
 
     pub fn put_closed(&mut self, record: ClosedRecord) {
-        self.closed.insert(record.name.clone(), record);
+        self.closed.insert(record.name.clone(), Box::new(record));
     }
 
     pub fn forget_the_departed(&mut self, now: Timestamp) {

@@ -73,7 +73,7 @@ pub enum Request {
     /// Creates a record with the digest in place of a deleted one, and closes it. `Closed`.
     LeaveTombstone {
         name: String,
-        machine: Option<Machine>,
+        machine: Option<Box<Machine>>,
         notices: Vec<Notice>,
         status: Arc<Status>,
         digest: Digest,

@@ -405,21 +405,22 @@ impl ReplanTriggers {
 
 /// Whether there is anything to do or to watch for a node.
 pub fn needs_attention(name: &str, cx: &Context) -> bool {
-    !cx.cache.open(name).is_empty() || cx.cache.known(name).is_some_and(|known| has_signal_or_marks(known, cx))
+    let liveness = cx.cache.heartbeats.of(name, cx.effects.now.wall);
+    let overdue = Some(liveness).filter(|liveness| liveness.overdue);
+    !cx.cache.open(name).is_empty() || cx.cache.known(name).is_some_and(|known| has_signal_or_marks(known, overdue, cx))
 }
 
-/// Whether the Node itself gives a reason to attend to it, whatever its records say.
-pub fn has_signal_or_marks(known: &CachedNode, cx: &Context) -> bool {
+/// Whether the Node itself gives a reason to attend to it, whatever its records say. Its liveness is given only if its
+/// heartbeat is `overdue`.
+pub fn has_signal_or_marks(known: &CachedNode, overdue: Option<Liveness>, cx: &Context) -> bool {
     let (node, now) = (&known.view, cx.effects.now.wall);
-    let liveness = cx.cache.heartbeats.of(&node.name, now);
-    if node.is_still_marked_off(liveness.heartbeat) {
+    if cx.cache.is_marked_off(node, now) {
         return node.news.has_own_conditions() && known.deleted_at.is_none() && !cx.config.dry_run;
     }
     if known.deleted_at.is_some() {
         return cx.config.witness_for(node).is_some();
     }
-    liveness.silent
-        || (liveness.overdue && cx.config.witness_for(node).is_some())
+    overdue.is_some_and(|liveness| liveness.silent || cx.config.witness_for(node).is_some())
         || (node.has_any_marks() && !cx.config.dry_run)
         || announced(node, &cx.config.policy, now).iter().any(|notice| !notice.withdrawn)
         || !cx.shared.statuses.changes(node, &[], cx.cache, cx.config, now).is_empty()

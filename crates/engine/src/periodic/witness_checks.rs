@@ -7,7 +7,8 @@ use lifeboat_core::{proof::trust::Coverage, util::text};
 use crate::{cache::CachedNode, context::Context, effects::part::Part, io::announcement::Announcement};
 
 const PAUSE: Duration = Duration::from_secs(2);
-/// A round looks at every node, so in a large cluster one that has caught up is followed by a longer pause.
+/// A round looks at every node, so in a large cluster one that has caught up is followed by a longer pause. Until
+/// then, the rounds are summed up only that often.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 /// 120 calls a minute, a small share of the read quota that Compute's autoscaler and disk driver use too.
 const CALLS_PER_ROUND: usize = 4;
@@ -22,6 +23,7 @@ pub struct WitnessChecks {
     unanswered: usize,
     has_caught_up: bool,
     next: Duration,
+    next_report: Duration,
 }
 
 /// One witness's nodes, by what their last reading showed.
@@ -60,10 +62,14 @@ impl WitnessChecks {
     }
 
     fn finish(&mut self, cx: &mut Context) {
-        let nodes = if self.has_caught_up { cx.cache.nodes().len() } else { 0 };
-        self.next = cx.effects.now.steady + PAUSE.max(PAUSE_PER_NODE * u32::try_from(nodes).unwrap_or(u32::MAX));
+        let nodes = u32::try_from(cx.cache.nodes().len()).unwrap_or(u32::MAX);
+        let (now, longer_pause) = (cx.effects.now.steady, PAUSE.max(PAUSE_PER_NODE * nodes));
+        self.next = now + if self.has_caught_up { longer_pause } else { PAUSE };
         cx.effects.wake_at(&Part::WitnessChecks, self.next);
-        report(cx);
+        if self.has_caught_up || now >= self.next_report {
+            self.next_report = now + longer_pause;
+            report(cx);
+        }
     }
 }
 

@@ -97,7 +97,7 @@ impl Cancelled {
         let status = ledger::ended(status, Ending::Deleted, now);
         self.tombstones.push_back(Request::LeaveTombstone {
             name: record_name(&deleted.node, &deleted.name),
-            machine: deleted.machine.clone(),
+            machine: deleted.machine.clone().map(Box::new),
             notices: deleted.notices.clone(),
             digest: Digest::new(&deleted.node, receipts, &status, deleted.dry_run, now),
             status: Arc::new(status),

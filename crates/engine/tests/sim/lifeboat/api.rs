@@ -70,7 +70,7 @@ impl Call<'_, '_> {
             Request::LeaveTombstone { name, machine, notices, status, digest } => {
                 let is_new = !self.records.by_name.contains_key(name);
                 let record = self.create(name, &digest.node, |new| {
-                    new.machine = machine.clone();
+                    new.machine = machine.as_deref().cloned();
                     new.notices = notices.clone();
                     new.digest = Some(digest.clone());
                 })?;
