@@ -414,6 +414,8 @@ pub enum Failure {
     Denied,
     /// Admission control refuses it.
     Refused,
+    /// It is accepted, but late.
+    IsSlow,
 }
 
 impl Story {

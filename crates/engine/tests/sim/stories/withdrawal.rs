@@ -106,15 +106,10 @@ fn a_cancelled_drain_restores_the_condition_at_once() {
 
 #[test]
 fn a_drain_that_is_cancelled_while_the_patch_is_on_its_way_restores_it_too() {
-    let mut withdrawals = 0;
-    for millisecond in (0..300).step_by(3) {
-        let mut story = cluster(2).with(web(2)).at(52, 0, DRAIN);
-        story.events.push((52 * SECOND + millisecond, 0, Event::RecordsDeleted));
-        let played = story.play_until(70);
-        assert_eq!(played.times_of("readmit w0-0"), played.times_of("withdraw w0-0"), "at {millisecond} ms");
-        withdrawals += played.times_of("withdraw w0-0").len();
-    }
-    assert!(withdrawals > 0);
+    let mut story = cluster(2).with(web(2)).at(52, 0, DRAIN).failing(CallKind::Withdraw, Failure::IsSlow, 0..60);
+    story.events.push((52 * SECOND + 200, 0, Event::RecordsDeleted));
+    let played = story.play_until(70);
+    assert_eq!(played.time_of("readmit w0-0"), played.time_of("withdraw w0-0"));
 }
 
 #[test]

@@ -40,8 +40,8 @@ impl Run<'_> {
         (hangs && is_troubled(self.world.now)) || (is_api_away && !matches!(request, Request::Provider(_)))
     }
 
-    /// How the story has this request fail, if it does.
-    fn scripted_failure(&self, request: &Request) -> Option<(CallKind, FaultKind)> {
+    /// How the story has this request fail, if it does. One that is only slow has no fault.
+    fn scripted_failure(&self, request: &Request) -> Option<(CallKind, Option<FaultKind>)> {
         let call = match request {
             Request::ListHolders => CallKind::ListHolders,
             Request::PatchMarks { .. } => CallKind::PatchNode,
@@ -59,8 +59,9 @@ impl Run<'_> {
             Failure::TimesOut => FaultKind::TimedOut,
             Failure::Denied => FaultKind::Denied,
             Failure::Refused => FaultKind::Refused,
+            Failure::IsSlow => return Some((call, None)),
         };
-        Some((call, kind))
+        Some((call, Some(kind)))
     }
 
     pub(super) fn send(&mut self, id: RequestId, request: Arc<Request>) {
@@ -71,7 +72,8 @@ impl Run<'_> {
         // A watch tries again by itself, so it is only ever slow.
         let is_watch = matches!(*request, Request::Watch(_));
         let fails = !is_watch && self.chance(weather.failing.into(), 100);
-        let is_slow = self.chance(weather.slow.into(), 100);
+        let scripted = self.scripted_failure(&request);
+        let is_slow = self.chance(weather.slow.into(), 100) || matches!(scripted, Some((_, None)));
         let arrives_at = now + if is_slow { self.rng.i64(200..3200) } else { self.rng.i64(1..20) };
         let is_scripted = weather.node_patches_fail.is_some_and(|(host, span)| {
             span.contains(now) && matches!(&*request, Request::PatchMarks { to, .. } if host_named(&to.name) == host)
@@ -79,7 +81,7 @@ impl Run<'_> {
         let is_unanswered =
             weather.closings_go_unanswered && is_troubled(now) && matches!(*request, Request::CloseRecord { .. });
         let (hangs, scopes) = (self.hangs(&request), trace::scopes(&self.world, &self.records, &request));
-        let failure = self.scripted_failure(&request);
+        let failure = scripted.and_then(|(call, kind)| Some((call, kind?)));
         if let Some((call, _)) = failure {
             self.world.log(format_args!("{call:?} fails"));
         }
