@@ -5,8 +5,8 @@ use std::sync::Arc;
 use lifeboat_api::names;
 use lifeboat_core::{
     model::{
+        labels::Labels,
         provider_id::{AWS_SCHEME, GCE_SCHEME},
-        selector::Labels,
     },
     policy::Policy,
 };

@@ -1,6 +1,11 @@
 //! What the leader lends to each of its parts while that runs.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use lifeboat_core::{
     hook::Instance,
@@ -77,6 +82,15 @@ impl Context<'_> {
         let is_next = self.effects.outbox.is_held_for(name) || self.shared.fleet.turn_of(name).is_some();
         let cached = self.cache.outlook(name, &self.config.policy, self.effects.now.wall);
         if is_next { cached.max(Outlook::Draining) } else { cached }
+    }
+
+    /// The same, for one plan. That asks about the node of every peer of every pod, so each is worked out only once.
+    pub fn outlooks(&self) -> impl Fn(&str) -> Outlook {
+        let known = RefCell::new(HashMap::<String, Outlook>::new());
+        move |name| {
+            let earlier = known.borrow().get(name).copied();
+            earlier.unwrap_or_else(|| *known.borrow_mut().entry(name.to_owned()).or_insert(self.outlook(name)))
+        }
     }
 
     pub fn signs_of(&self, name: &str) -> NodeSigns {

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use lifeboat_api::names;
 use lifeboat_cluster::{Occasion, kube::Kube};
 use lifeboat_core::{
-    model::{notice::Cause, pause::Author, provider_id::Cloud, selector::Labels},
+    model::{labels::Labels, notice::Cause, pause::Author, provider_id::Cloud},
     policy::MaxUnavailable,
     predict::RiskKind,
     util::time::{Shift, SignedDuration, Timestamp, parse_any_duration, parse_duration},

@@ -1,5 +1,7 @@
 //! Detaches a pod from its workload, renews its marks, and hands it back.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1 as full};
 use kube::{
     ResourceExt,
@@ -11,7 +13,6 @@ use lifeboat_core::{
         grace::Grace,
         pod::{Key, PodView},
         pod_entry::PodAction,
-        selector::Labels,
         workload::Owner,
     },
     replace::{PodChange, Protection},
@@ -35,7 +36,7 @@ pub async fn change(kube: &Kube, pod: &PodRef, change: &PodChange) -> Result<Rep
     }
 }
 
-fn annotations(Protection { do_not_disrupt, scale_up_delay }: Protection) -> Labels {
+fn annotations(Protection { do_not_disrupt, scale_up_delay }: Protection) -> BTreeMap<String, String> {
     let values = [(Pod::KARPENTER_HOLD, do_not_disrupt), (Pod::SCALE_UP_DELAY, scale_up_delay)];
     values.into_iter().filter_map(|(key, value)| Some((key.to_owned(), format!("{}s", value?.as_secs())))).collect()
 }
@@ -45,7 +46,7 @@ async fn detach(
     pod: &PodRef,
     owner: &Owner,
     awaits_ready: usize,
-    protection: Labels,
+    protection: BTreeMap<String, String>,
 ) -> Result<Reply, Failure> {
     let change = json!({"ownerReferences": holders::take(kube, pod, owner).await?});
     let (at, owner, awaits_ready) = (Kube::now(), Some(owner.clone()), Some(awaits_ready));
@@ -54,7 +55,7 @@ async fn detach(
 }
 
 /// The reply is `Done` if the pod turns out not to be detached.
-async fn renew(kube: &Kube, pod: &PodRef, mut protection: Labels) -> Result<Reply, Failure> {
+async fn renew(kube: &Kube, pod: &PodRef, mut protection: BTreeMap<String, String>) -> Result<Reply, Failure> {
     let Some(found) = pods::current(kube, pod).await? else { return Ok(Reply::Done) };
     let Ancestry { note: Some(note), is_detached: true, .. } = found.ancestry() else { return Ok(Reply::Done) };
     protection.retain(|key, _| found.users_protection(key).is_none());

@@ -81,7 +81,7 @@ fn view(service: Service, ingress: Option<Balancer>) -> ServiceView {
     ServiceView {
         namespace: service.metadata.namespace.unwrap_or_default(),
         // Kubernetes ignores the selector of an ExternalName Service.
-        selector: spec.selector.filter(|_| spec.type_.as_deref() != Some("ExternalName")).unwrap_or_default(),
+        selector: spec.selector.filter(|_| spec.type_.as_deref() != Some("ExternalName")).unwrap_or_default().into(),
         ignores_readiness: spec.publish_not_ready_addresses == Some(true),
         balancer: balancers.into_iter().filter_map(|(is_so, it)| is_so.then_some(it)).chain(ingress).max(),
     }

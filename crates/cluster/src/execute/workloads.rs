@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::{ResourceExt, api::ListParams};
 use lifeboat_core::{
     model::{
+        labels::Labels,
         pod::PodView,
-        selector::Labels,
         workload::{
             DetachedPod, MOST_LISTED_REPLICAS, ReadyPod, Refuser, Resources, Size, UnreadyPod, WorkloadRef,
             WorkloadState,
@@ -115,8 +115,8 @@ impl Workload {
             *least = least.min(size.get(name).copied().unwrap_or(0.0));
         }
         let first = self.labels.get_or_insert_with(|| view.labels.clone());
-        let varying = first.keys().chain(view.labels.keys()).filter(|key| first.get(*key) != view.labels.get(*key));
-        self.varying_labels.extend(varying.cloned());
+        let varying = first.keys().chain(view.labels.keys()).filter(|key| first.get(key) != view.labels.get(key));
+        self.varying_labels.extend(varying.map(str::to_owned));
         let member = match (view.termination, view.detached_at, pod.as_ready()) {
             (Some(_), ..) => Member::Stopping,
             (None, None, None) if view.withdrawn_at.is_some() => Member::Stopping,

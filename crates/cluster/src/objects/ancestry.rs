@@ -1,12 +1,11 @@
 //! Which workload a pod belongs to, and what a detached pod says of the one that it was taken from.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use lifeboat_api::names;
-use lifeboat_core::{
-    model::{selector::Labels, workload::Owner},
-    util::time::Timestamp,
-};
+use lifeboat_core::{model::workload::Owner, util::time::Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -30,8 +29,8 @@ pub struct DetachNote {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renewed_at: Option<Timestamp>,
     /// The annotations that Lifeboat has set to keep autoscalers away. One that has another value by now is a user's.
-    #[serde(default, skip_serializing_if = "Labels::is_empty")]
-    pub protection: Labels,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub protection: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

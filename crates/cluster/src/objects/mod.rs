@@ -89,5 +89,8 @@ pub fn selector(selector: LabelSelector) -> Selector {
         key: requirement.key,
         values: requirement.values.unwrap_or_default(),
     });
-    Selector { match_labels: selector.match_labels.unwrap_or_default(), match_expressions: requirements.collect() }
+    Selector {
+        match_labels: selector.match_labels.unwrap_or_default().into(),
+        match_expressions: requirements.collect(),
+    }
 }

@@ -6,13 +6,13 @@ use lifeboat_api::names;
 use lifeboat_core::{
     detect::platform::{azure, gcp},
     model::{
+        labels::Labels,
         news::{LifecycleCondition, NodeNews},
         node::{
             Advisory, Condition, HOSTNAME_LABEL, Machine, NodeView, Taint, Truth, ZONE_LABEL, is_control_plane,
             is_spot, pool_of,
         },
         provider_id::Cloud,
-        selector::Labels,
         workload::Resources,
     },
     policy::Policy,
@@ -102,15 +102,16 @@ impl Node {
 
     /// For an installation whose agents run only on the nodes that have all of `agent_labels`.
     pub fn into_view_among_agents(self, policy: &Policy, agent_labels: Option<&Labels>) -> NodeView {
-        let own = |key: &String| self.metadata.labels.as_ref()?.get(key);
-        let is_selected = agent_labels.into_iter().flatten().all(|(key, value)| own(key) == Some(value));
+        let own = |key: &str| self.metadata.labels.as_ref()?.get(key).map(String::as_str);
+        let is_selected = agent_labels.into_iter().flat_map(Labels::iter).all(|(key, value)| own(key) == Some(value));
         let view = self.into_view(policy);
         NodeView { wants_agent: view.wants_agent && is_selected, ..view }
     }
 
     pub fn into_view(self, policy: &Policy) -> NodeView {
         let Self { metadata, spec, status } = self;
-        let (labels, mut annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let labels = Labels::from(metadata.labels.unwrap_or_default());
+        let mut annotations = metadata.annotations.unwrap_or_default();
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let machine = Machine {
             node_uid: metadata.uid,
@@ -153,10 +154,10 @@ impl Node {
                 pods_told: annotations.get(names::PODS_TOLD).map(|json| serde_json::from_str(json).unwrap_or_default()),
             },
             pool: pool_of(&labels),
-            zone: labels.get(ZONE_LABEL).cloned(),
+            zone: labels.get(ZONE_LABEL).map(str::to_owned),
             is_control_plane: is_control_plane(&labels),
             is_spot: is_spot(&labels),
-            labels: labels.into_iter().filter(|(key, _)| is_read(key)).collect(),
+            labels: labels.iter().filter(|(key, _)| is_read(key)).collect(),
         }
     }
 }

@@ -282,7 +282,7 @@ impl Pod {
             name: self.name_any(),
             version: self.resource_version().unwrap_or_default(),
             node: self.spec.node_name.clone(),
-            labels: self.labels().clone(),
+            labels: self.labels().iter().collect(),
             created,
             workload,
             controller,

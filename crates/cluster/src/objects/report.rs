@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lifeboat_core::model::labels::Labels;
 use serde::{Deserialize, Serialize};
 
 /// The JSON in the Lease's `report` annotation.
@@ -27,7 +28,7 @@ pub struct ReplicaReport {
     pub guards: bool,
     /// If agents are meant to run, the labels of the nodes that should have one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub agent_labels: Option<BTreeMap<String, String>>,
+    pub agent_labels: Option<Labels>,
     /// Why the policy file as it is now was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_problem: Option<String>,

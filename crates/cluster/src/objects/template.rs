@@ -24,7 +24,7 @@ pub struct Placement {
 
 impl Placement {
     pub fn of(template: PodTemplateSpec) -> Self {
-        let labels = template.metadata.unwrap_or_default().labels.unwrap_or_default();
+        let labels = template.metadata.unwrap_or_default().labels.unwrap_or_default().into();
         let spec = template.spec.unwrap_or_default();
         let affinity = spec.affinity.unwrap_or_default();
         let required = affinity.node_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);

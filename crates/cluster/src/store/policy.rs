@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use lifeboat_core::{
-    model::{node::NodeView, selector::Labels},
+    model::{labels::Labels, node::NodeView},
     policy::Policy,
 };
 use parking_lot::Mutex;

@@ -3,8 +3,8 @@
 use super::polled;
 use crate::{
     model::{
+        labels::Labels,
         notice::{Cause, Notice, Origin, STATUS_SOURCE},
-        selector::Labels,
     },
     policy::{Action, Policy},
     util::time::{Shift, SignedDuration, Timestamp, secs},

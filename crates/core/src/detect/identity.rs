@@ -93,7 +93,7 @@ pub fn addressees<'a>(mut nodes: Vec<Candidate<'a>>, notice: &Notice) -> Vec<Can
 /// aws-node-termination-handler the instance needs the managed tag. A hook needs none, lest it end before the drain.
 pub fn is_named_after(node: &NodeView, instance: &Instance, is_hook: bool) -> bool {
     let host = instance.private_dns_name.split('.').next().unwrap_or_default();
-    let mut names = [Some(&node.name), node.labels.get(HOSTNAME_LABEL)].into_iter().flatten();
+    let mut names = [Some(node.name.as_str()), node.labels.get(HOSTNAME_LABEL)].into_iter().flatten();
     (is_hook || instance.has_managed_tag)
         && node.machine.is_unclaimed()
         && !host.is_empty()

@@ -8,6 +8,7 @@ pub mod agent;
 pub mod containers;
 pub mod grace;
 pub mod heartbeat;
+pub mod labels;
 pub mod marking;
 pub mod marks;
 pub mod news;

@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    labels::Labels,
     marks::{AWAITING_TURN, Marks},
     news::NodeNews,
     provider_id,
-    selector::Labels,
 };
 use crate::util::{any_case::deserialize_in_any_case, time::Timestamp};
 
@@ -55,7 +55,7 @@ pub fn is_spot(labels: &Labels) -> bool {
 }
 
 pub fn pool_of(labels: &Labels) -> Option<String> {
-    POOL_LABELS.into_iter().find_map(|key| labels.get(key).filter(|pool| !pool.is_empty())).cloned()
+    POOL_LABELS.into_iter().find_map(|key| labels.get(key).filter(|pool| !pool.is_empty())).map(str::to_owned)
 }
 
 /// One boot of one machine.

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     containers::FinalState,
+    labels::Labels,
     pod_entry::PodAction,
     pod_notice::PodNotice,
-    selector::{Labels, Selector},
+    selector::Selector,
     workload::{Owner, WorkloadRef},
 };
 use crate::util::{
@@ -246,8 +247,6 @@ pub enum Balancer {
 impl ServiceView {
     /// A Service without a selector selects no pod.
     pub fn selects(&self, pod: &PodView) -> bool {
-        self.namespace == pod.namespace
-            && !self.selector.is_empty()
-            && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+        self.namespace == pod.namespace && !self.selector.is_empty() && pod.labels.has_all(&self.selector)
     }
 }

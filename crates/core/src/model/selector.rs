@@ -1,13 +1,10 @@
 //! Kubernetes label selectors, for budgets and policy rules.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::labels::Labels;
 use crate::util::any_case::deserialize_in_any_case;
-
-pub type Labels = BTreeMap<String, String>;
 
 /// An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
@@ -40,7 +37,7 @@ deserialize_in_any_case!(Operator);
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        labels.has_all(&self.match_labels)
             && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
     }
 
@@ -64,7 +61,7 @@ impl Selector {
 impl Requirement {
     fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
-        let listed = value.is_some_and(|value| self.values.contains(value));
+        let listed = value.is_some_and(|value| self.values.iter().any(|it| it == value));
         match self.operator {
             Operator::In => listed,
             Operator::NotIn => !listed,

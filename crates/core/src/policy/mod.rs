@@ -19,10 +19,11 @@ use serde::Deserialize;
 use self::window::Window;
 use crate::{
     model::{
+        labels::Labels,
         node::{Condition, NodeView},
         notice::Cause,
         pod::PodView,
-        selector::{Labels, Selector},
+        selector::Selector,
     },
     util::yaml,
 };

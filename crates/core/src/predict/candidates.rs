@@ -34,7 +34,7 @@ pub(super) struct Candidates<'a> {
     /// By pod, the number of its list.
     pub list_of: Vec<usize>,
     lists: Vec<CandidateList<'a>>,
-    hosts_by_label: HashMap<(&'a String, &'a String), Vec<usize>>,
+    hosts_by_label: HashMap<(&'a str, &'a str), Vec<usize>>,
     closed: usize,
 }
 

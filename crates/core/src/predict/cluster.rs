@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use crate::{
     model::{
+        labels::Labels,
         node::{NodeView, Taint},
         pod::{Balancer, BudgetView, PodView},
         reads::{Answer, Read, Value},
-        selector::{Labels, Selector},
+        selector::Selector,
         workload::Resources,
     },
     util::time::SignedDuration,

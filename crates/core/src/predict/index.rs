@@ -162,7 +162,7 @@ fn with_ready_pods(cluster: &Cluster) -> BTreeMap<Read, Answer<Value>> {
 struct Labelled<'a> {
     pods: &'a [PlacedPod],
     by_namespace: HashMap<&'a String, Vec<usize>>,
-    by_label: HashMap<(&'a String, &'a String), Vec<usize>>,
+    by_label: HashMap<(&'a str, &'a str), Vec<usize>>,
 }
 
 impl<'a> Labelled<'a> {

@@ -166,8 +166,8 @@ impl<'s, 'a> Trial<'s, 'a> {
         let is_repelled = |group: &usize| {
             let (group, other) = (opposite(*group), &index.groups[opposite(*group)]);
             host.labels.get(other.topology_key).is_some_and(|domain| {
-                self.joined.contains(&(group, domain.as_str()))
-                    || other.pods.get(domain.as_str()).is_some_and(|pods| pods.iter().any(remains))
+                self.joined.contains(&(group, domain))
+                    || other.pods.get(domain).is_some_and(|pods| pods.iter().any(remains))
             })
         };
         let taken = |resource| self.taken.get(&number).and_then(|taken| taken.get(resource)).unwrap_or(&0.0);
@@ -187,8 +187,7 @@ impl<'s, 'a> Trial<'s, 'a> {
         for (name, amount) in cluster.pods[pod].needs.amounts() {
             *self.taken.entry(host).or_default().entry(name).or_default() += amount;
         }
-        let domain =
-            |group: &usize| Some((*group, cluster.hosts[host].labels.get(index.groups[*group].topology_key)?.as_str()));
+        let domain = |group: &usize| Some((*group, cluster.hosts[host].labels.get(index.groups[*group].topology_key)?));
         self.joined.extend(index.groups_of[pod].iter().filter_map(domain));
         index.spreads.change(&mut self.spreads, pod, &cluster.hosts[host], 1);
     }

@@ -57,10 +57,10 @@ impl<'a> CountedNodes<'a> {
     }
 
     fn domain_of<'h>(&self, host: &'h Host) -> Option<&'h str> {
-        let counts = self.all_keys.iter().all(|key| host.labels.contains_key(*key))
+        let counts = self.all_keys.iter().all(|key| host.labels.contains_key(key))
             && host.meets(self.selectors)
             && self.tolerations.is_none_or(|tolerations| host.is_tolerated_by(tolerations));
-        host.labels.get(self.topology_key).filter(|_| counts).map(String::as_str)
+        host.labels.get(self.topology_key).filter(|_| counts)
     }
 }
 
@@ -117,7 +117,7 @@ impl<'a> Spreads<'a> {
         self.stated_by(pod).iter().all(|number| {
             let (group, changed) = (&self.groups[*number], changes.0.get(number));
             let Some(domain) = host.labels.get(&group.spread.topology_key) else { return false };
-            let pods = changed.and_then(|it| it.pods.get(&**domain)).or(group.pods.get(&**domain)).unwrap_or(&0);
+            let pods = changed.and_then(|it| it.pods.get(domain)).or(group.pods.get(domain)).unwrap_or(&0);
             let sizes = changed.map_or(&group.sizes, |it| &it.sizes);
             let fewest = sizes.iter().find(|(_, domains)| **domains > 0).map_or(0, |(pods, _)| *pods);
             let fewest = if group.domains < group.spread.min_domains { 0 } else { fewest };
@@ -134,7 +134,7 @@ impl<'a> Spreads<'a> {
                 .0
                 .entry(*number)
                 .or_insert_with(|| ChangedGroup { pods: HashMap::new(), sizes: group.sizes.clone() });
-            let pods = changed.pods.entry(domain).or_insert_with(|| group.pods.get(&**domain).copied().unwrap_or(0));
+            let pods = changed.pods.entry(domain).or_insert_with(|| group.pods.get(domain).copied().unwrap_or(0));
             changed.sizes.entry(*pods).and_modify(|domains| *domains = domains.saturating_sub(1));
             *pods = pods.saturating_add_signed(step);
             *changed.sizes.entry(*pods).or_default() += 1;

@@ -22,9 +22,9 @@ pub use self::{
 
 use crate::{
     model::{
+        labels::Labels,
         notice::{Cause, Notice},
         pause::Pause,
-        selector::Labels,
         status::{Phase, Status},
         turn::Turn,
     },

@@ -6,6 +6,7 @@ use lifeboat_core::{
     hook::{self, HookCall},
     ledger,
     model::{
+        labels::Labels,
         marking::MarkRequest,
         marks::{AWAITING_TURN, OUT_OF_SERVICE},
         node::{Machine, NodeView},
@@ -14,7 +15,6 @@ use lifeboat_core::{
         pod_entry::PodAction,
         reads::Answer,
         receipts,
-        selector::Labels,
         status::{Ending, Fence, Status},
         turn::Turn,
     },
@@ -217,7 +217,7 @@ impl Drain {
         snapshot: &NodeSnapshot,
         cx: &Context,
     ) -> (Plan, Option<Vec<PodForecast>>) {
-        let ((reading, doubt), no_labels) = (readings.weighed(notices, snapshot), Labels::new());
+        let ((reading, doubt), no_labels) = (readings.weighed(notices, snapshot), Labels::default());
         let inputs = Inputs {
             now: snapshot.now,
             policy: &cx.config.policy,
@@ -250,7 +250,7 @@ impl Drain {
                 deadline.filter(|_| !cx.cache.heartbeats.of(node, snapshot.now).overdue)
             },
             fleet: &self.fleet_view(snapshot, cx),
-            outlook_of: &|node| cx.outlook(node),
+            outlook_of: &cx.outlooks(),
             turn_of: &|node| cx.shared.fleet.turn_of(node),
             answers: &self.asker.answers(&cx.shared.reads),
         };

@@ -7,9 +7,10 @@ use lifeboat_core::{proof::trust::Coverage, util::text};
 use crate::{cache::CachedNode, context::Context, effects::part::Part, io::announcement::Announcement};
 
 const PAUSE: Duration = Duration::from_secs(2);
-/// A round looks at every node, so in a large cluster one that has caught up is followed by a longer pause. Until
-/// then, the rounds are summed up only that often.
+/// A round looks at every node, so in a large cluster one that has caught up is followed by a longer pause.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
+/// Summing the rounds up costs still more, and is only for people to read. At 5,000 nodes it is done once a minute.
+const REPORT_PAUSE_PER_NODE: Duration = Duration::from_millis(12);
 /// 120 calls a minute, a small share of the read quota that Compute's autoscaler and disk driver use too.
 const CALLS_PER_ROUND: usize = 4;
 /// Unused calls add up to this many, so that a new leader knows a small cluster at once.
@@ -62,12 +63,11 @@ impl WitnessChecks {
     }
 
     fn finish(&mut self, cx: &mut Context) {
-        let nodes = u32::try_from(cx.cache.nodes().len()).unwrap_or(u32::MAX);
-        let (now, longer_pause) = (cx.effects.now.steady, PAUSE.max(PAUSE_PER_NODE * nodes));
-        self.next = now + if self.has_caught_up { longer_pause } else { PAUSE };
+        let (now, nodes) = (cx.effects.now.steady, u32::try_from(cx.cache.nodes().len()).unwrap_or(u32::MAX));
+        self.next = now + if self.has_caught_up { PAUSE.max(PAUSE_PER_NODE * nodes) } else { PAUSE };
         cx.effects.wake_at(&Part::WitnessChecks, self.next);
-        if self.has_caught_up || now >= self.next_report {
-            self.next_report = now + longer_pause;
+        if now >= self.next_report {
+            self.next_report = now + REPORT_PAUSE_PER_NODE * nodes;
             report(cx);
         }
     }

@@ -3,10 +3,7 @@
 use anyhow::Context;
 use lifeboat_cluster::{kube::Kube, objects::Node};
 use lifeboat_core::{
-    model::{
-        notice::Cause,
-        selector::{Labels, Selector},
-    },
+    model::{labels::Labels, notice::Cause, selector::Selector},
     policy::{Action, Limit, Policy, Pool, window},
     util::{
         text::count,

@@ -159,7 +159,7 @@ async fn hosts(kube: &Kube, policy: &Policy, only: Option<&str>) -> Result<Vec<H
 fn host(node: Node, policy: &Policy) -> Host {
     let mut labels = node.labels().clone();
     labels.insert("metadata.name".to_owned(), node.name_any());
-    Host { labels, allocatable: node.allocatable(), view: node.into_view(policy) }
+    Host { labels: labels.into(), allocatable: node.allocatable(), view: node.into_view(policy) }
 }
 
 /// The workloads that could start a replacement. `samples` has one pod of each.

@@ -1,11 +1,16 @@
 //! What a pod's spec and its volumes ask of a node, and what the pod keeps on one.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{
     self as full, NodeSelector, NodeSelectorRequirement, PersistentVolume, PodAffinityTerm, PodSpec, Volume,
 };
 use kube::ResourceExt;
 use lifeboat_core::{
-    model::selector::{Labels, Operator, Requirement, Selector},
+    model::{
+        labels::Labels,
+        selector::{Operator, Requirement, Selector},
+    },
     predict::{AntiAffinityTerm, PlacedPod, PodNeeds, Spread, ToleratedValue, Toleration},
 };
 
@@ -20,7 +25,7 @@ pub fn of(spec: &PodSpec, namespace: &str, labels: &Labels) -> PodNeeds {
     let mut requests = requests(spec);
     requests.insert("pods".to_owned(), 1.0);
     let by_labels = |match_labels| vec![Selector { match_labels, ..Selector::default() }];
-    let mut nodes = Vec::from_iter(spec.node_selector.clone().map(by_labels));
+    let mut nodes = Vec::from_iter(spec.node_selector.clone().map(Labels::from).map(by_labels));
     let mut unknown = Vec::new();
     let affinity = spec.affinity.clone().unwrap_or_default();
     if let Some(required) = affinity.node_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution)
@@ -68,7 +73,7 @@ pub fn add_volume(pod: &mut PlacedPod, claim: &str, volume: &PersistentVolume) {
 }
 
 /// The volumes on the node's own disk that the pod can write to, unless it says that they may be lost.
-pub fn local_data(spec: &PodSpec, annotations: &Labels) -> Vec<String> {
+pub fn local_data(spec: &PodSpec, annotations: &BTreeMap<String, String>) -> Vec<String> {
     let says = |key, word: &str| annotations.get(key).is_some_and(|all| all.split(',').any(|it| it.trim() == word));
     let describe = |Volume { name, empty_dir, host_path, .. }: &Volume| {
         let mut mounts = containers(spec).flat_map(|container| container.volume_mounts.iter().flatten());
@@ -115,8 +120,8 @@ fn anti_affinity_term(term: PodAffinityTerm, own_namespace: &str) -> Option<Anti
 fn strict_spread(it: &full::TopologySpreadConstraint, labels: &Labels) -> Option<Spread> {
     let mut selector =
         objects::selector(it.label_selector.clone().filter(|_| it.when_unsatisfiable == "DoNotSchedule")?);
-    let own = it.match_label_keys.iter().flatten().filter_map(|key| labels.get_key_value(key));
-    selector.match_labels.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+    let own = it.match_label_keys.iter().flatten().filter_map(|key| Some((key.as_str(), labels.get(key)?)));
+    selector.match_labels = selector.match_labels.iter().chain(own).collect();
     let count = |number: i32| usize::try_from(number).unwrap_or(1);
     Some(Spread {
         topology_key: it.topology_key.clone(),
@@ -194,7 +199,7 @@ mod tests {
             (json!({}), json!({"ports": [{"containerPort": 80, "hostPort": 80}]}), "a host port"),
             (newer, json!({}), "a node affinity that compares numbers"),
         ] {
-            assert_eq!(of(&spec(pod, container), "shop", &Labels::new()).unknown.concat(), expected);
+            assert_eq!(of(&spec(pod, container), "shop", &Labels::default()).unknown.concat(), expected);
         }
     }
 }

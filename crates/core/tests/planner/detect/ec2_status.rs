@@ -2,7 +2,7 @@
 
 use lifeboat_core::{
     detect::ec2_status::MachineStatus,
-    model::{notice::Notice, receipts, selector::Labels},
+    model::{labels::Labels, notice::Notice, receipts},
     policy::Policy,
 };
 
@@ -11,7 +11,7 @@ use crate::at;
 /// What is seen at this second of a check that has been failing `since` an earlier one.
 fn failing_check(since: i64, second: i64) -> Notice {
     let status = MachineStatus { failed_checks: vec![("system".into(), at(since))], ..MachineStatus::default() };
-    status.notices(&Policy::default(), &Labels::new(), at(second)).remove(0)
+    status.notices(&Policy::default(), &Labels::default(), at(second)).remove(0)
 }
 
 #[test]

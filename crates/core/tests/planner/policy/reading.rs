@@ -2,9 +2,9 @@
 
 use lifeboat_core::{
     model::{
+        labels::Labels,
         node::{Condition, Truth},
         notice::Cause,
-        selector::Labels,
     },
     policy::{Action, ConditionEffect, MAX_POLICY_BYTES, Policy, window},
     util::time::secs,
@@ -37,7 +37,7 @@ fn later_rules_override_the_keys_that_they_set() {
     };
     assert_eq!(settings(Cause::Rebalance, &spot), (Action::Drain, Some(secs(10))));
     assert_eq!(settings(Cause::Interruption, &spot), (Action::Drain, Some(secs(90))));
-    assert_eq!(policy.settings(Cause::Rebalance, &Labels::new()).action, Action::Report);
+    assert_eq!(policy.settings(Cause::Rebalance, &Labels::default()).action, Action::Report);
     assert_eq!((policy.unreachable_delay.0, policy.brake.percent, policy.brake.nodes), (secs(90), 30, 2));
     let deadlock = Condition { kind: "KernelDeadlock".into(), status: Truth::True, ..Condition::default() };
     assert_eq!(policy.effect_of(&deadlock), Some(ConditionEffect::After(secs(90))));

@@ -1,7 +1,7 @@
 //! When a window is open, around the changes of daylight saving time too.
 
 use lifeboat_core::{
-    model::{notice::Cause, selector::Labels},
+    model::{labels::Labels, notice::Cause},
     policy::{Policy, window::next_open},
     util::time::{Timestamp, secs},
 };
@@ -10,7 +10,7 @@ fn opens(schedule: &str, duration: &str, zone: &str, from: &str) -> String {
     let text = format!("rules: [{{windows: [{{schedule: '{schedule}', duration: {duration}, timeZone: {zone}}}]}}]");
     let policy = Policy::read(text.as_bytes()).expect(&text);
     let from: Timestamp = from.parse().expect(from);
-    next_open(policy.windows(Cause::Manual, &Labels::new()), from).expect("it opens").to_string()
+    next_open(policy.windows(Cause::Manual, &Labels::default()), from).expect("it opens").to_string()
 }
 
 #[test]

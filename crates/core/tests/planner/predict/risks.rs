@@ -154,7 +154,7 @@ fn a_strict_spread_is_counted_as_the_scheduler_counts_it() {
         spread_over(cluster, "zone", change);
     }
     fn with_a_tainted_zone(cluster: &mut Cluster, change: fn(&mut Spread)) {
-        cluster.hosts[1].labels.insert("zone".into(), "b".into());
+        cluster.hosts[1].labels = cluster.hosts[1].labels.iter().chain([("zone", "b")]).collect();
         taint(cluster, "NoSchedule");
         add_host(cluster, "a");
         spread_over(cluster, "zone", change);

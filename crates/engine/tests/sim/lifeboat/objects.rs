@@ -4,11 +4,12 @@ use lifeboat_core::model::workload::Owner;
 use lifeboat_core::{
     model::{
         containers::{ContainerEnd, FinalState},
+        labels::Labels,
         news::{LifecycleCondition, LifecycleKind},
         node::{Condition, Machine, NodeView, Taint, Truth},
         pod::{BudgetView, PodView, Termination},
         pod_entry::PodAction,
-        selector::{Labels, Selector},
+        selector::Selector,
     },
     policy::Policy,
     util::time::{SignedDuration, Timestamp},
@@ -113,7 +114,7 @@ pub fn node(story: &Story, host: usize, node: &NodeObject) -> NodeView {
         is_spot: story.nodes[host].is_spot,
         ready: Condition { kind: "Ready".into(), status, reason: String::new(), since: Some(whole(node.ready_since)) },
         shutting_down: node.is_shutting_down,
-        labels: labels.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect(),
+        labels: labels.into_iter().flatten().collect(),
         unhealthy_conditions: Vec::from_iter(node.ailment.map(condition)),
         taints: others_taints.into_iter().flatten().map(taint).chain(node.taints.clone()).collect(),
         unschedulable: node.is_cordoned,

@@ -88,7 +88,7 @@ pub fn read(world: &World, read: &Read, sent_at: Time) -> Value {
 
 /// Every selector in a story picks the pods of one workload.
 pub fn selected_workload(query: &PodQuery) -> usize {
-    workload_named(&query.selector.match_labels["app"])
+    workload_named(query.selector.match_labels.get("app").unwrap())
 }
 
 fn job(world: &World, workload: usize) -> JobView {

@@ -55,7 +55,8 @@ pub async fn check(kube: &Kube) -> anyhow::Result<CheckResult> {
 async fn probe(kube: &Kube, name: &str, webhook: MutatingWebhook) -> anyhow::Result<CheckResult> {
     let selector = objects::selector(webhook.namespace_selector.unwrap_or_default());
     let covered = |it: Namespace| {
-        (it.metadata.deletion_timestamp.is_none() && selector.matches(it.labels())).then(|| it.name_any())
+        (it.metadata.deletion_timestamp.is_none() && selector.matches(&it.labels().iter().collect()))
+            .then(|| it.name_any())
     };
     let Some(namespace) = kube.list(&kube.all(), ListParams::default(), covered).await?.into_iter().next() else {
         let detail = format!("the namespaceSelector of {name} matches no namespace, so every eviction passes");
