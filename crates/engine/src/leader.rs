@@ -178,6 +178,7 @@ impl Leader {
             // These send no requests of their own.
             Part::WitnessChecks | Part::FleetReview => {}
             Part::Events => {
+                cx.effects.event_answered(id);
                 if let Err(fault) = result {
                     cx.effects.complain("events", format!("cannot write an Event: {}", fault.message));
                 }

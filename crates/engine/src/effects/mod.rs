@@ -3,6 +3,7 @@
 //! It imports only `io`.
 
 pub mod call;
+mod events;
 pub mod outbox;
 pub mod part;
 
@@ -14,6 +15,7 @@ use std::{
 use lifeboat_core::util::{text, time::Timestamp};
 
 use self::{
+    events::EventQueue,
     outbox::{Class, Outbox},
     part::Part,
 };
@@ -23,19 +25,27 @@ use crate::io::{
     request::{ProviderRequest, Request},
 };
 
-const MOST_EVENTS_WAITING: usize = 4096;
-
 pub struct Effects {
     pub now: Now,
     pub outbox: Outbox,
     pub outputs: VecDeque<Output>,
+    events: EventQueue,
+    news_events: EventQueue,
     wakes: BTreeSet<(Duration, Part)>,
     wake_of: BTreeMap<Part, Duration>,
 }
 
 impl Effects {
     pub fn new(outbox: Outbox, now: Now) -> Self {
-        Self { now, outbox, outputs: VecDeque::new(), wakes: BTreeSet::new(), wake_of: BTreeMap::new() }
+        Self {
+            now,
+            outbox,
+            outputs: VecDeque::new(),
+            events: EventQueue::new(Class::Background),
+            news_events: EventQueue::new(Class::News),
+            wakes: BTreeSet::new(),
+            wake_of: BTreeMap::new(),
+        }
     }
 
     pub fn submit(&mut self, part: Part, request: Request, class: Class) -> Option<RequestId> {
@@ -107,11 +117,19 @@ impl Effects {
     }
 
     fn event_in(&mut self, class: Class, about: About, severity: Severity, reason: EventReason, message: &str) {
-        if self.outbox.waiting_in(class) >= MOST_EVENTS_WAITING {
-            return self.complain("events", "too many Events are waiting; some are dropped");
+        let queue = if class == Class::News { &mut self.news_events } else { &mut self.events };
+        if queue.push(about, severity, reason, message, self.now) {
+            queue.pass_on(&mut self.outbox, self.now.steady);
+        } else {
+            self.complain("events", "too many Events are waiting; some are dropped");
         }
-        let event = Request::Event { about, severity, reason, message: text::line(message, 1024), at: self.now.wall };
-        self.submit(Part::Events, event, class);
+    }
+
+    pub fn event_answered(&mut self, id: RequestId) {
+        for queue in [&mut self.events, &mut self.news_events] {
+            queue.answered(id);
+            queue.pass_on(&mut self.outbox, self.now.steady);
+        }
     }
 
     /// An Event about a node, with a line in the log.
@@ -129,3 +147,6 @@ impl Effects {
         self.event(About::Node { name, uid }, severity, reason, message);
     }
 }
+
+#[cfg(test)]
+mod tests;

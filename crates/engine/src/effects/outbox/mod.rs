@@ -215,11 +215,7 @@ impl Outbox {
 
     pub fn is_quiet(&self) -> bool {
         self.running.values().all(|entry| entry.lane.class == Class::Provider)
-            && self.waiting_in(Class::Background) == 0
-    }
-
-    pub fn waiting_in(&self, class: Class) -> usize {
-        self.lanes.get(&Lane { class, budget: None }).map_or(0, BTreeMap::len)
+            && !self.lanes.contains_key(&Lane { class: Class::Background, budget: None })
     }
 
     /// Whether the request is waiting or under way.
