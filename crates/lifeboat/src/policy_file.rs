@@ -119,7 +119,7 @@ fn parse<'a>(path: &Path, reading: &'a FileContents, may_be_blank: bool) -> Resu
 
 /// Whether it has no value at all: it is null, or has only keys such as `rules:` with nothing after them.
 fn is_blank(file: &[u8]) -> bool {
-    match yaml::read::<Option<BTreeMap<String, Option<IgnoredAny>>>>(file, MAX_POLICY_BYTES) {
+    match yaml::read::<BTreeMap<String, Option<IgnoredAny>>>(file, MAX_POLICY_BYTES) {
         Ok(None) => true,
         Ok(Some(keys)) => !keys.is_empty() && keys.values().all(Option::is_none),
         Err(_) => false,

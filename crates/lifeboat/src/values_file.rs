@@ -28,12 +28,21 @@ fn the_defaults() -> Option<Policy> {
     Some(Policy::default())
 }
 
+/// The values of a chart that has Lifeboat's as a subchart.
+#[derive(Deserialize)]
+struct Parent<T> {
+    lifeboat: T,
+}
+
 /// `None` if the file has none of the chart's keys, and so is no values file. No policy key is one of the chart's.
 pub fn policy(file: &[u8]) -> anyhow::Result<Option<Policy>> {
-    let (charts, keys): (Keys, Keys) = (parse(CHARTS_VALUES.as_bytes())?, parse(file)?);
-    if !keys.keys().any(|key| charts.contains_key(key)) {
+    let charts: Keys = parse(CHARTS_VALUES.as_bytes())?.unwrap_or_default();
+    let outermost: Keys = parse(file)?.unwrap_or_default();
+    let is_a_parents = outermost.contains_key("lifeboat");
+    if !is_a_parents && !outermost.keys().any(|key| charts.contains_key(key)) {
         return Ok(None);
     }
+    let keys: BTreeMap<String, Value> = ours(file, is_a_parents)?.unwrap_or_default();
     if let Some(stray) = keys.keys().find(|key| !charts.contains_key(*key)) {
         let schema = serde_json::to_value(policy::schema())?;
         match schema["properties"][stray] {
@@ -41,13 +50,24 @@ pub fn policy(file: &[u8]) -> anyhow::Result<Option<Policy>> {
             _ => bail!("in a values file, `{stray}` belongs under `policy`"),
         }
     }
-    match parse(file)? {
-        Values { policy: None } => bail!("its `policy` states nothing; for the defaults, write {{}}"),
-        Values { policy } => Ok(policy),
+    if let Some((key, _)) =
+        keys.iter().find(|(key, value)| !["policy", "global"].contains(&key.as_str()) && value["policy"].is_object())
+    {
+        bail!("`policy` is indented under `{key}`, and belongs beside it");
+    }
+    match ours(file, is_a_parents)? {
+        Some(Values { policy: None }) => bail!("its `policy` states nothing; for the defaults, write {{}}"),
+        Some(Values { policy }) => Ok(policy),
+        None => Ok(the_defaults()),
     }
 }
 
-fn parse<T: DeserializeOwned>(file: &[u8]) -> anyhow::Result<T> {
+/// The part of the file that is for Lifeboat's chart.
+fn ours<T: DeserializeOwned>(file: &[u8], is_a_parents: bool) -> anyhow::Result<Option<T>> {
+    if is_a_parents { Ok(parse::<Parent<Option<T>>>(file)?.and_then(|parent| parent.lifeboat)) } else { parse(file) }
+}
+
+fn parse<T: DeserializeOwned>(file: &[u8]) -> anyhow::Result<Option<T>> {
     yaml::read(file, MAX_POLICY_BYTES).map_err(anyhow::Error::msg)
 }
 
@@ -60,6 +80,9 @@ mod tests {
         for (file, rules) in [
             ("replicas: 3\npolicy:\n  rules: [{action: ignore}]", Some(1)),
             ("agent: {enabled: true}", Some(0)),
+            ("policy:\n  rules: [{action: ignore}]\n---\n", Some(1)),
+            ("redis: {}\nlifeboat:\n  policy:\n    rules: [{action: ignore}]", Some(1)),
+            ("lifeboat:\n", Some(0)),
             (CHARTS_VALUES, Some(0)),
             ("rules: [{action: ignore}]", None),
             ("", None),
@@ -74,6 +97,9 @@ mod tests {
             ("replicas: 3\n\npolicy:\n  rule: []", "line 4"),
             ("replicas: 3\nrules: []", "`rules` belongs under `policy`"),
             ("replicas: 3\npolicies: {}", "no value `policies`"),
+            ("agent:\n  enabled: true\n  policy: {rules: []}", "indented under `agent`"),
+            ("lifeboat:\n  rules: []", "`rules` belongs under `policy`"),
+            ("replicas: 3\n---\npolicy: {}", "a second document"),
             ("policy:\n", "states nothing"),
             ("policy:\n\trules: []", "tabs disallowed"),
             (&format!("replicas: {}{}", "[".repeat(16), "]".repeat(16)), "epth"),
