@@ -79,3 +79,13 @@ async fn someone_who_may_list_the_nodes_is_not_taken_for_a_tenant() -> Result<()
     };
     until("it names the right that is missing", fails).await
 }
+
+#[tokio::test]
+async fn explain_sends_them_to_report_for_a_workload() -> Result<()> {
+    let (bed, _lifeboat, tenant) = with_a_tenant().await?;
+    for name in ["db", "statefulset/db"] {
+        let output = bed.cli(&["explain", name, "-n=default", &tenant]).await?;
+        assert_has(&words(&(output.stdout + &output.stderr)), "run `lifeboat report --namespace default`");
+    }
+    Ok(())
+}

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{tenant, timeline};
 use crate::{
     cli::{ExplainArgs, Format},
-    terminal::{Exit, say, say_json},
+    terminal::{Exit, plain, say, say_json},
 };
 
 /// A pod's name, with its namespace if that was given.
@@ -32,6 +32,14 @@ pub async fn explain(kube: &Kube, args: ExplainArgs) -> anyhow::Result<Exit> {
         Some((namespace, name)) => PodName { namespace: Some(namespace), name },
         None => PodName { namespace: args.scope.namespace.as_deref(), name },
     };
+    if let Some((named, given)) =
+        pod.namespace.zip(args.scope.namespace.as_deref()).filter(|(named, given)| named != given)
+    {
+        bail!(
+            "{name:?} would be a pod in the namespace {named:?}, but --namespace is {given:?}. Name a pod or a node: {}",
+            for_a_workload(given)
+        );
+    }
     let mut records = match find(kube, name, pod).await {
         Err(error) if tenant::is_forbidden(&error) => return from_events(kube, pod, &args).await,
         result => result?,
@@ -107,8 +115,13 @@ async fn from_events(kube: &Kube, pod: PodName<'_>, args: &ExplainArgs) -> anyho
         event.object == pod.name || event.message.split([' ', ',', ':', ';']).any(|word| word == pod.name)
     };
     let events = tenant::events(kube, &namespace, names_it).await?;
-    tenant::show(&namespace, &events, "No Event tells of it.", args.output.output);
+    let if_none = format!("No Event tells of a pod or a node of that name; {}.", for_a_workload(&namespace));
+    tenant::show(&namespace, &events, &plain(&if_none), args.output.output);
     Ok(Exit::Fine)
+}
+
+fn for_a_workload(namespace: &str) -> String {
+    format!("for a whole workload, run `lifeboat report --namespace {namespace}`")
 }
 
 impl PodName<'_> {
