@@ -53,6 +53,8 @@ struct Withdrawn {
     restore_at: Option<Duration>,
     /// It is to be restored, which has to wait if the request to withdraw it has no answer yet.
     is_called_off: bool,
+    /// Its drain has been paused or has ended, so the next one gets its own tries.
+    begins_afresh: bool,
     asked_at: Duration,
 }
 
@@ -86,6 +88,7 @@ impl Withdrawals {
             restoring: None,
             restore_at,
             is_called_off: false,
+            begins_afresh: false,
             asked_at: now,
         };
         pods.insert(pod.uid.clone(), withdrawn);
@@ -94,6 +97,15 @@ impl Withdrawals {
     /// Has the pod restored at once, if it is `by` that withdrew it.
     pub fn call_off(&mut self, pod: &PodView, by: &Part, effects: &mut Effects) {
         if let Some(withdrawn) = self.find(&pod.namespace, &pod.uid).filter(|it| it.by == *by) {
+            withdrawn.restore_now(effects);
+        }
+    }
+
+    /// The same, because `by` has ceased to move pods.
+    pub fn call_off_with_drain(&mut self, pod: &PodView, by: &Part, effects: &mut Effects) {
+        if let Some(withdrawn) = self.find(&pod.namespace, &pod.uid).filter(|it| it.by == *by) {
+            withdrawn.begins_afresh = true;
+            withdrawn.so_far.restorations = withdrawn.so_far.restorations.min(1);
             withdrawn.restore_now(effects);
         }
     }
@@ -123,7 +135,7 @@ impl Withdrawals {
                 let so_far = &mut withdrawn.so_far;
                 *so_far = Withdrawal {
                     has_failed: so_far.has_failed,
-                    restorations: so_far.restorations + 1,
+                    restorations: if withdrawn.begins_afresh { 1 } else { so_far.restorations + 1 },
                     ..Withdrawal::default()
                 };
                 withdrawn.restoring = None;

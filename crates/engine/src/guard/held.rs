@@ -152,7 +152,7 @@ impl Held {
         self.has_left = true;
         self.withdraw(cx);
         self.release(is_gone, cx);
-        cx.shared.withdrawals.call_off(&self.pod, &Part::Guard, cx.effects);
+        cx.shared.withdrawals.call_off_with_drain(&self.pod, &Part::Guard, cx.effects);
     }
 
     /// Leaves nothing of the pod among the replacements, unless a drain has taken it over.

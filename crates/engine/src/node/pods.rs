@@ -328,7 +328,7 @@ impl Pods {
         for pod in &mut self.views {
             if let Some(requests) = self.requests.get_mut(&pod.uid) {
                 requests.withdraw_from(pod, &mut self.unanswered, cx);
-                cx.shared.withdrawals.call_off(pod, &Part::Node(pod.node.clone()), cx.effects);
+                cx.shared.withdrawals.call_off_with_drain(pod, &Part::Node(pod.node.clone()), cx.effects);
             }
         }
     }

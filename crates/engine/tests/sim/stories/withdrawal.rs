@@ -142,3 +142,10 @@ fn a_leader_that_dies_leaves_no_pod_out_of_its_services() {
     let played = cluster(2).with(web(2)).at(51, 0, DRAIN).at(52, 0, Event::LeaderIsKilled).play();
     assert!(played.history.pods[0].withdrawn.total() <= 10 * SECOND && played.history.pods[0].stop.is_some());
 }
+
+#[test]
+fn drains_that_were_cancelled_do_not_use_up_the_withdrawals_of_the_next() {
+    let cancelled = |story: Story, at| story.at(at, 0, DRAIN).at(at + 1, 0, Event::RecordsDeleted);
+    let played = [52, 72].into_iter().fold(cluster(2).with(web(2)), cancelled).at(92, 0, DRAIN).play();
+    assert_eq!(withdrawn_and_evicted(&played), (vec![52, 72, 92], 95));
+}
