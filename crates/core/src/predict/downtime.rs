@@ -102,7 +102,7 @@ fn availability(scenario: &Scenario, pod: usize, rooms: &HashMap<usize, Room>) -
     // Later unreadiness only ever makes a start look longer.
     let takes =
         index.serving_peers(pod).filter_map(|(_, peer)| peer.started_in).min().filter(|it| *it <= LONGEST_START);
-    let has = forecast.stays_until.map(|until| until.duration_since(scenario.supposition.notice.time) - LEAD_IN);
+    let has = forecast.stays_until.map(|until| until.duration_since(forecast.moves_at) - LEAD_IN);
     let with_overlap = match (rooms.get(&pod), takes, has) {
         // With no limit, the old pod serves for as long as its replacement takes, even if that is for ever.
         (_, _, None) => Availability::Serves,

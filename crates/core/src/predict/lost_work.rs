@@ -12,10 +12,14 @@ use crate::{
 pub(super) fn judge(scenario: &Scenario, prediction: &mut Prediction) {
     let (index, now) = (scenario.index, scenario.supposition.notice.time);
     let mut by_workload = BTreeMap::<usize, Vec<&PodView>>::new();
-    for (pod, _) in scenario.leaving.iter().filter(|(_, it)| !it.as_ref().is_some_and(|it| it.finishes_first)) {
+    for (pod, forecast) in &scenario.leaving {
         let view = &index.cluster.pods[*pod].view;
-        if view.runs_once && view.workload.is_some() && view.running_since.is_some() {
-            by_workload.entry(index.workload_of[*pod]).or_default().push(view);
+        if !view.runs_once || view.workload.is_none() || view.running_since.is_none() {
+            continue;
+        }
+        match forecast.as_ref().and_then(|it| it.time_to_finish) {
+            Some(time) => prediction.doubt(view, format!("whether it finishes in the {} that it is given", span(time))),
+            None => by_workload.entry(index.workload_of[*pod]).or_default().push(view),
         }
     }
     for pods in by_workload.values() {

@@ -12,7 +12,7 @@ use crate::{
     },
     plan::{self, ActiveDrain, Decision, FailedStep, Inputs, Plan, PodPlan, PodStep, Refusal, Replacement},
     replace::PodChange,
-    util::time::{Shift, Timestamp},
+    util::time::{Shift, SignedDuration, Timestamp},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,10 +23,12 @@ pub struct PodForecast {
     /// Only those that can be told from the pod alone.
     pub risks: Vec<Risk>,
     pub replacement: Replacement,
+    /// When its replacement would be begun, which is after any time to finish.
+    pub moves_at: Timestamp,
     /// When it would be asked to stop, even if no replacement were Ready.
     pub stays_until: Option<Timestamp>,
-    /// It would get all the time that `finishFirst` gives it.
-    pub finishes_first: bool,
+    /// The time that it or the policy asks for its work, if it would get all of that.
+    pub time_to_finish: Option<SignedDuration>,
     /// A deadline would override its budget in the end.
     pub has_deadline: bool,
 }
@@ -51,22 +53,53 @@ pub fn look_ahead(s: &Inputs) -> (Plan, Vec<PodForecast>) {
         pods.values().filter_map(|pod| Some((pod.uid.clone(), expected_refusal(pod, s.budgets, s.now)?))).collect();
     let s = Inputs { node: node.as_ref(), failed_steps: &failed_steps, tainted_at: Some(Timestamp::MIN), ..*s };
     let plan = plan::plan(&s);
-    let forecast = |planned: &PodPlan| Some(forecast(&s, plan.active.as_ref()?, pods.get(&planned.uid)?, planned));
+    let afterwards = replacements_after_finishing(&s, &plan);
+    let forecast = |planned: &PodPlan| {
+        Some(forecast(&s, plan.active.as_ref()?, pods.get(&planned.uid)?, planned, afterwards.get(&planned.uid)))
+    };
     let forecasts = plan.pods.iter().filter_map(forecast).collect();
     (plan, forecasts)
 }
 
-fn forecast(s: &Inputs, drain: &ActiveDrain, pod: &PodView, planned: &PodPlan) -> PodForecast {
-    let (drain, is_replaced_first) = (drain.for_pod(pod, s.policy), is_replaced_first(&planned.replacement));
-    let timed_out = drain.settings.replace_timeout.map(|timeout| s.now.plus(timeout));
-    let asked_for = s.policy.pod_settings(pod).finish_first.map(|limit| s.now.plus(limit));
-    let is_in_full = |until| asked_for.is_some_and(|at| until >= at);
+/// For each pod that is left to finish with no replacement begun: when that ends, and how it would be replaced then.
+fn replacements_after_finishing(s: &Inputs, plan: &Plan) -> HashMap<String, (Timestamp, Replacement)> {
+    let waits = |planned: &&PodPlan| planned.replacement == Replacement::None;
+    let ends: HashMap<_, _> =
+        plan.pods.iter().filter(waits).filter_map(|it| Some((&it.uid, may_finish_until(&it.decision)?))).collect();
+    if ends.is_empty() {
+        return HashMap::new();
+    }
+    let mut pods = s.pods.unwrap_or_default().to_vec();
+    for pod in pods.iter_mut().filter(|pod| ends.contains_key(&pod.uid)) {
+        pod.finish_first = Some(SignedDuration::ZERO);
+    }
+    let later = plan::plan(&Inputs { pods: Some(&pods), ..*s }).pods.into_iter();
+    later.filter_map(|it| ends.get(&it.uid).map(|end| (it.uid.clone(), (*end, it.replacement)))).collect()
+}
+
+fn may_finish_until(decision: &Decision) -> Option<Timestamp> {
+    if let Decision::Wait(Reason::MayFinish { until }) = decision { Some(*until) } else { None }
+}
+
+fn forecast(
+    s: &Inputs,
+    drain: &ActiveDrain,
+    pod: &PodView,
+    planned: &PodPlan,
+    afterwards: Option<&(Timestamp, Replacement)>,
+) -> PodForecast {
+    let (moves_at, replacement) = afterwards.cloned().unwrap_or_else(|| (s.now, planned.replacement.clone()));
+    let (drain, is_replaced_first) = (drain.for_pod(pod, s.policy), is_replaced_first(&replacement));
+    let timed_out = drain.settings.replace_timeout.map(|timeout| moves_at.plus(timeout));
+    // The policy may allow less than the pod's annotation asks.
+    let asked_for = pod.finish_first.or(s.policy.pod_settings(pod).finish_first).filter(|it| it.is_positive());
     PodForecast {
         uid: pod.uid.clone(),
-        finishes_first: matches!(planned.decision, Decision::Wait(Reason::MayFinish { until }) if is_in_full(until)),
+        time_to_finish: asked_for.filter(|it| may_finish_until(&planned.decision) >= Some(s.now.plus(*it))),
         course: course(&planned.decision, s.now),
         risks: if pod.termination.is_none() { risks(s, &drain, pod, is_replaced_first) } else { Vec::new() },
-        replacement: planned.replacement.clone(),
+        replacement,
+        moves_at,
         stays_until: drain.last_safe_moment(pod.grace).into_iter().chain(timed_out).min(),
         has_deadline: drain.override_deadline.is_some(),
     }

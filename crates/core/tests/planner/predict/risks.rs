@@ -291,3 +291,34 @@ fn a_toleration_that_compares_numbers_covers_the_values_beyond_its_own() {
     use ToleratedValue::*;
     assert_eq!([Above(900), Above(950), Below(951), Below(950)].map(has_room), [true, false, true, false]);
 }
+
+#[test]
+fn a_pod_that_finishes_first_is_replaced_first_in_the_time_that_is_then_left() {
+    fn finishes_in(cluster: &mut Cluster, seconds: i64) {
+        cluster.pods[0].view.running_since = Some(at(-600));
+        cluster.pods[0].view.finish_first = Some(secs(seconds));
+    }
+    assert_rows(&[
+        ("time is left", |it| finishes_in(it, 10), ""),
+        ("too little is left", |it| finishes_in(it, 80), "Downtime SlowStart"),
+        ("it is replaced meanwhile", |it| finishes_in(it, 7200), ""),
+    ]);
+}
+
+#[test]
+fn a_job_loses_its_work_unless_it_gets_all_the_time_that_it_asks_for() {
+    for (asks_for, policy, expected) in [
+        (Some(60), "", "?"),
+        (None, "workloads: [{finishFirst: 60}]", "?"),
+        (Some(0), "", "LostWork"),
+        (None, "workloads: [{finishFirst: 0}]", "LostWork"),
+        (Some(600), "", "LostWork"),
+        (Some(18_000), "workloads: [{finishFirst: 10}]", "LostWork"),
+    ] {
+        let mut cluster = cluster_with("Job");
+        let pod = &mut cluster.pods[0].view;
+        (pod.runs_once, pod.running_since, pod.finish_first) = (true, Some(at(-600)), asks_for.map(secs));
+        let risks = risks_of_web(&cluster, policy, Supposition { notice: &warning(), takes_turns: false });
+        assert_eq!(risks, expected, "{asks_for:?} {policy}");
+    }
+}
