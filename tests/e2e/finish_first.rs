@@ -87,3 +87,42 @@ async fn a_dry_run_does_not_call_its_work_lost() -> Result<()> {
     assert_eq!((is_lost(&[]).await?, is_lost(&["--deadline=10m"]).await?), (false, true));
     Ok(())
 }
+
+#[tokio::test]
+async fn kubectl_drain_does_not_go_on_to_the_new_pod_that_has_the_same_name() -> Result<()> {
+    let bed = Testbed::with_values(&["victim", "spare"], ENABLED).await?;
+    bed.fleet.place(&["victim"], 1, [stateful_set("db").annotated("lifeboat.sh/finish-first", "2h")]).await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+
+    let replace = async {
+        status_says(&bed, "default/db-0 on victim: admin waits until it ends").await?;
+        bed.delete(&format!("{PODS}/db-0")).await?;
+        bed.fleet.serving(1, |pod| pod.node == "spare").await
+    };
+    let (drain, ()) = tokio::try_join!(bed.plane.run("kubectl", &["drain", "victim", "--timeout=100s"]), replace)?;
+
+    drain.success()?;
+    let new = bed.pod("db-0").await?["metadata"].clone();
+    assert!(new["labels"]["lifeboat.sh/guarded"].is_null() && bed.fleet.count(|pod| pod.app == "db") == 2, "{new}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_annotation_that_is_ignored_is_named_in_someone_elses_drain_too() -> Result<()> {
+    let bed = Testbed::with_values(&["victim", "spare"], ENABLED).await?;
+    bed.fleet.place(&["victim"], 1, [job("runner").annotated("lifeboat.sh/finishFirst", "2h")]).await?;
+    let _lifeboat = Guard::start(&bed, "{}").await?;
+    bed.plane.run("kubectl", &["drain", "victim", "--timeout=100s"]).await?.success()?;
+    let event = bed.event(&bed.fleet.first("runner").name, "AnnotationIgnored").await?;
+    assert_has(&event, "lifeboat.sh/finishFirst is ignored, because the name is lifeboat.sh/finish-first");
+    Ok(())
+}
+
+#[tokio::test]
+async fn check_names_an_annotation_that_is_on_the_job_and_not_on_its_pods() -> Result<()> {
+    let bed = Testbed::with_nodes(&["victim", "spare"]).await?;
+    let runner = job("runner").with(json!({"metadata": {"annotations": {"lifeboat.sh/finish-first": "1m"}}}));
+    bed.fleet.place(&["victim"], 1, [runner]).await?;
+    assert_has(&words(&bed.cli(&["check"]).await?.stderr), "lifeboat.sh/finish-first, which counts only on a pod");
+    Ok(())
+}

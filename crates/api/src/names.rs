@@ -54,6 +54,7 @@ pub const MOVE_WITHOUT_PROOF: &str = "lifeboat.sh/move-without-proof";
 pub const MAX_GRACE: &str = "lifeboat.sh/max-grace";
 pub const ORDER: &str = "lifeboat.sh/order";
 pub const FINISH_FIRST: &str = "lifeboat.sh/finish-first";
+pub const POD_SETTINGS: [&str; 5] = [REPLACE_FIRST, MOVE_WITHOUT_PROOF, MAX_GRACE, ORDER, FINISH_FIRST];
 /// Annotation of a pod or of its workload, with the kinds of risk that `check` is not to fail on.
 pub const ACCEPT: &str = "lifeboat.sh/accept";
 

@@ -335,12 +335,12 @@ impl Pod {
             max_grace: annotation(names::MAX_GRACE).and_then(|value| parse_duration(value).ok()),
             finish_first: annotation(names::FINISH_FIRST).and_then(|value| parse_duration(value).ok()),
             order: annotation(names::ORDER).and_then(|value| value.trim().parse().ok()),
-            unreadable_annotation: self.unreadable_annotation(),
+            annotation_problem: self.unreadable_annotation().or_else(|| self.misspelt_annotation()).map(Box::from),
             runs_once: matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure"),
         }
     }
 
-    fn unreadable_annotation(&self) -> Option<(&'static str, &'static str)> {
+    fn unreadable_annotation(&self) -> Option<String> {
         let is_bad =
             |key, can_read: fn(&str) -> bool| self.annotations().get(key).is_some_and(|value| !can_read(value));
         let duration =
@@ -354,6 +354,17 @@ impl Pod {
         durations
             .or_else(|| [names::REPLACE_FIRST, names::MOVE_WITHOUT_PROOF].into_iter().find_map(choice))
             .or_else(order)
+            .map(|(key, takes)| format!("its annotation {key} is ignored, because its value is not {takes}"))
+    }
+
+    /// The policy's key is `finishFirst`, so people write the annotation in that way too.
+    fn misspelt_annotation(&self) -> Option<String> {
+        let letters = |key: &str| key.replace(['-', '_'], "").to_ascii_lowercase();
+        let mut ours = self.annotations().keys().filter(|key| key.starts_with("lifeboat.sh/"));
+        ours.find_map(|key| {
+            let meant = names::POD_SETTINGS.into_iter().find(|meant| meant != key && letters(meant) == letters(key))?;
+            Some(format!("its annotation {key} is ignored, because the name is {meant}"))
+        })
     }
 
     fn unready_since(&self) -> Option<Timestamp> {

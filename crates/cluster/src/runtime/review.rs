@@ -28,6 +28,8 @@ pub enum GuardAnswer {
     Refuse(String),
     /// The eviction becomes a dry run, so that its caller sees it succeed.
     DryRun,
+    /// With the message for the caller.
+    NotFound(String),
 }
 
 pub struct Reviews<'a> {
@@ -43,6 +45,7 @@ impl Reviews<'_> {
         let (counted_as, answer) = match self.last_step(Box::new(Review::new(eviction))).await {
             Some(ReviewStep::Hold(message)) => ("held", GuardAnswer::Refuse(message)),
             Some(ReviewStep::Promise) => ("held", GuardAnswer::DryRun),
+            Some(ReviewStep::Gone(message)) => ("held", GuardAnswer::NotFound(message)),
             Some(ReviewStep::Delay(message)) => ("delayed", GuardAnswer::Refuse(message)),
             Some(ReviewStep::Allow(why)) => {
                 tracing::debug!(?pod, ?user, "the guard allowed an eviction, because {why}");
@@ -63,6 +66,9 @@ impl Reviews<'_> {
             self.engine.send(DriverCommand::Review(review, answer)).await;
             let (returned, step) = answered.await.ok()?;
             review = returned;
+            if let Some(event) = review.take_warning() {
+                self.write(event);
+            }
             let ReviewStep::Ask(request) = step else { return Some(step) };
             let read = if let Request::Read(read) = &*request { Some(read) } else { None };
             // A Node is read only to be sure of what the watch says.
@@ -95,10 +101,14 @@ impl Reviews<'_> {
         if let Some(about) = about {
             let message = format!("the guard let {user} evict this pod without judging the eviction, because {why}");
             let (severity, reason) = (Severity::Warning, EventReason::EvictionNotJudged);
-            let event = Request::Event { about, severity, reason, message, at: Kube::now() };
-            let client = self.reads.client.clone();
-            tokio::spawn(async move { client.send(&event).await });
+            self.write(Request::Event { about, severity, reason, message, at: Kube::now() });
         }
         GuardAnswer::Allow
+    }
+
+    /// The answer does not wait for the Event.
+    fn write(&self, event: Request) {
+        let client = self.reads.client.clone();
+        tokio::spawn(async move { client.send(&event).await });
     }
 }

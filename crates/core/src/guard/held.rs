@@ -22,6 +22,8 @@ const LEFT_ALONE_FOR: SignedDuration = SignedDuration::from_hours(1);
 const PASSING_TAKES: SignedDuration = secs(10);
 /// The review reads the Node afresh, so the leader may hear of a cordon this much later than of the pod's mark.
 const CORDON_SEEN_WITHIN: SignedDuration = secs(10);
+/// `kubectl drain` tries again after 5 s, and Cluster Autoscaler after 10 s.
+const CALLER_RETURNS_WITHIN: SignedDuration = secs(15);
 
 #[derive(Clone, Copy)]
 pub struct HeldPod<'a> {
@@ -106,8 +108,10 @@ pub fn next_step(held: &HeldPod, answers: &Answers) -> (GuardStep, Option<Timest
         Some(until) if !is_cut && pod.detached_at.is_none() => (GuardStep::LetFinish(until), None),
         _ => move_it(held, site, answers),
     };
+    let left_to_caller_until = to_finish.and_then(|limit| held.left_to_caller_until(limit, site));
     let (step, withdrawal_changes_at) = match (step, finishes_by) {
         (GuardStep::Evict(..) | GuardStep::GiveUp(..), Some(until)) => (GuardStep::LetFinish(until), None),
+        (GuardStep::Evict(..), None) if left_to_caller_until.is_some() => (GuardStep::Wait, left_to_caller_until),
         (GuardStep::Evict(grace, WhyEvicted::NeedsNoReplacement), _) if to_finish.is_some() && pod.is_working() => {
             held.withdraw_before(grace, WhyEvicted::HadItsTime, site, answers)
         }
@@ -225,6 +229,16 @@ impl<'a> HeldPod<'a> {
             shares: self.shares,
             so_far: self.withdrawal,
         }
+    }
+
+    /// A caller that was refused tries again by name, and that passes once the pod has had its time. If the guard evicted
+    /// the pod first, that try could reach a new pod of the same name.
+    fn left_to_caller_until(&self, to_finish: SignedDuration, site: &Site) -> Option<Timestamp> {
+        let Self { now, pod, mark, .. } = *self;
+        let is_left = pod.replacement_reuses_name() && !(mark.promised || pod.can_be_detached || withdraw::suits(pod));
+        let until = mark.times_out_at(to_finish, now).plus(CALLER_RETURNS_WITHIN);
+        let until = site.last_moment(pod, mark, self.policy, now).map_or(until, |at| at.min(until));
+        (is_left && now < until).then_some(until)
     }
 
     fn withdraw_before(

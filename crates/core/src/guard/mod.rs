@@ -2,7 +2,7 @@
 //! or is withdrawn.
 //!
 //! Any replica [judges](judge) an eviction, and writes a mark on the pod that it holds. The leader finds the mark and
-//! takes the [next step](next_step). There is no other state, so every replica gives the same answer.
+//! takes the [next step](next_step). A hold has no other state, so every replica gives the same answer.
 //!
 //! It imports only `util`, `model`, `policy`, `detect`, `schedule`, `replace` and `withdraw`.
 

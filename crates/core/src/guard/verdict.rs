@@ -48,6 +48,8 @@ pub struct Case<'a> {
     pub cannot_be_marked: bool,
     /// An eviction in the pod's namespace was held lately, so a full quota may soon have room again.
     pub may_have_loans: bool,
+    /// The UID of the pod that had this name when the same caller was last refused, if that was lately.
+    pub refused_uid: Option<&'a str>,
     /// By a node's name, unless the Node is gone.
     pub site_of: &'a dyn Fn(&str) -> Option<Site<'a>>,
     /// The budgets that cover a pod.
@@ -58,6 +60,8 @@ pub struct Case<'a> {
 pub enum Verdict {
     /// With the reason.
     Allow(&'static str),
+    /// The pod that the caller is trying again to evict has gone, and another has its name. With the message for them.
+    Gone(String),
     /// One of the reads that were asked for has no answer.
     NeedsAnswer,
     /// The pod has to get this mark, and the eviction is then judged again.
@@ -88,6 +92,7 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
     let pod = answered(answers.pod((eviction.namespace.clone(), eviction.name.clone())))?.as_deref();
     let pod = pod.filter(|pod| eviction.uid.as_ref().is_none_or(|uid| *uid == pod.uid));
     let pod = pod.ok_or(Verdict::Allow("the pod is gone"))?;
+    spare_a_successor(case, pod, answers)?;
     let cached = (case.site_of)(&pod.node).filter(|site| !site.leaves_no_time(policy, now));
     let cached = cached.ok_or(Verdict::Allow("its node is dead, or goes too soon to wait"))?;
     let settings = cached.settings(policy);
@@ -160,6 +165,24 @@ fn hold(case: &Case, answers: &Answers) -> Result<Verdict, Verdict> {
         earlier.is_none().then(|| GuardMark { only_withdraws: matches!(purpose, Purpose::Withdraw), ..mark.clone() });
     // On a node that stays, a caller such as the descheduler takes a refusal to mean that it should try another pod.
     Ok(Verdict::Hold { refusal: (!stays).then(|| purpose.explain(pod, until)), mark })
+}
+
+/// Ends the tries of a caller who names no UID, before they take the replacement of the pod that they meant.
+fn spare_a_successor(case: &Case, pod: &PodView, answers: &Answers) -> Result<(), Verdict> {
+    if case.eviction.uid.is_some() || case.refused_uid.is_none_or(|uid| uid == pod.uid) {
+        return Ok(());
+    }
+    // The caller may have gone on to drain the new pod's node, and the watch may not show its cordon yet.
+    if let Some(cached) = (case.site_of)(&pod.node) {
+        let stays = |node| Site { node, ..cached.clone() }.outlook(case.policy, case.now).stays();
+        if !stays(cached.node) || !answered(answers.node(pod.node.clone()))?.as_deref().is_none_or(stays) {
+            return Ok(());
+        }
+    }
+    Err(Verdict::Gone(format!(
+        "the pod {}/{} whose eviction was refused has gone, and a new pod has its name. To evict that one too, ask again",
+        pod.namespace, pod.name
+    )))
 }
 
 /// What an eviction is held for.

@@ -86,8 +86,8 @@ pub struct PodView {
     pub finish_first: Option<SignedDuration>,
     /// Pods with a lower number leave first.
     pub order: Option<i32>,
-    /// Names the first of the annotations above whose value cannot be read, and says what it takes.
-    pub unreadable_annotation: Option<(&'static str, &'static str)>,
+    /// Says which of the annotations above is misspelt, or has a value that cannot be read.
+    pub annotation_problem: Option<Box<str>>,
     /// It is not restarted when it ends, as with a Job's pod.
     pub runs_once: bool,
     /// Lifeboat made it, to keep room for another pod.
@@ -148,11 +148,6 @@ impl PodView {
     /// When its last container ended, on its node's clock.
     pub fn ended_at(&self) -> Option<Timestamp> {
         self.final_state.as_ref()?.at
-    }
-
-    pub fn annotation_problem(&self) -> Option<String> {
-        self.unreadable_annotation
-            .map(|(key, takes)| format!("its annotation {key} is ignored, because its value is not {takes}"))
     }
 
     /// It has begun work that an eviction would end.

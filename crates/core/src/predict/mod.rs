@@ -130,8 +130,8 @@ impl Prediction {
         if let Some(Room::Unsure(doubt)) = room.filter(|_| !pod.needs.unknown.is_empty()) {
             self.doubt(view, doubt.clone());
         }
-        if let Some(problem) = view.annotation_problem() {
-            self.doubt(view, problem);
+        if let Some(problem) = &view.annotation_problem {
+            self.doubt(view, problem.to_string());
         }
         if !pod.local_data.is_empty() {
             let detail = format!("it would lose what it keeps on the node, in {}", pod.local_data.join(" and "));

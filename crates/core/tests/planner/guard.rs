@@ -71,6 +71,7 @@ struct Review {
     is_just_cordoned: bool,
     budget: Option<BudgetView>,
     notice: Option<Notice>,
+    refused_uid: Option<&'static str>,
 }
 
 impl Review {
@@ -86,6 +87,7 @@ impl Review {
             is_just_cordoned: false,
             budget: None,
             notice: None,
+            refused_uid: None,
         }
     }
 
@@ -124,6 +126,7 @@ impl Review {
             has_marked_it_passing: true,
             cannot_be_marked: false,
             may_have_loans: false,
+            refused_uid: self.refused_uid,
             site_of: &|name| {
                 let site = site(nodes.iter().find(|node| node.name == name)?);
                 Some(Site { notices: self.notice.iter().filter(|_| name == pod.node).collect(), ..site })
@@ -341,4 +344,23 @@ fn the_guard_follows_a_workload_closely_only_while_no_drain_does() {
         reads.get(&workload_read(&pod())).is_some_and(|it| it.is_followed)
     };
     assert_eq!([false, true].map(follows), [true, false]);
+}
+
+#[test]
+fn a_repeated_eviction_spares_a_new_pod_of_the_same_name_unless_its_node_is_drained_too() {
+    let on = |node: &str| Review {
+        refused_uid: Some("earlier"),
+        ..Review::of_pod(PodView { node: node.into(), ..pod_of("StatefulSet", "db") })
+    };
+    let by_uid = Eviction { uid: Some("db".into()), ..Eviction::default() };
+    for (case, review, is_spared) in [
+        ("it runs elsewhere", on("staying"), true),
+        ("it has no node yet", on(""), true),
+        ("its node is drained", on("drained"), false),
+        ("its node has just been cordoned", Review { is_just_cordoned: true, ..on("staying") }, false),
+        ("it is the same pod", Review { refused_uid: Some("db"), ..on("staying") }, false),
+        ("the caller names its UID", Review { eviction: by_uid, ..on("staying") }, false),
+    ] {
+        assert_eq!(matches!(review.verdict(), Verdict::Gone(_)), is_spared, "{case}");
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! It imports only the modules from `io` to `context`.
 
+mod callers;
 pub mod held;
 pub mod records;
 pub mod review;

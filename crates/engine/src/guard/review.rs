@@ -29,6 +29,8 @@ pub struct Review {
     has_dropped_old_answers: bool,
     /// The pod as it was last read.
     pub(super) pod: Option<Box<PodView>>,
+    /// An Event about the pod, which the driver is to write.
+    pub(super) warning: Option<Box<Request>>,
     pub(super) is_marked: bool,
     pub(super) has_marked_it_passing: bool,
     pub(super) cannot_be_marked: bool,
@@ -48,6 +50,8 @@ pub enum ReviewStep {
     Hold(String),
     /// It is held, and the caller is told that it succeeded.
     Promise,
+    /// The caller is told that the pod is not found, with this message.
+    Gone(String),
     /// The driver makes this request, and gives the result to [`Review::answered`].
     Ask(Box<Request>),
 }
@@ -89,6 +93,11 @@ impl Review {
     /// The API server will not wait much longer, so the next step has to be an answer.
     pub fn run_out_of_time(&mut self) {
         self.is_late = true;
+    }
+
+    /// The Event to write once the review is over, if there is one.
+    pub fn take_warning(&mut self) -> Option<Request> {
+        self.warning.take().map(|event| *event)
     }
 
     pub(super) fn may_ask(&self) -> bool {

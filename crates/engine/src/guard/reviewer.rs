@@ -9,11 +9,14 @@ use lifeboat_core::{
     util::time::{Shift, SignedDuration, Timestamp, secs},
 };
 
-use super::review::{Review, ReviewStep};
+use super::{
+    callers::Callers,
+    review::{Review, ReviewStep},
+};
 use crate::{
     cache::{Cache, CachedNode},
     io::{
-        announcement::About,
+        announcement::{About, EventReason, Severity},
         config::EngineConfig,
         request::{PodRef, Request},
     },
@@ -32,6 +35,7 @@ pub struct Reviewer {
     troubles: BTreeMap<String, (Timestamp, Timestamp)>,
     /// By namespace.
     last_held_at: BTreeMap<String, Timestamp>,
+    callers: Callers,
 }
 
 impl Reviewer {
@@ -42,6 +46,37 @@ impl Reviewer {
         config: &EngineConfig,
         now: Timestamp,
     ) -> ReviewStep {
+        let step = self.judge(review, cache, config, now);
+        if !matches!(step, ReviewStep::Ask(_)) {
+            self.remember(review, &step, cache, config, now);
+        }
+        step
+    }
+
+    fn remember(
+        &mut self,
+        review: &mut Review,
+        step: &ReviewStep,
+        cache: &Cache,
+        config: &EngineConfig,
+        now: Timestamp,
+    ) {
+        let Some(pod) = review.pod.as_deref() else { return };
+        if !pod.replacement_reuses_name() && pod.annotation_problem.is_none() {
+            return;
+        }
+        let is_budget_shut = cache.budgets(&pod.namespace).any(|budget| budget.covers(pod) && budget.allowed == 0);
+        let is_refused = matches!(step, ReviewStep::Hold(_) | ReviewStep::Delay(_))
+            || (is_budget_shut && pod.termination.is_none() && !cache.outlook(&pod.node, &config.policy, now).stays());
+        let is_first_try = self.callers.tried(&review.eviction, pod, is_refused, now);
+        if let Some(problem) = pod.annotation_problem.as_deref().filter(|_| is_first_try) {
+            let (about, severity, reason) = (About::viewed_pod(pod), Severity::Warning, EventReason::AnnotationIgnored);
+            review.warning =
+                Some(Box::new(Request::Event { about, severity, reason, message: problem.to_owned(), at: now }));
+        }
+    }
+
+    fn judge(&mut self, review: &mut Review, cache: &Cache, config: &EngineConfig, now: Timestamp) -> ReviewStep {
         self.last_held_at.retain(|_, at| now < at.plus(LOANS_LAST));
         let case = Case {
             now,
@@ -52,6 +87,7 @@ impl Reviewer {
             has_marked_it_passing: review.has_marked_it_passing,
             cannot_be_marked: review.cannot_be_marked,
             may_have_loans: self.last_held_at.contains_key(&review.eviction.namespace),
+            refused_uid: self.callers.refused_uid(&review.eviction, now),
             site_of: &|name| cache.site(name, config, now),
             budgets_of: &|pod| cache.budgets(&pod.namespace).filter(|budget| budget.covers(pod)).collect(),
         };
@@ -62,10 +98,11 @@ impl Reviewer {
         let can_be_wrong = !matches!(verdict, Verdict::NeedsAnswer | Verdict::Hold { mark: Some(_), .. });
         if can_be_wrong && review.has_old_answers() {
             review.drop_old_answers();
-            return self.next_step(review, cache, config, now);
+            return self.judge(review, cache, config, now);
         }
         let request = match verdict {
             Verdict::Allow(why) => return ReviewStep::Allow(why),
+            Verdict::Gone(message) => return ReviewStep::Gone(message),
             Verdict::NeedsAnswer => missing.map(Request::Read),
             Verdict::Hold { mark: Some(_), .. } if review.cannot_be_marked => {
                 return doubt(review, "the cluster refuses the guard's mark on the pod");

@@ -186,12 +186,12 @@ impl News {
                     EventReason::DisruptionNotice,
                     &notice.describe(&snapshot.name),
                 );
-                if let Some(problem) = pod.annotation_problem() {
+                if let Some(problem) = &pod.annotation_problem {
                     cx.effects.event(
                         About::viewed_pod(pod),
                         Severity::Warning,
                         EventReason::AnnotationIgnored,
-                        &problem,
+                        problem,
                     );
                 }
             }

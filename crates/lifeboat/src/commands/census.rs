@@ -57,7 +57,13 @@ pub async fn weigh(
 ) -> anyhow::Result<()> {
     let workloads = predictions.iter().flat_map(|prediction| &prediction.workloads);
     let at_risk = workloads.filter(|(_, workload)| !workload.risks.is_empty()).map(|(key, _)| key).collect();
-    let accepted = census::accepted::read(kube, cluster, &at_risk).await?;
+    let census::annotations::Annotations { accepted, misplaced } =
+        census::annotations::read(kube, cluster, &at_risk).await?;
+    for ((namespace, workload), annotation) in misplaced {
+        warn(plain(&format!(
+            "{namespace}/{workload} has the annotation {annotation}, which counts only on a pod: it belongs in the pod template"
+        )));
+    }
     for ((namespace, workload), AcceptedRisks { unknown, .. }) in
         accepted.iter().filter(|(_, it)| !it.unknown.is_empty())
     {

@@ -78,12 +78,17 @@ impl DecodedReview {
     }
 
     pub fn answer(&self, answer: GuardAnswer) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": !matches!(answer, GuardAnswer::Refuse(_))});
+        let mut response =
+            json!({"uid": self.uid, "allowed": matches!(answer, GuardAnswer::Allow | GuardAnswer::DryRun)});
         match answer {
             GuardAnswer::Allow => {}
             // Every drainer tries again after a 429, as it does for a budget.
             GuardAnswer::Refuse(message) => {
                 response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
+            }
+            // Every drainer takes this to mean that the pod has left.
+            GuardAnswer::NotFound(message) => {
+                response["status"] = json!({"code": 404, "reason": "NotFound", "message": message});
             }
             GuardAnswer::DryRun => {
                 let change = match self.has_delete_options {

@@ -1,6 +1,6 @@
 //! Reads a whole cluster for `check` and `drain --dry-run`, in a few lists. It changes nothing.
 
-pub mod accepted;
+pub mod annotations;
 mod balancers;
 mod devices;
 mod needs;

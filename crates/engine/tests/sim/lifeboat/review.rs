@@ -62,6 +62,11 @@ impl Admission {
                 drainers::tried(call.world, self.pod);
                 return None;
             }
+            // The eviction was sent just before its pod went.
+            Some(ReviewStep::Gone(_)) => {
+                drainers::admitted(call.world, self.pod);
+                return None;
+            }
             Some(ReviewStep::Delay(_)) => {
                 let span = Span::new(self.began, at + drainers::RETRY_EVERY + SECOND);
                 call.trace.hindered(HindranceKind::SlowRequest, span, [Scope::Pod(self.pod)]);

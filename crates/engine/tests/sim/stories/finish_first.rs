@@ -84,3 +84,15 @@ fn the_notes_name_the_pod_that_someone_elses_drain_waits_for() {
     let notes = runner_until(900).at(50, 0, KUBECTL_DRAIN).play_until(100).notes;
     assert_eq!((&notes["finishing"][0]["pod"], &notes["finishingCount"]), (&"shop/w0-0".into(), &1.into()));
 }
+
+#[test]
+fn a_pod_whose_name_is_reused_is_left_to_the_callers_next_try() {
+    let story = Story { has_guard: true, ..cluster(2) }.with(stateful_set(1).finish_first(11));
+    assert_eq!(story.at(50, 0, KUBECTL_DRAIN).play_until(100).time_of("someone evicts w0-0"), 65);
+}
+
+#[test]
+fn the_guard_evicts_it_if_the_caller_does_not_come_back() {
+    let story = Story { has_guard: true, ..cluster(2) }.with(stateful_set(1).finish_first(11));
+    assert_eq!(stopped_at(&story.at(50, 0, Event::SomeoneDrains { retries: false }).play_until(100)), Some(76));
+}
